@@ -1,0 +1,27 @@
+"""Subspace learning on Dask and Zarr."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import dasksub` and `dasksub --help` are instant.
+_HOMES = {
+    "InputError": "dasksub.errors",
+    "LRR": "dasksub.lowrank.estimator",
+    "NotEnoughMemoryError": "dasksub.errors",
+    "clustering_accuracy": "dasksub.graph.metrics",
+    "load": "dasksub.data.models",
+    "lrr": "dasksub.lowrank.estimator",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dasksub' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

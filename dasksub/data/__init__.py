@@ -1,0 +1,1 @@
+"""Inputs as row blocks, safe outputs and saved models."""

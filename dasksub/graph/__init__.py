@@ -1,0 +1,1 @@
+"""Nearest neighbours, spectral clustering and the number of clusters."""

@@ -1,0 +1,1 @@
+"""Row spaces and small dense helpers."""
