@@ -1,0 +1,43 @@
+"""Small dense helpers shared by the methods."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import DTypeLike
+
+# Enough rows to keep GEMM at full rate, and few enough to stay in cache. Not a power of two:
+# a transposed tile would map all its features to the same cache sets.
+TILE_ROWS = 1040
+
+
+def tiles(
+    rows: np.ndarray, dtype: DTypeLike, size: int = TILE_ROWS
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield each run of rows and its values as `dtype`; a tile is valid until the next one."""
+    ready = rows.dtype == dtype and rows.flags.c_contiguous
+    buffer = np.empty((0 if ready else min(size, len(rows)), rows.shape[1]), dtype)
+    for start in range(0, len(rows), size):
+        span = slice(start, min(start + size, len(rows)))
+        if ready:
+            yield span, rows[span]
+        else:
+            tile = buffer[: span.stop - start]
+            tile[...] = rows[span]
+            yield span, tile
+
+
+def row_norms(rows: np.ndarray) -> np.ndarray:
+    """Each row's length, in float64 and without a copy of the rows."""
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64, casting="same_kind"))
+
+
+def eigh_descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as columns."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1].copy(), vectors[:, ::-1].copy()
+
+
+def largest_eigenvalue(matrix: np.ndarray) -> float:
+    """The top of a symmetric matrix's spectrum, without the cost of eigenvectors."""
+    return float(scipy.linalg.eigvalsh(matrix, driver="evd", check_finite=False)[-1])

@@ -1,0 +1,125 @@
+"""LRR as a smooth problem in the factor L: its value, gradient and bounds from one sweep.
+
+f(L) = ½|L|² + ½ lam Σ (p·y + t - floor), with gradient (I - G) L and G = lam² S (Σ y yᵀ) S.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import brentq
+
+from dasksub.linalg.dense import largest_eigenvalue
+from dasksub.linalg.rowspace import RowSpace
+from dasksub.lowrank.sweep import Frame, Sums
+
+# `eigh` is accurate to 1e-16 of the largest stiffness, which must stay far below the floor.
+_EIGH_RANGE = 1e10
+
+
+@dataclass(frozen=True)
+class Point:
+    """All that follows from one sweep at the factor L."""
+
+    L: np.ndarray
+    floor: float
+    value: float
+    G: np.ndarray
+    GL: np.ndarray
+    curvature_root: np.ndarray  # F, where F Fᵀ is the mean of Bᵀ (C + t)⁻¹ B
+    penalty: float  # lam |E|₂,₁
+    alignment: float  # lam Σ p·y
+    bias: float  # the relative gap that would remain if f were minimised at this floor
+    rounding: float  # how many epsilons of relative error the sweep may have put into G
+    epsilon: float  # of the precision that the sweep ran in
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.L - self.GL
+
+    @property
+    def primal(self) -> float:
+        """An upper bound on this solution's objective, tight at the optimum."""
+        return float(np.vdot(self.L, self.L + self.GL)) / 2 + self.penalty
+
+    @cached_property
+    def infeasibility(self) -> float:
+        """How far the multipliers y lie outside the dual's feasible set."""
+        return max(0.0, np.sqrt(max(largest_eigenvalue(self.G), 0)) - 1)
+
+    @property
+    def dual(self) -> float:
+        """A lower bound on the optimum."""
+        return self.alignment / (1 + self.infeasibility)
+
+    def objective(self) -> float:
+        """|Z|* + lam |E|₂,₁ exactly; Z's squared singular values are the eigenvalues of M G M."""
+        R = np.linalg.qr(self.L, mode="r")
+        squares = np.linalg.eigvalsh(R @ (self.L.T @ self.GL) @ R.T)
+        return float(np.sqrt(np.maximum(squares, 0)).sum()) + self.penalty
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The data as the solver sees it: its spectrum, and a way to sweep it."""
+
+    space: RowSpace
+    n_samples: int
+    unit: float  # the mean length of a sample
+    sweep: Callable[[Frame], Sums]
+    reduced: bool = False  # whether `sweep` sees coordinates in the row space, over `unit`
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        return self.space.scales / self.unit
+
+    def equal_shift_solution(self, lam: float) -> tuple[np.ndarray, float]:
+        """The diagonal of L Lᵀ, and t, if all samples shared one t. It is close, and free."""
+        squares, lam = self.scales**2, lam * self.unit
+
+        def excess(log_shift: float) -> float:
+            lengths = np.minimum(1 / squares, squares / np.exp(2 * log_shift))
+            return float(np.log(lengths.sum() / (self.n_samples * lam**2)))
+
+        least = np.log(squares[-1])
+        if excess(least) <= 0:
+            return np.ones(len(squares)), 0.0
+        most = np.log(np.sqrt(squares.sum() / self.n_samples) / lam) + 1
+        shift = float(np.exp(brentq(excess, least, most, xtol=1e-10)))
+        return np.maximum(1 - shift / squares, 0), shift * lam
+
+    def evaluate(self, L: np.ndarray, lam: float, floor: float, dtype: type) -> Point:
+        """Sweep the data once at L."""
+        lam = lam * self.unit
+        r, q = L.shape
+        Q, R = np.linalg.qr(self.scales[:, None] * L, mode="complete")
+        R = R[:q] * np.sqrt(lam)
+        if lam * self.scales[0] ** 2 < _EIGH_RANGE * floor:
+            stiffness, turn = np.linalg.eigh(R @ R.T)
+        else:
+            turn, sigma, _ = np.linalg.svd(R)
+            stiffness = sigma**2
+        Q[:, :q] = Q[:, :q] @ turn
+        axes = Q.T if self.reduced else Q.T @ self.space.basis.T / self.unit
+        stiffness = np.maximum(stiffness, 0)
+        sums = self.sweep(Frame(axes.astype(dtype, order="C"), stiffness.astype(dtype), floor))
+
+        SQ = (lam * self.scales)[:, None] * Q
+        G = SQ @ sums.gram @ SQ.T
+        curvature = sums.curvature[np.minimum(np.arange(r), q)] / max(sums.weight, 1e-300)
+        size = float(np.vdot(L, L))
+        return Point(
+            L=L,
+            floor=floor,
+            value=(size + lam * (sums.alignment + sums.slack)) / 2,
+            G=G,
+            GL=G @ L,
+            curvature_root=SQ * np.sqrt(curvature / lam),
+            penalty=lam * sums.error,
+            alignment=lam * sums.alignment,
+            bias=lam * sums.bias / (size + lam * sums.error),
+            # Rounded coordinates are divided by t, and G may be a difference of larger terms.
+            rounding=max(curvature[-1], (np.vecdot(SQ.T, SQ.T) * np.diag(sums.gram)).max()),
+            epsilon=float(np.finfo(dtype).eps),
+        )

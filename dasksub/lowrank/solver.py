@@ -1,0 +1,142 @@
+"""The few-pass LRR solver: it minimises over a small factor until a duality gap certifies it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasksub.linalg.dense import eigh_descending
+from dasksub.lowrank.factor import Factor
+from dasksub.lowrank.problem import Point, Problem
+from dasksub.lowrank.steps import EMPTY, Stepper
+
+# The first floor on t, as a share of the objective that it may cost.
+_FIRST_FLOOR = 0.02
+# The weight that a start gives to the spare columns, which let the rank grow without a restart.
+_SPARE_WEIGHT = 0.02
+# Single precision is used while its rounding stays this many times below the tolerance.
+_SAFETY = 30
+_SINGLE = float(np.finfo(np.float32).eps)
+
+
+@dataclass(frozen=True)
+class Solution:
+    factor: Factor
+    objective: float
+    gap: float  # the objective is at most this share above the optimum
+    converged: bool
+    gaps: np.ndarray  # after each pass
+
+
+class _Search:
+    """Makes the passes, and keeps the best bounds that any of them gave."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        lam: float,
+        tol: float,
+        max_passes: int,
+        report: Callable[[float], None] | None,
+    ) -> None:
+        self.problem, self.lam, self.tol = problem, lam, tol
+        self.max_passes, self.report = max_passes, report
+        self.dtype: type = np.float32 if 1e-15 < problem.unit < 1e15 else np.float64
+        self.best: Point | None = None
+        self.dual = 0.0
+        self.gaps: list[float] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.gaps[-1] <= self.tol or len(self.gaps) >= self.max_passes
+
+    def allow_for(self, rounding: float) -> None:
+        """Change to double precision for good if single cannot resolve the tolerance."""
+        if _SAFETY * _SINGLE * max(rounding, 10) > self.tol:
+            self.dtype = np.float64
+
+    def visit(self, L: np.ndarray, floor: float) -> Point:
+        point = self.problem.evaluate(L, self.lam, floor, self.dtype)
+        self.allow_for(point.rounding)
+        if self.best is None or point.primal < self.best.primal:
+            self.best = point
+        self.dual = max(self.dual, point.dual * (1 - point.epsilon * point.rounding))
+        self.gaps.append(max(0.0, 1 - self.dual / self.best.primal))
+        if self.report:
+            self.report(self.gaps[-1])
+        return point
+
+    def descend(self, point: Point, move: np.ndarray) -> Point:
+        """Backtrack along the move until f falls, as far as rounding can tell."""
+        descent = max(0.0, -float(np.vdot(point.gradient, move)))
+        noise = point.value * max(point.epsilon, 1e-13)
+        trial = self.visit(point.L + move, point.floor)
+        for _ in range(8):
+            rise = trial.value - point.value
+            if rise <= noise - 1e-4 * descent or self.finished:
+                break
+            shrink = float(np.clip(descent / (2 * (rise + descent)), 0.1, 0.5))
+            move, descent = shrink * move, shrink * descent
+            trial = self.visit(point.L + move, point.floor)
+        return trial
+
+
+def solve(
+    problem: Problem,
+    lam: float,
+    tol: float,
+    *,
+    start: Factor | None = None,
+    max_passes: int = 300,
+    report: Callable[[float], None] | None = None,
+) -> Solution:
+    """Minimise |Z|* + lam |E|₂,₁ subject to X = X Z + E, to a relative duality gap of `tol`.
+
+    `start` is a solution for a sample of the rows. One for another lam is passed over, since the
+    closed-form start is closer.
+    `report` is given the gap after each pass.
+    """
+    search, stepper = _Search(problem, lam, tol, max_passes, report), Stepper()
+    weights, shift = problem.equal_shift_solution(lam)
+    budget = problem.n_samples * lam * problem.unit
+    floor = _FIRST_FLOOR * (weights.sum() / budget + shift)
+    if start is not None and start.lam == lam:
+        L, floor = start.L, start.floor
+    else:
+        L = _diagonal_factor(weights)
+    search.allow_for(1 / max(shift, floor))
+
+    point, stalled = search.visit(L, floor), False
+    while not search.finished:
+        infeasibility = point.infeasibility
+        # Lower the floor only once the smoothed problem is solved to within its own bias.
+        if point.bias > tol / 2 and infeasibility < point.bias and _settled(point):
+            stepper = Stepper()
+            floor *= float(np.clip(tol / (3 * point.bias), 0.1, 0.5))
+            point = search.visit(point.L, floor)
+            continue
+        point, move = stepper.propose(point, stalled)
+        trial = search.descend(point, move)
+        stepper.learn(point, trial)
+        point, stalled = trial, trial.infeasibility > 0.7 * infeasibility
+
+    best = search.best
+    assert best is not None
+    weights, columns = eigh_descending(best.L.T @ best.L)
+    factor = Factor(
+        lam, best.L @ columns[:, weights > EMPTY], problem.space, problem.unit, best.floor
+    )
+    objective = best.objective()
+    gap = max(0.0, 1 - search.dual / objective)
+    return Solution(factor, objective, gap, gap <= tol, np.array(search.gaps))
+
+
+def _settled(point: Point) -> bool:
+    """Whether the floor explains most of this point's own gap."""
+    return 1 - point.alignment / point.primal < 3 * point.bias
+
+
+def _diagonal_factor(weights: np.ndarray) -> np.ndarray:
+    r = len(weights)
+    q = min(r, int(1.15 * np.count_nonzero(weights)) + 8)
+    return np.eye(r, q) * np.sqrt(np.maximum(weights[:q], _SPARE_WEIGHT))
