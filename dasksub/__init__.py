@@ -13,6 +13,7 @@ _HOMES = {
     "clustering_accuracy": "dasksub.graph.metrics",
     "load": "dasksub.data.models",
     "lrr": "dasksub.lowrank.estimator",
+    "make_subspaces": "dasksub.data.synthetic",
 }
 __all__ = list(_HOMES)
 

@@ -21,6 +21,10 @@ class Coder:
     unit: float
     lam: float
 
+    def cheapest_dtype(self, stored: np.dtype) -> type:
+        """A precision that keeps what data stored so can say, for sums of squares near one."""
+        return np.float32 if stored.itemsize <= 4 and 1e-15 < self.unit < 1e15 else np.float64
+
     def _step(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The l2,1 step in float64: y along the axes (q x m), t, and the error's length."""
         P = self.axes.T @ tile.T

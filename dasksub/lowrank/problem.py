@@ -55,7 +55,7 @@ class Point:
 
     def objective(self) -> float:
         """|Z|* + lam |E|₂,₁ exactly; Z's squared singular values are the eigenvalues of M G M."""
-        R = np.linalg.qr(self.L, mode="r")
+        R = np.linalg.qr(self.L).R
         squares = np.linalg.eigvalsh(R @ (self.L.T @ self.GL) @ R.T)
         return float(np.sqrt(np.maximum(squares, 0)).sum()) + self.penalty
 

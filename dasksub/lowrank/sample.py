@@ -32,7 +32,7 @@ class Sample:
         coordinates = self.rows @ (self.space.basis / unit)
 
         def weighted_sweep(frame: Frame) -> Sums:
-            return Sums(*(weight * field for field in sweep(coordinates, frame)))
+            return Sums._make(weight * field for field in sweep(coordinates, frame))
 
         return Problem(self.space, self.n_samples, unit, weighted_sweep, reduced=True)
 

@@ -37,7 +37,7 @@ class _Search:
         lam: float,
         tol: float,
         max_passes: int,
-        report: Callable[[float], None] | None,
+        report: Callable[[int, float], None] | None,
     ) -> None:
         self.problem, self.lam, self.tol = problem, lam, tol
         self.max_passes, self.report = max_passes, report
@@ -63,7 +63,7 @@ class _Search:
         self.dual = max(self.dual, point.dual * (1 - point.epsilon * point.rounding))
         self.gaps.append(max(0.0, 1 - self.dual / self.best.primal))
         if self.report:
-            self.report(self.gaps[-1])
+            self.report(len(self.gaps), self.gaps[-1])
         return point
 
     def descend(self, point: Point, move: np.ndarray) -> Point:
@@ -88,13 +88,13 @@ def solve(
     *,
     start: Factor | None = None,
     max_passes: int = 300,
-    report: Callable[[float], None] | None = None,
+    report: Callable[[int, float], None] | None = None,
 ) -> Solution:
     """Minimise |Z|* + lam |E|₂,₁ subject to X = X Z + E, to a relative duality gap of `tol`.
 
     `start` is a solution for a sample of the rows. One for another lam is passed over, since the
     closed-form start is closer.
-    `report` is given the gap after each pass.
+    `report` is given the count of passes and the gap after each.
     """
     search, stepper = _Search(problem, lam, tol, max_passes, report), Stepper()
     weights, shift = problem.equal_shift_solution(lam)

@@ -33,7 +33,7 @@ class Stepper:
     def propose(self, point: Point, stalled: bool) -> tuple[Point, np.ndarray]:
         """The same point, perhaps with fewer or more columns, and the move to try from it."""
         weights, columns = eigh_descending(point.L.T @ point.L)
-        live = np.count_nonzero(weights > EMPTY)
+        live = int(np.count_nonzero(weights > EMPTY))
         if live < 0.85 * len(weights):
             point = self._recast(point, columns[:, :live])
             weights, columns = weights[:live], np.eye(live)
@@ -49,7 +49,7 @@ class Stepper:
         if stalled:
             fresh = _missing_columns(point, directions[:, weights > _FAINT / 10])
             if fresh.size:
-                live = np.count_nonzero(weights > EMPTY)
+                live = int(np.count_nonzero(weights > EMPTY))
                 fresh = fresh[:, : len(point.L) - live]
                 wider = np.hstack([columns[:, :live], np.zeros((len(weights), fresh.shape[1]))])
                 point, move = self._recast(point, wider), move @ wider

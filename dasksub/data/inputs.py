@@ -1,0 +1,224 @@
+"""Turn whatever a user passes as data into a `Source`, or say why it cannot be one."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+import scipy.sparse
+import zarr
+from zarr.abc.store import Store
+from zarr.storage import LocalStore, StorePath
+
+from dasksub.data.location import Location, redact
+from dasksub.data.source import ArraySource, DaskSource, Source
+from dasksub.data.zarr_source import MARK, ZarrSource, packing_of, unpack
+from dasksub.errors import InputError
+
+_NUMERIC = "biuf"
+
+
+class Reading(TypedDict, total=False):
+    """How to read an input. Everything that takes data takes these keywords."""
+
+    sample_axis: int | str | None  # default: a dimension named "sample", or else the first
+    allow_missing_chunks: bool  # accept whole samples that a Zarr store never wrote
+    storage_options: dict[str, Any] | None  # for fsspec, when the input is a URL
+
+
+def open_samples(data: Any, **reading: Unpack[Reading]) -> Source:
+    """A non-empty source of real numbers with samples along one axis and features on the rest."""
+    source = open_source(data, **reading)
+    if source.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {source.name} holds {source.dtype}")
+    if source.dtype.kind not in _NUMERIC:
+        raise InputError(f"{source.name} holds {source.dtype}, not real numbers")
+    if len(source.shape) < 2:
+        raise InputError(
+            f"{source.name} has shape {source.shape}, but needs an axis of samples and one of "
+            "features. Reshape your data with reshape(1, -1) if it is one sample"
+        )
+    for count, what in (source.n_rows, "sample"), (source.n_features, "feature"):
+        if count == 0:
+            raise InputError(
+                f"{source.name} is empty: 0 {what}(s) (shape={source.shape}) while a minimum of 1 "
+                "is required."
+            )
+    return source
+
+
+def open_source(data: Any, **reading: Unpack[Reading]) -> Source:
+    """Any array as a source, one-dimensional or of text too."""
+    if unknown := reading.keys() - Reading.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    axis = reading.get("sample_axis")
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = Location.of(data, reading.get("storage_options"))
+    if isinstance(data, Location):
+        data = open_node(data)
+    elif isinstance(data, Store | StorePath):
+        data = zarr.open(data, mode="r")
+    if isinstance(data, zarr.Group):
+        data = _array_in(data)
+    if isinstance(data, zarr.Array):
+        return _from_zarr(data, axis, reading.get("allow_missing_chunks", False))
+    if _is(data, "xarray", "Dataset"):
+        data = data[_choose(dict(data.data_vars), "the Dataset")]
+    if _is(data, "xarray", "DataArray"):
+        return _from_xarray(data, axis)
+    if _is(data, "pandas", "DataFrame") or _is(data, "dask.dataframe", "DataFrame"):
+        return _from_table(data, axis)
+    return _from_array(data, axis)
+
+
+def open_node(location: Location) -> zarr.Array | zarr.Group:
+    """The array or group at a location, read-only, so that a mistyped path creates nothing."""
+    path = location.store()
+    try:
+        with suppress(zarr.errors.NodeTypeValidationError, FileNotFoundError):
+            return zarr.open_array(path, mode="r")
+        # Consolidated metadata may be stale, and hide arrays.
+        group = zarr.open_group(path, mode="r", use_consolidated=False)
+    except FileNotFoundError:
+        problem = "is not a Zarr array or group" if location.exists() else "does not exist"
+        raise InputError(f"{location} {problem}") from None
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
+    mark = group.attrs.get(MARK)
+    if isinstance(mark, dict) and not mark.get("complete"):
+        raise InputError(f"{location} was left by a job that did not finish")
+    return group
+
+
+def _is(data: Any, module: str, name: str) -> bool:
+    """An isinstance check that does not pay for importing a library the user never did."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _array_in(group: zarr.Group) -> zarr.Array:
+    # Asking for X by name also works on servers that cannot list a folder.
+    if isinstance(named := group.get("X"), zarr.Array):
+        return named
+    arrays = dict(group.arrays())
+    return arrays[_choose(arrays, str(Location.of_store(group.store_path) or "the group"))]
+
+
+def _choose(arrays: Mapping[Any, Any], holder: str) -> Any:
+    """The name of the array that holds the samples."""
+    names = sorted(
+        (name for name, a in arrays.items() if a.ndim > 1 and a.dtype.kind in _NUMERIC), key=str
+    )
+    if "X" in names or len(names) == 1:
+        return "X" if "X" in names else names[0]
+    if names:
+        raise InputError(
+            f"{holder} holds several arrays that could be the samples: "
+            f"{', '.join(map(str, names))}. Pass one of them, or add its name to the path"
+        )
+    found = ", ".join(sorted(map(str, arrays))) or "none"
+    raise InputError(f"{holder} holds no numeric array of two or more dimensions (arrays: {found})")
+
+
+def _sample_axis(axis: int | str | None, ndim: int, dims: tuple[str, ...] | None) -> int:
+    names = dims or ()
+    if ndim == 0:
+        raise InputError("the data is a single value, not an array of samples")
+    if axis is None:
+        named = (at for at, name in enumerate(names) if name.lower() in ("sample", "samples"))
+        return next(named, 0)
+    if isinstance(axis, str) and axis in names:
+        return names.index(axis)
+    if isinstance(axis, int | np.integer) and -ndim <= axis < ndim:
+        return int(axis) % ndim
+    raise InputError(f"sample_axis={axis!r} is not one of the data's axes: {dims or ndim}")
+
+
+def _first(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
+    return (items[axis], *items[:axis], *items[axis + 1 :])
+
+
+def _from_zarr(array: zarr.Array, axis: int | str | None, allow_missing_chunks: bool) -> Source:
+    path, location = array.store_path, Location.of_store(array.store_path)
+    if location and isinstance(path.store, LocalStore):
+        path = location.store()
+    names: Any = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
+    dims = tuple(names) if names and all(names) else None
+    axis = _sample_axis(axis, array.ndim, dims)
+    packing = packing_of(array) if array.dtype.kind in _NUMERIC else {}
+    return ZarrSource(
+        shape=_first(array.shape, axis),
+        dtype=unpack(np.zeros((1, 1), array.dtype), packing).dtype,
+        name=str(location or "the Zarr array"),
+        dims=dims and _first(dims, axis),
+        locations=(location,) if location else (),
+        path=path,
+        zarr_format=array.metadata.zarr_format,
+        axis=axis,
+        chunks=_first(array.chunks, axis),
+        packing=packing,
+        allow_missing_chunks=allow_missing_chunks,
+        mark=array.attrs.get(MARK),
+    )
+
+
+def _from_xarray(array: Any, axis: int | str | None) -> Source:
+    dims = tuple(map(str, array.dims))
+    axis = _sample_axis(axis, array.ndim, dims)
+    if array.chunks is None and "preferred_chunks" in array.encoding:
+        array = array.chunk({})  # still on disk: `.data` would load it all
+    return replace(_from_array(array.data, axis), dims=_first(dims, axis))
+
+
+def _from_table(table: Any, axis: int | str | None) -> Source:
+    if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in _NUMERIC]:
+        raise InputError(f"these columns are not numeric: {', '.join(map(str, text))}")
+    if not all(isinstance(dtype, np.dtype) for dtype in table.dtypes) or table.dtypes.nunique() > 1:
+        table = table.astype(np.float64)
+    lazy = hasattr(table, "to_dask_array")
+    source = _from_array(table.to_dask_array(lengths=True) if lazy else table.to_numpy(), axis)
+    if axis in (None, 0, -2) and all(isinstance(name, str) for name in table.columns):
+        return replace(source, feature_names=np.asarray(table.columns, object))
+    return source
+
+
+def _from_array(array: Any, axis: int | str | None) -> Source:
+    if _is(array, "dask.array", "Array"):
+        if np.isnan(array.shape).any():
+            array = array.copy().compute_chunk_sizes()
+        array = np.moveaxis(array, _sample_axis(axis, array.ndim, None), 0)
+        stores = [Location.of_store(stored.store_path) for stored in _zarr_arrays_in(array)]
+        locations = tuple(filter(None, stores))
+        return DaskSource(shape=array.shape, dtype=array.dtype, array=array, locations=locations)
+    if scipy.sparse.issparse(array):
+        array = scipy.sparse.csr_array(array.T if _sample_axis(axis, array.ndim, None) else array)
+        return ArraySource(shape=array.shape, dtype=array.dtype, array=array)
+    if np.ma.is_masked(array):
+        array = np.ma.filled(array.astype(float), np.nan)
+    try:
+        array = np.asarray(array)
+        if array.dtype == object and array.ndim > 1:
+            array = array.astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"the data is not an array of numbers: {error}") from None
+    if axis := _sample_axis(axis, array.ndim, None):
+        array = np.moveaxis(array, axis, 0)
+    return ArraySource(shape=array.shape, dtype=array.dtype, array=array)
+
+
+def _zarr_arrays_in(array: Any) -> list[zarr.Array]:
+    """The Zarr arrays that `dask.array.from_zarr` or xarray put into a Dask array's graph."""
+    found = []
+    for name, layer in array.dask.layers.items():
+        for value in layer.values() if name.startswith("original-") else ():
+            # xarray wraps its backend array in several layers of lazy indexing.
+            while not isinstance(value, zarr.Array) and hasattr(value, "array"):
+                value = value.array
+            value = value.get_array() if hasattr(value, "get_array") else value
+            if isinstance(value, zarr.Array):
+                found.append(value)
+    return found

@@ -1,0 +1,119 @@
+"""Samples of any origin, seen as runs of flat rows."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+from dask.task_spec import GraphNode, Task, TaskRef
+
+from dasksub.data.location import Location
+
+Graph = dict[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """`shape` has the samples first, whichever axis they are stored along."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    name: str = "the data"
+    dims: tuple[str, ...] | None = None
+    feature_names: np.ndarray | None = None
+    locations: tuple[Location, ...] = ()  # the stores that it reads
+
+    # Whether the rows sit in this process, so that workers must be sent them.
+    on_driver: ClassVar[bool] = False
+
+    @property
+    def n_rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def feature_axes(self) -> dict[str, int]:
+        """The name and length of each axis of one sample."""
+        plain = {1: ("feature",), 2: ("height", "width")}.get(len(self.shape) - 1)
+        names = self.dims[1:] if self.dims else plain
+        if not names or {"sample", "component"} & set(names):
+            names = tuple(f"axis_{at}" for at in range(1, len(self.shape)))
+        return dict(zip(names, self.shape[1:], strict=True))
+
+    @property
+    def row_bytes(self) -> int:
+        return self.n_features * self.dtype.itemsize
+
+    @property
+    def grain(self) -> int:
+        """The rows that are stored together; blocks read fastest as multiples of it."""
+        return 1
+
+    @property
+    def read_overhead(self) -> int:
+        """The bytes that a read needs whatever its length."""
+        return 0
+
+    @abstractmethod
+    def tasks(self, block_rows: int) -> tuple[Graph, list[GraphNode]]:
+        """A node for each block, which gives its rows x features array, and what those need."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadableSource(Source):
+    """A source whose blocks can each be read alone."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Those rows, flattened."""
+
+    def tasks(self, block_rows: int) -> tuple[Graph, list[GraphNode]]:
+        return {}, [Task(None, self.read, *span) for span in spans(self.n_rows, block_rows)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArraySource(ReadableSource):
+    """A NumPy array, a memory map or a sparse matrix."""
+
+    array: Any = field(repr=False)
+    on_driver: ClassVar[bool] = True
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = self.array[start:stop]
+        rows = rows.toarray() if scipy.sparse.issparse(rows) else np.asarray(rows)
+        return rows.reshape(stop - start, self.n_features)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaskSource(Source):
+    """A Dask array with known chunks. Its graph runs on the workers as part of each pass."""
+
+    array: Any = field(repr=False)
+
+    @property
+    def grain(self) -> int:
+        return max(self.array.chunks[0])
+
+    @property
+    def read_overhead(self) -> int:
+        return math.prod(self.array.chunksize) * self.dtype.itemsize
+
+    def tasks(self, block_rows: int) -> tuple[Graph, list[GraphNode]]:
+        blocks = self.array.rechunk((block_rows, *self.shape[1:])).to_delayed().ravel()
+        graph = dict(blocks[0].dask)
+        return graph, [Task(None, _flatten, TaskRef(block.key)) for block in blocks]
+
+
+def spans(n_rows: int, block_rows: int) -> list[tuple[int, int]]:
+    return [(start, min(start + block_rows, n_rows)) for start in range(0, n_rows, block_rows)]
+
+
+def _flatten(block: np.ndarray) -> np.ndarray:
+    if np.ma.isMaskedArray(block):
+        block = np.ma.filled(block.astype(float), np.nan)
+    return np.asarray(block).reshape(len(block), -1)

@@ -1,0 +1,199 @@
+"""The engine's two operations: reduce over blocks, and map blocks to per-sample results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+
+from dasksub.data.outputs import Column, Writer
+from dasksub.data.source import Graph, Source
+from dasksub.engine.plan import Plan, Worker
+from dasksub.errors import InputError
+
+if TYPE_CHECKING:
+    from dasksub.engine.core import Engine
+
+T = TypeVar("T")
+Results = Mapping[str, np.ndarray]
+# How many partial results one task combines.
+FAN_IN = 4
+
+
+class Block(NamedTuple):
+    """Rows `start` onward of each source, read-only: a cached block is used again."""
+
+    start: int
+    views: tuple[np.ndarray, ...]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.views[0]
+
+
+class Shared(NamedTuple):
+    """State that has been sent to the workers already."""
+
+    handle: Any
+
+
+def add(parts: Sequence[Any]) -> Any:
+    """Add up arrays, numbers or named tuples of them, in order and without changing any."""
+    first = parts[0]
+    if isinstance(first, tuple):
+        return first._make(add(fields) for fields in zip(*parts, strict=True))  # type: ignore[attr-defined]
+    return sum(parts[1:], start=first)
+
+
+def make_block(start: int, require_finite: bool, *views: np.ndarray) -> Block:
+    for view in views:
+        if require_finite and view.dtype.kind == "f":
+            _require_finite(view, start)
+    views = tuple(view.view() for view in views)
+    for view in views:
+        view.flags.writeable = False
+    return Block(start, views)
+
+
+def _require_finite(rows: np.ndarray, start: int) -> None:
+    # One dot product finds any NaN or infinity; a false alarm by overflow is sorted out below.
+    flat = rows.ravel(order="K")
+    with np.errstate(all="ignore"):
+        if np.isfinite(flat @ flat):
+            return
+    finite = np.isfinite(rows)
+    if not finite.all():
+        row, feature = divmod(int(finite.argmin()), rows.shape[1])
+        what = "NaN" if np.isnan(rows[row, feature]) else "infinity"
+        raise InputError(f"the data has {what} in row {start + row} (feature {feature})")
+
+
+def block_nodes(
+    sources: Sequence[Source], block_rows: int, require_finite: bool, remote: bool
+) -> tuple[Graph, list[GraphNode]]:
+    """A node that makes each `Block`, and the graph that those nodes depend on."""
+    graph: Graph = {}
+    columns = []
+    for source in sources:
+        needed, nodes = source.tasks(block_rows)
+        graph |= needed
+        # Each task must carry its own rows, not a reader that holds the whole array.
+        columns.append(
+            [DataNode(None, n({})) for n in nodes] if remote and source.on_driver else nodes
+        )
+    return graph, [
+        Task(None, make_block, at * block_rows, require_finite, *views)
+        for at, views in enumerate(zip(*columns, strict=True))
+    ]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The rows of a job. A kernel is a pure function `kernel(block, state)` of one `Block`.
+
+    `nodes[i]` gives block i as a task's argument, in any graph that includes `graph`.
+    """
+
+    engine: "Engine"
+    plan: Plan
+    graph: Graph
+    nodes: list[Any]
+
+    @classmethod
+    def of(
+        cls, engine: "Engine", plan: Plan, workers: Sequence[Worker], require_finite: bool
+    ) -> "Blocks":
+        graph, nodes = block_nodes(
+            engine.sources, plan.block_rows, require_finite, engine.runner.remote
+        )
+        # Blocks that are simply read go to a chosen worker, so that all get the same load.
+        groups: dict[str | None, list[int]] = {}
+        for at, home in enumerate(plan.homes):
+            groups.setdefault(None if graph else workers[home].address, []).append(at)
+        for worker, members in groups.items():
+            reads = dict(graph)
+            keys = [engine.task(reads, "read", _identity, nodes[at]) for at in members]
+            for at, handle in zip(members, engine.persist(reads, keys, worker), strict=True):
+                nodes[at] = handle
+        return cls(engine, plan, {} if len(plan.homes) == len(nodes) else graph, nodes)
+
+    def reduce(
+        self,
+        kernel: Callable[[Block, Any], T],
+        state: Any = None,
+        *,
+        combine: Callable[[Sequence[T]], T] = add,
+        finalize: Callable[[T], Any] | None = None,
+    ) -> Any:
+        """One pass: combine the kernel's results in row order, as a tree, on the workers."""
+        engine, graph = self.engine, dict(self.graph)
+        shared = engine.share(state).handle
+        keys = [engine.task(graph, kernel.__name__, kernel, node, shared) for node in self.nodes]
+        while len(keys) > 1:
+            groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
+            keys = [
+                engine.task(graph, "combine", _combine, combine, *map(TaskRef, group))
+                if len(group) > 1
+                else group[0]
+                for group in groups
+            ]
+        if finalize:
+            keys = [engine.task(graph, "finalize", finalize, TaskRef(keys[0]))]
+        return engine.compute(graph, keys)[0]
+
+    def map(
+        self, kernel: Callable[[Block, Any], Results], state: Any, columns: Mapping[str, Column]
+    ) -> dict[str, np.ndarray]:
+        """One pass that gives each column for every row.
+
+        If the job has an output, the workers write the columns there and nothing is returned.
+        """
+        engine, graph = self.engine, dict(self.graph)
+        n_rows, output = engine.sources[0].n_rows, engine.output
+        writer = output.writer(columns, n_rows, self.plan.block_rows) if output else None
+        shared = engine.share(state).handle
+        keys = [
+            engine.task(graph, kernel.__name__, map_block, kernel, node, shared, columns, writer)
+            for node in self.nodes
+        ]
+        parts = engine.compute(graph, keys)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def derive(
+        self, kernel: Callable[[Block, Any], np.ndarray], state: Any, row_bytes: int
+    ) -> "Blocks | None":
+        """The kernel's rows for each block, kept beside these blocks; None if there is no room."""
+        engine, graph = self.engine, dict(self.graph)
+        if engine.data_bytes + engine.sources[0].n_rows * row_bytes > sum(self.plan.cache_bytes):
+            return None
+        shared = engine.share(state).handle
+        keys = [engine.task(graph, "derive", _derive, kernel, node, shared) for node in self.nodes]
+        return replace(self, graph={}, nodes=engine.persist(graph, keys))
+
+
+def map_block(
+    kernel: Callable[[Block, Any], Results],
+    block: Block,
+    state: Any,
+    columns: Mapping[str, Column],
+    writer: Writer | None = None,
+) -> Results:
+    found = kernel(block, state)
+    results = {name: np.asarray(found[name], column.dtype) for name, column in columns.items()}
+    if writer is None:
+        return results
+    writer(block.start, results)
+    return {}
+
+
+def _identity(block: Block) -> Block:
+    return block
+
+
+def _combine(combine: Callable[[Sequence[T]], T], *parts: T) -> T:
+    return combine(parts)
+
+
+def _derive(kernel: Callable[[Block, Any], np.ndarray], block: Block, state: Any) -> Block:
+    return make_block(block.start, False, kernel(block, state))

@@ -1,0 +1,148 @@
+"""One job's hold on a Dask client or on local threads."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import count
+from typing import Any, Self
+
+from dask.task_spec import DataNode, Task
+from dask.utils import format_bytes
+
+from dasksub.data.outputs import Output
+from dasksub.data.source import Graph, Source
+from dasksub.engine.blas import blas_threads
+from dasksub.engine.blocks import Blocks, Shared
+from dasksub.engine.plan import Needs, plan_blocks
+from dasksub.engine.progress import Progress
+from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
+from dasksub.errors import NotEnoughMemoryError
+
+# An array in memory that is smaller than this is done sooner here than sent to a cluster.
+_WORTH_SENDING = 16 << 20
+
+
+class Engine:
+    """Runs a job over `sources`, which have the same rows, within a `with` block.
+
+    With no `client` it uses the current Dask client if there is one, and else threads. Entering
+    checks that every worker can see the sources and the `output`.
+    """
+
+    def __init__(
+        self, *sources: Source, client: Any = None, title: str, output: Output | None = None
+    ) -> None:
+        self.sources, self.output = sources, output
+        self.progress = Progress(title)
+        self.data_bytes = sum(source.n_rows * source.row_bytes for source in sources)
+        small = all(source.on_driver for source in sources) and self.data_bytes < _WORTH_SENDING
+        self._client = client if client is not None or small else current_client()
+        # Keys are new for each job, so a cluster never answers with results for older data.
+        self._token, self._serial = uuid.uuid4().hex, count()
+        self._handles: list[Any] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.progress.open()
+            stack.callback(self.progress.close)
+            self.runner = self._connect()
+            stack.callback(self.runner.close)
+            stack.callback(self._release)
+            # A LocalCluster sets this process's thread count to one as a side effect.
+            stack.enter_context(blas_threads(local_threads()))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def blocks(
+        self,
+        needs: Needs,
+        *,
+        cache: bool = False,
+        block_rows: int | None = None,
+        require_finite: bool = True,
+    ) -> Blocks:
+        """Cut the sources into blocks, or refuse if the job cannot fit.
+
+        `cache` keeps as many blocks in memory as fit, for jobs of several passes.
+        """
+        self.require_on_driver(needs.driver, needs.advice)
+        row_bytes = self.sources[0].n_rows * needs.row
+        workers = self.runner.workers(self.data_bytes + needs.task + row_bytes)
+        plan = plan_blocks(self.sources, needs, workers, cache=cache, block_rows=block_rows)
+        sent = self.runner.remote and any(source.on_driver for source in self.sources)
+        if sent and cache and len(plan.homes) < plan.n_blocks:
+            raise NotEnoughMemoryError(
+                f"the array in memory takes {format_bytes(self.data_bytes)}, but the workers can "
+                f"keep {format_bytes(sum(plan.cache_bytes))}: store it as Zarr and pass the path"
+            )
+        where = f"{len(workers)} worker(s)" if self.runner.remote else "this process"
+        self.progress.note(
+            f"{self.sources[0].name}, {' x '.join(map(str, self.sources[0].shape))} "
+            f"{self.sources[0].dtype}: {plan.n_blocks} block(s) on {where}"
+            + (f", {len(plan.homes)} kept in memory" if cache else "")
+        )
+        return Blocks.of(self, plan, workers, require_finite)
+
+    def require_on_driver(self, nbytes: int, advice: str = "") -> None:
+        driver = this_process(1, nbytes)
+        if nbytes > driver.limit - driver.used:
+            raise NotEnoughMemoryError(
+                f"this process would need {format_bytes(nbytes)} for {self.sources[0].name} (shape "
+                f"{self.sources[0].shape}), but has {format_bytes(driver.limit - driver.used)} "
+                f"free. {advice}".strip()
+            )
+
+    def share(self, value: Any) -> Shared:
+        """Send a value to the cluster once; each worker fetches it when first needed."""
+        if isinstance(value, Shared):
+            return value
+        key = self.key("shared")
+        return Shared(self.runner.persist({key: DataNode(key, value)}, [key])[0])
+
+    def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
+        """Keep results until the job ends, as handles that later tasks can take as arguments."""
+        handles = self.runner.persist(graph, keys, worker)
+        self._handles += handles
+        return handles
+
+    def compute(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
+        """The values of the keys, with progress counted by key."""
+        if len(keys) == 1:
+            return self.runner.compute(graph, keys, None)
+        done = count(1)
+        return self.runner.compute(
+            graph, keys, lambda: self.progress.advance(next(done), len(keys))
+        )
+
+    def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Add a task to the graph and return its key. Arguments may be handles or `TaskRef`s."""
+        key = self.key(name)
+        if self.runner.remote:
+            function, arguments = _on_one_thread, (function, *arguments)
+        graph[key] = Task(key, function, *arguments)
+        return key
+
+    def key(self, name: str) -> tuple[str, int]:
+        return f"{name.strip('_')}-{self._token}", next(self._serial)
+
+    def _connect(self) -> Runner:
+        if self._client is None:
+            return ThreadRunner()
+        from dasksub.engine.cluster import ClusterRunner
+
+        locations = [location for source in self.sources for location in source.locations]
+        locations += [self.output.staging] if self.output else []
+        return ClusterRunner(self._client, locations, self.progress)
+
+    def _release(self) -> None:
+        while self._handles and self.runner.remote:
+            self._handles.pop().release()
+
+
+def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A worker has a thread for each of its cores, and not every launcher tells BLAS so."""
+    with blas_threads(1):
+        return function(*arguments)

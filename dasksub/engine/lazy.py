@@ -1,0 +1,58 @@
+"""Per-sample results as Dask arrays, for the caller to compute."""
+
+import operator
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dasksub.data.outputs import Column
+from dasksub.data.source import Source, spans
+from dasksub.engine.blocks import Block, Results, block_nodes, map_block
+from dasksub.engine.plan import Needs, plan_blocks
+from dasksub.engine.runners import local_threads, this_process
+
+
+def lazy_map(
+    sources: Sequence[Source],
+    kernel: Callable[[Block, Any], Results],
+    state: Any,
+    columns: Mapping[str, Column],
+    *,
+    require_finite: bool = True,
+) -> dict[str, da.Array]:
+    """What `Blocks.map` gives, with nothing read until it is computed."""
+    n_rows, token = sources[0].n_rows, uuid.uuid4().hex
+    needs = Needs(row=sum(column.row_bytes for column in columns.values()))
+    size = n_rows * (needs.row + sum(source.row_bytes for source in sources))
+    plan = plan_blocks(sources, needs, [this_process(local_threads(), size)], cache=False)
+    graph, nodes = block_nodes(sources, plan.block_rows, require_finite, remote=True)
+
+    shared, mapped = f"shared-{token}", f"{kernel.__name__.strip('_')}-{token}"
+    graph[shared] = DataNode(shared, state)
+    for at, node in enumerate(nodes):
+        graph[mapped, at] = Task((mapped, at), map_block, kernel, node, TaskRef(shared), columns)
+
+    heights = tuple(stop - start for start, stop in spans(n_rows, plan.block_rows))
+    arrays = {}
+    for name, (dtype, axes) in columns.items():
+        picks = dict(graph)
+        for at in range(len(nodes)):
+            key = (f"{name}-part-{token}", at, *[0] * len(axes))
+            picks[key] = Task(key, operator.getitem, TaskRef((mapped, at)), name)
+        chunks = (heights, *((length,) for length in axes.values()))
+        arrays[name] = da.Array(picks, f"{name}-part-{token}", chunks, dtype=np.dtype(dtype))
+    return arrays
+
+
+def lazy_column(source: Source) -> da.Array:
+    """A stored result, read with the same checks as any input."""
+    columns = {"values": Column(source.dtype, source.feature_axes)}
+    return lazy_map([source], _stored, source.shape, columns, require_finite=False)["values"]
+
+
+def _stored(block: Block, shape: tuple[int, ...]) -> Results:
+    return {"values": block.rows.reshape(len(block.rows), *shape[1:]).copy()}

@@ -1,0 +1,120 @@
+"""Block sizes and caching, worked out from shapes and memory limits before any work starts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dask.utils import format_bytes
+
+from dasksub.data.source import Source
+from dasksub.errors import NotEnoughMemoryError
+
+# About 100 ms of work, against a few ms to schedule a task.
+_BLOCK_BYTES = 64 << 20
+# Below this a block is not worth a task of its own.
+_LEAST_BLOCK_BYTES = 1 << 20
+# Reading holds the compressed bytes, the decoded chunks and the block at once.
+_READ_COPIES = 3
+# Dask pauses a worker at 80% of its limit, and starts to spill at 70%.
+_WORK_SHARE, _CACHE_SHARE = 0.8, 0.7
+
+
+class Worker(NamedTuple):
+    address: str
+    threads: int
+    limit: int  # bytes
+    used: int  # bytes that it cannot spill
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A method's memory, in bytes, beyond the blocks themselves."""
+
+    task: int = 0  # for each running task, whatever its block
+    row: int = 0  # for each row of a running task's block
+    driver: int = 0
+    advice: str = ""  # what else the user could do if it does not fit
+
+
+@dataclass(frozen=True)
+class Plan:
+    block_rows: int
+    n_blocks: int
+    task_bytes: int  # the peak of one running task
+    cache_bytes: tuple[int, ...]  # the room that each worker has left for blocks
+    homes: tuple[int, ...]  # the worker that keeps each of the first blocks between passes
+
+
+def plan_blocks(
+    sources: Sequence[Source],
+    needs: Needs,
+    workers: Sequence[Worker],
+    *,
+    cache: bool,
+    block_rows: int | None = None,
+) -> Plan:
+    """Choose blocks that fit every worker and keep all threads busy, or refuse the job."""
+    n_rows, row_bytes = sources[0].n_rows, sum(source.row_bytes for source in sources)
+    fixed = needs.task + max(source.read_overhead for source in sources)
+    per_row = _READ_COPIES * row_bytes + needs.row
+    tightest = min(workers, key=_room_per_thread)
+    fitting = (_room_per_thread(tightest) - fixed) // per_row
+    if fitting < min(n_rows, block_rows or 16):
+        wanted = fixed + per_row * min(n_rows, block_rows or 16)
+        raise NotEnoughMemoryError(_refusal(sources[0], needs, tightest, wanted))
+
+    if block_rows is None:
+        grain = max(sources, key=lambda source: source.row_bytes).grain
+        slots = sum(worker.threads for worker in workers)
+        ideal = max(1, min(_BLOCK_BYTES // max(row_bytes, needs.row), fitting // 2))
+        least = max(1, _LEAST_BLOCK_BYTES // max(row_bytes, needs.row))
+        block_rows = _block_rows(n_rows, min(grain, n_rows), slots, least, ideal, fitting)
+    n_blocks = math.ceil(n_rows / block_rows)
+    task_bytes = fixed + per_row * block_rows
+    # A cached block is read once, and read overhead is reused, so half the peak is set aside.
+    rooms = tuple(
+        max(0, int(_CACHE_SHARE * w.limit) - w.used - w.threads * (task_bytes + needs.task) // 2)
+        for w in workers
+    )
+    homes = _homes(n_blocks, block_rows * row_bytes, workers, rooms) if cache else ()
+    return Plan(block_rows, n_blocks, task_bytes, rooms, homes)
+
+
+def _room_per_thread(worker: Worker) -> int:
+    return (int(_WORK_SHARE * worker.limit) - worker.used) // worker.threads
+
+
+def _block_rows(n_rows: int, grain: int, slots: int, least: int, ideal: int, most: int) -> int:
+    if grain > most:  # each piece decodes the same chunks again, so cut as few as possible
+        return math.ceil(grain / math.ceil(grain / most))
+    # The last round of tasks should be as full as the others; a task costs `least` rows extra.
+    largest = max(1, min(ideal, n_rows) // grain)
+    rounds = math.ceil(n_rows / (slots * largest * grain))
+    even = {math.ceil(n_rows / (slots * more * grain)) for more in range(rounds, rounds + 4)}
+    sizes = sorted({min(max(count, least // grain), largest) * grain for count in even})
+    return min(sizes, key=lambda size: math.ceil(n_rows / size / slots) * (size + least))
+
+
+def _homes(
+    n_blocks: int, block_bytes: int, workers: Sequence[Worker], rooms: Sequence[int]
+) -> tuple[int, ...]:
+    """Deal blocks to the workers in proportion to their threads, while there is room."""
+    turns = [
+        (held / worker.threads, at)
+        for at, (worker, room) in enumerate(zip(workers, rooms, strict=True))
+        for held in range(min(n_blocks, room // block_bytes))
+    ]
+    return tuple(at for _, at in sorted(turns)[:n_blocks])
+
+
+def _refusal(source: Source, needs: Needs, worker: Worker, wanted: int) -> str:
+    limit = (worker.used + wanted * worker.threads) / _WORK_SHARE
+    chunks_at_fault = source.read_overhead > needs.task
+    advice = "Or store the data in smaller chunks" if chunks_at_fault else needs.advice
+    return (
+        f"a task on {source.name} (shape {source.shape}) needs {format_bytes(wanted)}, but "
+        f"{worker.address} has {format_bytes(max(0, _room_per_thread(worker)))} free for each of "
+        f"its {worker.threads} thread(s), out of {format_bytes(worker.limit)}. It would need "
+        f"{format_bytes(int(limit))}. {advice}"
+    ).strip()

@@ -1,0 +1,118 @@
+"""What every dasksub estimator shares: opening inputs, applying itself by blocks, and saving."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.data import models
+from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.location import PathLike
+from dasksub.data.outputs import Column
+from dasksub.data.source import ArraySource, DaskSource, Source
+from dasksub.engine import Block, Engine, Needs
+from dasksub.engine.blocks import Results, make_block, map_block
+from dasksub.errors import InputError
+
+# Up to this many values are handled in the caller's thread, with no job set up around them.
+_DIRECT_VALUES = 1 << 16
+
+
+def seed_of(random_state: Any) -> int:
+    """One integer that every worker can derive its random numbers from."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def plain_facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The fitted attributes that are one word or one finite number, and so fit in JSON."""
+    return {
+        name.removesuffix("_"): value
+        for name, value in attributes.items()
+        if name.endswith("_")
+        and (isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)))
+    }
+
+
+class Model(BaseEstimator):
+    """Its fitted state is the attributes that end in an underscore, and exactly those are saved."""
+
+    # The dataclasses that may appear in that state. Their names and fields are stored format.
+    _records: ClassVar[tuple[type, ...]] = ()
+
+    n_features_in_: int
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        overwrite: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        """Store the fitted model as a Zarr group, which `dasksub.load` opens."""
+        check_is_fitted(self)
+        models.save(self, path, overwrite, storage_options)
+
+    def summary(self) -> dict[str, Any]:
+        """The main facts of the fitted model, by name."""
+        check_is_fitted(self)
+        return plain_facts(vars(self))
+
+    def _remember_features(self, source: Source) -> None:
+        self.n_features_in_ = source.n_features
+        self.__dict__.pop("feature_names_in_", None)
+        if source.feature_names is not None:
+            self.feature_names_in_ = source.feature_names
+
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Source:
+        """New samples, checked against the ones that the model was fitted on."""
+        if "n_features_in_" not in vars(self):
+            check_is_fitted(self, "n_features_in_")
+        source = open_samples(X, **reading)
+        if source.n_features != self.n_features_in_:
+            raise InputError(
+                f"X has {source.n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        expected, given = getattr(self, "feature_names_in_", None), source.feature_names
+        if expected is not None and given is not None and (expected != given).any():
+            at = int((expected != given).argmax())
+            raise InputError(f"column {at} is {given[at]!r}, but was {expected[at]!r} in fit")
+        return source
+
+    def _apply(
+        self,
+        source: Source,
+        kernel: Callable[[Block, Any], Results],
+        state: Any,
+        columns: Mapping[str, Column],
+        client: Any,
+        task_bytes: int = 0,
+    ) -> Mapping[str, Any]:
+        """The kernel's columns for every row: Dask arrays for Dask input, and else NumPy arrays."""
+        if isinstance(source, DaskSource):
+            from dasksub.engine.lazy import lazy_map
+
+            return lazy_map([source], kernel, state, columns)
+        small = source.n_rows * source.n_features <= _DIRECT_VALUES
+        if isinstance(source, ArraySource) and small and client is None:
+            block = make_block(0, True, source.read(0, source.n_rows))
+            return map_block(kernel, block, state, columns)
+        row_bytes = sum(column.row_bytes for column in columns.values())
+        needs = Needs(
+            task=task_bytes,
+            row=row_bytes,
+            driver=2 * source.n_rows * row_bytes,
+            advice="Pass a Dask array to get a lazy result",
+        )
+        with Engine(source, client=client, title=type(self).__name__) as engine:
+            return engine.blocks(needs).map(kernel, state, columns)

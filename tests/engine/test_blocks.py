@@ -1,0 +1,163 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import threadpoolctl
+from distributed import Client
+
+from dasksub import InputError, NotEnoughMemoryError
+from dasksub.data.inputs import open_samples
+from dasksub.data.zarr_source import ZarrSource
+from dasksub.engine import Engine, Needs
+from dasksub.engine.blas import blas_threads
+from dasksub.engine.plan import Worker
+from dasksub.engine.sampling import draw, merge_draws, uniform
+from tests.conftest import start_cluster
+from tests.stores import write
+
+X = np.random.default_rng(0).random((4000, 16))
+
+
+@pytest.fixture
+def source(tmp_path, small_blocks):
+    return open_samples(write(tmp_path / "x", X, chunks=(250, 16)))
+
+
+def weighted_sum(block, weights):
+    return block.rows.sum(axis=0) * weights
+
+
+def starts(block, _):
+    return [block.start]
+
+
+def process_ids(block, _):
+    return [os.getpid()]
+
+
+def blas_counts(*_):
+    return [
+        lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"
+    ]
+
+
+def test_reduce_adds_every_block_once_and_in_order(source, anywhere):
+    with Engine(source, client=anywhere, title="test") as engine:
+        blocks = engine.blocks(Needs(), cache=True)
+        np.testing.assert_allclose(blocks.reduce(weighted_sum, 2.0), 2 * X.sum(axis=0))
+        assert blocks.reduce(starts) == list(range(0, 4000, 250))
+
+
+def test_cached_blocks_are_shared_evenly_and_freed_afterwards(source, client):
+    with Engine(source, client=client, title="test") as engine:
+        blocks = engine.blocks(Needs(), cache=True)
+        assert sorted(blocks.plan.homes) == [0] * 8 + [1] * 8
+        assert set(blocks.reduce(process_ids)) == set(client.run(os.getpid).values())
+    deadline = time.monotonic() + 30
+    while any(engine._token in str(key) for key in client.who_has()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(("limit", "cached"), [(1 << 30, 16), (400_000, 7)])
+def test_blocks_that_fit_are_read_once_and_the_rest_each_pass(source, monkeypatch, limit, cached):
+    reads, read = [], ZarrSource.read
+    monkeypatch.setattr(ZarrSource, "read", lambda *args: reads.append(1) or read(*args))
+    monkeypatch.setattr("dasksub.engine.runners.this_process", lambda *_: Worker("", 1, limit, 0))
+    with Engine(source, title="test") as engine:
+        blocks = engine.blocks(Needs(), cache=True)
+        for _ in range(3):
+            np.testing.assert_allclose(blocks.reduce(weighted_sum, 1), X.sum(axis=0))
+    assert 0 < len(blocks.plan.homes) <= cached
+    assert len(reads) == 16 + 2 * (16 - len(blocks.plan.homes))
+
+
+def scribble(block, _):
+    block.rows[0] = 0
+
+
+def test_a_kernel_cannot_change_a_cached_block(source, anywhere):
+    with (
+        Engine(source, client=anywhere, title="test") as engine,
+        pytest.raises(ValueError, match="read-only"),
+    ):
+        engine.blocks(Needs(), cache=True).reduce(scribble)
+
+
+def test_tasks_use_one_blas_thread_and_the_setting_is_restored(source, anywhere):
+    if anywhere:
+        anywhere.run(lambda: threadpoolctl.threadpool_limits(2, "blas") and None)
+    before = blas_counts()
+    with Engine(source, client=anywhere, title="test") as engine:
+        assert set(engine.blocks(Needs()).reduce(blas_counts)) == {1}
+    assert blas_counts() == before
+
+
+def test_overlapping_thread_limits_restore_the_original():
+    def hold(seconds):
+        with blas_threads(1):
+            time.sleep(seconds)
+
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        list(pool.map(hold, [0.02, 0.05]))
+        assert set(blas_counts()) == {2}
+
+
+def test_a_job_too_big_for_the_workers_is_refused_with_the_numbers(source, client):
+    with Engine(source, client=client, title="test") as engine:
+        with pytest.raises(
+            NotEnoughMemoryError, match=r"needs 2.00 GiB.*out of 0.93 GiB.*would need 2\.\d+ GiB"
+        ):
+            engine.blocks(Needs(task=2 << 30))
+        with pytest.raises(NotEnoughMemoryError, match="this process would need 1.00 PiB"):
+            engine.blocks(Needs(driver=1 << 50))
+
+
+def drawn(block, seed):
+    return draw(block.rows, uniform(block, seed), 400)
+
+
+def test_a_draw_is_uniform_and_ignores_the_blocks():
+    source, samples = open_samples(np.arange(20_000.0)[:, None]), []
+    for block_rows, seed in (20_000, 1), (777, 1), (777, 2):
+        with Engine(source, title="test") as engine:
+            blocks = engine.blocks(Needs(), block_rows=block_rows)
+            samples.append(blocks.reduce(drawn, seed, combine=merge_draws).rows.ravel())
+    np.testing.assert_array_equal(samples[0], samples[1])
+    assert len(np.intersect1d(samples[1], samples[2])) < 25
+    assert np.histogram(samples[0][:200], 4, (0, 20_000))[0].min() > 30
+
+
+def die_once(block, flag):
+    if block.start == 1000 and not os.path.exists(flag):
+        open(flag, "w").close()
+        os._exit(1)
+    return block.rows.sum(axis=0)
+
+
+def test_the_default_client_is_used_and_a_dead_worker_costs_nothing(source, tmp_path):
+    with start_cluster() as cluster, Client(cluster), Engine(source, title="test") as engine:
+        blocks = engine.blocks(Needs(), cache=True)
+        assert os.getpid() not in blocks.reduce(process_ids)
+        np.testing.assert_allclose(blocks.reduce(die_once, tmp_path / "died"), X.sum(axis=0))
+    assert (tmp_path / "died").exists()
+
+
+def test_a_cluster_without_workers_fails_in_time(source):
+    import dask
+
+    with (
+        start_cluster(0) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dask.config.set({"dasksub.worker-timeout": "0.1s"}),
+        pytest.raises(InputError, match="no worker joined"),
+    ):
+        Engine(source, client=client, title="test").__enter__()
+
+
+def test_a_worker_of_another_release_is_named(source, client, monkeypatch):
+    monkeypatch.setattr("dasksub.__version__", "99")
+    with pytest.raises(InputError, match=r"worker tcp://.* has dasksub .*, but this is 99"):
+        Engine(source, client=client, title="test").__enter__()

@@ -1,0 +1,52 @@
+import io
+import logging
+import time
+
+import pytest
+
+from dasksub.engine import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def run(monkeypatch, stream, quiet_seconds=0):
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setenv("TERM", "xterm")
+    job = progress.Progress("LRR")
+    job.open()
+    job.note("reading [bold]x.zarr")
+    if job._timer and not quiet_seconds:
+        job._timer.join()
+    job.step("pass 3, gap 1.0e-02", 0.5)
+    time.sleep(0.01)
+    job.close()
+    return stream.getvalue()
+
+
+def test_a_terminal_gets_a_bar_with_pass_gap_and_time(monkeypatch):
+    shown = run(monkeypatch, Terminal())
+    for part in "\x1b[?25l", "pass 3, gap 1.0e-02", "0:00:00", "[bold]x.zarr":
+        assert part in shown
+
+
+def test_a_log_file_gets_plain_lines(monkeypatch):
+    lines = run(monkeypatch, io.StringIO()).splitlines()
+    assert [line.split("] ", 1)[1] for line in lines] == [
+        "reading [bold]x.zarr",
+        "pass 3, gap 1.0e-02",
+    ]
+
+
+def test_a_quick_job_is_silent(monkeypatch):
+    assert run(monkeypatch, io.StringIO(), quiet_seconds=60) == ""
+
+
+@pytest.mark.parametrize(("level", "records"), [(logging.INFO, 2), (logging.WARNING, 0)])
+def test_the_logger_takes_over_or_silences(monkeypatch, caplog, level, records):
+    with caplog.at_level(level, "dasksub"):
+        assert run(monkeypatch, io.StringIO()) == ""
+    assert len(caplog.records) == records
