@@ -9,6 +9,9 @@ from dasksub.linalg.dense import tiles
 from dasksub.linalg.rowspace import RowSpace
 from dasksub.lowrank.sweep import solve_shifts
 
+# A residual found by subtracting squares is off by 1e-8, which matters only to errors near that.
+_CANCELLATION_FLOOR = 1e-5
+
 
 @dataclass(frozen=True)
 class Coder:
@@ -28,9 +31,13 @@ class Coder:
     def _step(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The l2,1 step in float64: y along the axes (q x m), t, and the error's length."""
         P = self.axes.T @ tile.T
+        if self.floor > _CANCELLATION_FLOOR:
+            rest = np.maximum(np.vecdot(tile, tile) - np.einsum("ij,ij->j", P, P), 0)
+        else:
+            residual = tile - P.T @ self.axes.T
+            rest = np.vecdot(residual, residual)
         P /= self.unit
-        lengths = np.vecdot(tile, tile) / self.unit**2
-        rest = np.maximum(lengths - np.einsum("ij,ij->j", P, P), 0)
+        rest /= self.unit**2
         t = np.empty(len(tile))
         solve_shifts(P, rest, self.stiffness, self.floor, t)
         P /= self.stiffness[:, None] + t

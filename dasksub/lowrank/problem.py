@@ -25,16 +25,19 @@ class Point:
     L: np.ndarray
     floor: float
     value: float
-    G: np.ndarray
+    G: np.ndarray  # in the precision that the sweep ran in
     GL: np.ndarray
     curvature_root: np.ndarray  # F, where F Fᵀ is the mean of Bᵀ (C + t)⁻¹ B
     penalty: float  # lam |E|₂,₁
     alignment: float  # lam Σ p·y
     bias: float  # the relative gap that would remain if f were minimised at this floor
     rounding: float  # how many epsilons of relative error the sweep may have put into G
-    epsilon: float  # of the precision that the sweep ran in
 
     @property
+    def epsilon(self) -> float:
+        return float(np.finfo(self.G.dtype).eps)
+
+    @cached_property
     def gradient(self) -> np.ndarray:
         return self.L - self.GL
 
@@ -105,8 +108,8 @@ class Problem:
         stiffness = np.maximum(stiffness, 0)
         sums = self.sweep(Frame(axes.astype(dtype, order="C"), stiffness.astype(dtype), floor))
 
-        SQ = (lam * self.scales)[:, None] * Q
-        G = SQ @ sums.gram @ SQ.T
+        SQ = ((lam * self.scales)[:, None] * Q).astype(dtype, copy=False)
+        G = SQ @ sums.gram.astype(dtype, copy=False) @ SQ.T
         curvature = sums.curvature[np.minimum(np.arange(r), q)] / max(sums.weight, 1e-300)
         size = float(np.vdot(L, L))
         return Point(
@@ -115,11 +118,10 @@ class Problem:
             value=(size + lam * (sums.alignment + sums.slack)) / 2,
             G=G,
             GL=G @ L,
-            curvature_root=SQ * np.sqrt(curvature / lam),
+            curvature_root=SQ * np.sqrt(curvature / lam).astype(dtype),
             penalty=lam * sums.error,
             alignment=lam * sums.alignment,
             bias=lam * sums.bias / (size + lam * sums.error),
             # Rounded coordinates are divided by t, and G may be a difference of larger terms.
             rounding=max(curvature[-1], (np.vecdot(SQ.T, SQ.T) * np.diag(sums.gram)).max()),
-            epsilon=float(np.finfo(dtype).eps),
         )

@@ -30,6 +30,8 @@ class Sample:
     def problem(self) -> Problem:
         unit, weight = self.total_norm / self.n_samples, self.n_samples / len(self.rows)
         coordinates = self.rows @ (self.space.basis / unit)
+        if weight > 1:
+            coordinates = _match_spectrum(coordinates, self.space.scales / unit / np.sqrt(weight))
 
         def weighted_sweep(frame: Frame) -> Sums:
             return Sums._make(weight * field for field in sweep(coordinates, frame))
@@ -42,3 +44,14 @@ class Sample:
 
     def solve(self, lam: float, tol: float, start: Factor | None = None) -> Solution:
         return solve(self.problem, lam, tol, start=start, max_passes=40)
+
+
+def _match_spectrum(coordinates: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Stretch a sample to have the covariance of all the data, which removes most of its noise.
+
+    A linear map keeps subspaces as subspaces. Directions that the sample all but missed are not
+    blown up.
+    """
+    whitened = coordinates / scales
+    spread, turn = np.linalg.eigh(whitened.T @ whitened)
+    return whitened @ (turn / np.sqrt(np.maximum(spread, 0.1)) @ turn.T * scales)

@@ -8,7 +8,7 @@ import numpy as np
 from dasksub.linalg.dense import eigh_descending
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.problem import Point, Problem
-from dasksub.lowrank.steps import EMPTY, Stepper
+from dasksub.lowrank.steps import EMPTY, Stepper, trimmed
 
 # The first floor on t, as a share of the objective that it may cost.
 _FIRST_FLOOR = 0.02
@@ -122,6 +122,10 @@ def solve(
 
     best = search.best
     assert best is not None
+    # Faint columns cost too little to show in the gap, but would inflate the rank.
+    if len(search.gaps) < max_passes and (leaner := trimmed(best)) is not None:
+        point = search.visit(leaner, best.floor)
+        best = point if 1 - search.dual / point.primal <= tol else best
     weights, columns = eigh_descending(best.L.T @ best.L)
     factor = Factor(
         lam, best.L @ columns[:, weights > EMPTY], problem.space, problem.unit, best.floor

@@ -16,6 +16,9 @@ _DAMPING_AT_KINKS = 0.5
 _KINK_BIAS = 1e-5
 # A direction of L Lᵀ, whose eigenvalues reach about 1, may be cut off only below this weight.
 _FAINT = 0.01
+# Below this infeasibility the preconditioner keeps its basis.
+_BASIS_SETTLED = 0.03
+# A column of less weight is zero but for rounding.
 EMPTY = 1e-13
 
 
@@ -24,6 +27,7 @@ class Stepper:
     """Proposes moves from a point, and learns the curvature from those that were taken."""
 
     pairs: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    rows: np.ndarray | None = None
 
     def learn(self, before: Point, after: Point) -> None:
         move, change = after.L - before.L, after.gradient - before.gradient
@@ -37,13 +41,15 @@ class Stepper:
         if live < 0.85 * len(weights):
             point = self._recast(point, columns[:, :live])
             weights, columns = weights[:live], np.eye(live)
-        directions = point.L @ columns / np.sqrt(np.maximum(weights, EMPTY))
-        pull = np.vecdot(directions.T, (point.GL @ columns).T) / np.sqrt(np.maximum(weights, EMPTY))
-        move = self._quasi_newton(point.gradient, _preconditioner(point, weights * pull, columns))
+        directions, pull = _pull(point, weights, columns)
+        # The costliest step on the driver; near the optimum the basis hardly changes.
+        if self.rows is None or stalled or point.infeasibility > _BASIS_SETTLED:
+            self.rows = np.linalg.eigh(point.curvature_root @ point.curvature_root.T).eigenvectors
+        precondition = _preconditioner(point, self.rows, columns, weights * pull)
+        move = self._quasi_newton(point.gradient, precondition)
 
         # L-BFGS only ever shrinks an unwanted column; cutting it off gives the exact rank.
-        best = weights + _best_change(point, directions, pull) / 2
-        dead = columns[:, (weights < _FAINT) & ((best < 0) | (pull < 0.5))]
+        dead = columns[:, _unwanted(point, weights, directions, pull)]
         move -= (point.L + move) @ dead @ dead.T
 
         if stalled:
@@ -67,7 +73,7 @@ class Stepper:
     ) -> np.ndarray:
         """The L-BFGS two-loop recursion."""
         if not self.pairs:
-            return -0.7 * precondition(gradient)
+            return -precondition(gradient)
         step, shares = -gradient, []
         for move, change in reversed(self.pairs):
             shares.append(np.vdot(move, step) / np.vdot(move, change))
@@ -79,21 +85,56 @@ class Stepper:
         return step
 
 
+def trimmed(point: Point) -> np.ndarray | None:
+    """L without the faint columns that the optimum will not have, or None if it has none."""
+    weights, columns = eigh_descending(point.L.T @ point.L)
+    unwanted = _unwanted(point, weights, *_pull(point, weights, columns))
+    return point.L @ columns[:, ~unwanted] if np.any(weights[unwanted] > EMPTY) else None
+
+
+def _pull(point: Point, weights: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvectors of L Lᵀ, and G along each: 1 at the optimum, and less if it is too heavy."""
+    columns = columns / np.sqrt(np.maximum(weights, EMPTY))
+    directions = point.L @ columns
+    return directions, np.vecdot(directions.T, (point.GL @ columns).T)
+
+
+def _unwanted(
+    point: Point, weights: np.ndarray, directions: np.ndarray, pull: np.ndarray
+) -> np.ndarray:
+    best = weights + _best_change(point, directions, pull) / 2
+    return (weights < _FAINT) & ((best < 0) | (pull < 0.5))
+
+
 def _preconditioner(
-    point: Point, loads: np.ndarray, columns: np.ndarray
+    point: Point, rows: np.ndarray, columns: np.ndarray, loads: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Invert a Kronecker model of the Hessian, D -> (I - G) D + A D (Lᵀ G L)."""
-    softness, rows = np.linalg.eigh(point.curvature_root @ point.curvature_root.T)
+    """Invert a Kronecker model of the Hessian, D -> (I - G) D + A D (Lᵀ G L).
+
+    `rows` and `columns` nearly diagonalise A and Lᵀ G L, and `loads` is the latter's diagonal.
+    """
+    dtype = point.G.dtype
+    rows, columns = rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
+    spread, along = rows.T @ point.curvature_root, rows.T @ point.L.astype(dtype)
+    softness = np.vecdot(spread, spread)
     slack = np.abs(1 - np.vecdot(rows.T, rows.T @ point.G))
     damping = _DAMPING_AT_KINKS if point.bias > _KINK_BIAS else _DAMPING
-    bending = np.outer(np.maximum(softness, 0), np.maximum(loads, 0))
-    gain = 1 / (slack[:, None] + damping + 1.5 * bending)
-    return lambda step: rows @ (rows.T @ step @ columns * gain) @ columns.T
+    # Along directions that L already holds, a step changes L Lᵀ on both sides: up to four times
+    # the curvature.
+    held = np.minimum(1, softness * np.vecdot(along, along))
+    bending = np.outer(softness * (1.3 + 2.5 * held), np.maximum(loads, 0))
+    gain = (1 / (slack[:, None] + damping + bending)).astype(dtype)
+
+    def precondition(step: np.ndarray) -> np.ndarray:
+        scaled = rows.T @ step.astype(dtype) @ columns * gain
+        return (rows @ scaled @ columns.T).astype(np.float64)
+
+    return precondition
 
 
 def _best_change(point: Point, directions: np.ndarray, pull: np.ndarray) -> np.ndarray:
     """The weight to add along each direction alone: its pull then falls as 1 / (1 + a m)²."""
-    spread = directions.T @ point.curvature_root
+    spread = directions.T.astype(point.G.dtype) @ point.curvature_root
     return (np.sqrt(np.maximum(pull, 0)) - 1) / np.maximum(np.vecdot(spread, spread), 1e-3)
 
 
