@@ -1,0 +1,44 @@
+"""Graphs whose weights say how likely two samples are to share a cluster."""
+
+import numpy as np
+import scipy.sparse
+
+from dasksub.graph.neighbors import Metric, nearest_neighbors, unit_rows
+
+# A neighbour's weight falls by a factor e every so many ranks. Connecting a cluster takes a number
+# of neighbours that grows as the logarithm of its size, and any more only add wrong edges.
+DECAY_PER_LOG_SIZE = 0.5
+MIN_DECAY, MAX_DECAY = 2.0, 4.0
+DECAYS_KEPT = 4
+# An edge that only one of its ends chose often leads to a hub or comes from a stray sample.
+ONE_SIDED_WEIGHT = 0.15
+
+
+def neighbor_graph(
+    points: np.ndarray, metric: Metric, cluster_size: float
+) -> scipy.sparse.csr_array:
+    """Link each point to its nearest others, for clusters of about `cluster_size` points.
+
+    Weights depend on ranks alone, so dense and sparse clusters are held together equally well.
+    """
+    n = len(points)
+    decay = float(np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY))
+    count = min(round(DECAYS_KEPT * decay), n - 1)
+    indices = nearest_neighbors(points, points, count, metric, query_start=0).indices
+    weights = np.tile(np.exp(-np.arange(count, dtype=np.float32) / decay), n)
+    chosen = scipy.sparse.csr_array(
+        (weights, indices.ravel(), np.arange(n + 1) * count), shape=(n, n)
+    )
+    chosen.sort_indices()
+    chosen_by = chosen.T.tocsr()
+    return (chosen * chosen_by).sqrt() + ONE_SIDED_WEIGHT * (chosen + chosen_by)
+
+
+def power_graph(points: np.ndarray, power: float) -> np.ndarray:
+    """The LRR paper's dense affinity: |cos| of the angle between two points, to a power."""
+    directions = unit_rows(points)
+    affinity = directions @ directions.T
+    np.abs(affinity, out=affinity)
+    # Weights that would underflow are raised to a harmless level; subnormals slow BLAS down.
+    np.maximum(affinity, np.finfo(affinity.dtype).tiny ** (0.5 / power), out=affinity)
+    return np.power(affinity, power, out=affinity)

@@ -1,0 +1,145 @@
+"""Exact nearest neighbours from tiles of a matrix product, with no n x n matrix."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numba
+import numpy as np
+
+Metric = Literal["abs_cosine", "euclidean"]
+
+# A tile of products is scanned straight after it is written, so it should stay in the cache.
+QUERY_TILE = 256
+REFERENCE_TILE = 1024
+# Most runs of this many references hold no new neighbour, which a vectorised test finds out.
+RUN = 32
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Each query's neighbours, nearest first, and the lower index first among equals.
+
+    Both arrays are (n_queries, n_neighbors). Where there were too few references, the last
+    places hold the index `MISSING` and an infinite distance.
+    """
+
+    indices: np.ndarray
+    distances: np.ndarray
+
+    def merge(self, other: "Neighbors") -> "Neighbors":
+        """The same queries' neighbours among the references of both searches."""
+        indices = np.hstack([self.indices, other.indices])
+        distances = np.hstack([self.distances, other.distances])
+        best = np.lexsort((indices, distances))[:, : self.indices.shape[1]]
+        return Neighbors(
+            np.take_along_axis(indices, best, axis=1), np.take_along_axis(distances, best, axis=1)
+        )
+
+
+def nearest_neighbors(
+    queries: np.ndarray,
+    references: np.ndarray,
+    n_neighbors: int,
+    metric: Metric,
+    *,
+    reference_start: int = 0,
+    query_start: int | None = None,
+) -> Neighbors:
+    """Find the rows of `references` that are nearest to each row of `queries`.
+
+    Parameters
+    ----------
+    queries, references : arrays of shape (n_queries, d) and (n_references, d)
+        The search runs in float32 if both are float32.
+    n_neighbors : int
+    metric : "abs_cosine" or "euclidean"
+        The first is 1 - |cos|, which compares lines through the origin. A zero row is at
+        distance 1 from everything.
+    reference_start : int
+        The index of the first reference, when they are one block of a larger set.
+    query_start : int, optional
+        The index of the first query in that same set. If given, no row is its own neighbour.
+
+    Examples
+    --------
+    >>> points = np.array([[0.0], [1.0], [3.0]])
+    >>> nearest_neighbors(points, points, 1, "euclidean", query_start=0).indices.ravel()
+    array([1, 0, 1])
+    """
+    dtype = np.result_type(queries, references, np.float32)
+    queries, references = np.asarray(queries, dtype), np.asarray(references, dtype)
+    angular = metric == "abs_cosine"
+    if angular:
+        queries, references = unit_rows(queries), unit_rows(references)
+        offsets = np.zeros(len(references), dtype)
+    else:
+        # |q|^2 - 2 q.r + |r|^2 cancels badly far from the origin.
+        centre = references.sum(axis=0) / max(len(references), 1)
+        queries, references = queries - centre, references - centre
+        offsets = np.einsum("ij,ij->i", references, references) / 2
+
+    indices = np.full((len(queries), n_neighbors), MISSING, np.int64)
+    closeness = np.full(indices.shape, -np.inf, dtype)
+    own = np.full(len(queries), MISSING, np.int64)
+    if query_start is not None:
+        own[:] = query_start + np.arange(len(queries))
+    for top in range(0, len(queries) if n_neighbors else 0, QUERY_TILE):
+        rows = slice(top, top + QUERY_TILE)
+        for left in range(0, len(references), REFERENCE_TILE):
+            columns = slice(left, left + REFERENCE_TILE)
+            _keep_closest(
+                queries[rows] @ references[columns].T,
+                offsets[columns],
+                angular,
+                reference_start + left,
+                own[rows],
+                indices[rows],
+                closeness[rows],
+            )
+
+    if angular:
+        return Neighbors(indices, np.maximum(1 - closeness, 0))
+    squared = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * closeness
+    return Neighbors(indices, np.sqrt(np.maximum(squared, 0)))
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1, leaving zero rows as they are."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]
+
+
+@numba.njit(nogil=True, cache=True)
+def _keep_closest(
+    products: np.ndarray,
+    offsets: np.ndarray,
+    angular: bool,
+    first_index: int,
+    own: np.ndarray,
+    indices: np.ndarray,
+    closeness: np.ndarray,
+) -> None:
+    """Fold a tile into each query's list, which is sorted by |product| or product - offset."""
+    width, last = products.shape[1], indices.shape[1] - 1
+    for query in range(len(products)):
+        row, best, where = products[query], closeness[query], indices[query]
+        for j in range(width):
+            row[j] = abs(row[j]) if angular else row[j] - offsets[j]
+        for start in range(0, width, RUN):
+            run, bar = row[start : start + RUN], best[last]
+            if len(run) == RUN:
+                hit = False
+                for j in range(RUN):
+                    hit |= run[j] > bar
+                if not hit:
+                    continue
+            for j in range(len(run)):
+                value, index = run[j], first_index + start + j
+                if value > bar and index != own[query]:
+                    place = last
+                    while place > 0 and best[place - 1] < value:
+                        best[place], where[place] = best[place - 1], where[place - 1]
+                        place -= 1
+                    best[place], where[place] = value, index
+                    bar = best[last]

@@ -1,0 +1,140 @@
+"""Spectral clustering: from an affinity graph to labels, and how far to trust them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import entr
+
+from dasksub.graph.count import count_by_gap, count_by_threshold, is_decisive
+from dasksub.graph.kmeans import cluster_sums, lloyd, pivoted_start, ward_merge
+from dasksub.graph.neighbors import unit_rows
+from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
+
+# Rows of the embedding within about 8 degrees of their cluster's centre leave nothing in doubt.
+TIGHT = 0.01
+# A sliver is always cheap to cut off, so only a gap in the spectrum shows that it is a cluster.
+SLIVER = 0.2
+# `Cut.quality` weighs three logarithms. Under the floors, differences no longer mean anything.
+EVENNESS_WEIGHT, BOTTLENECK_WEIGHT = 3.0, 0.5
+SCATTER_FLOOR, LEAK_FLOOR = 1e-3, 1e-3
+# The wide embedding has this many vectors per cluster, the later ones damped as in a diffusion.
+WIDE_VECTORS, WIDE_DAMPING = 3, 0.3
+# Its cut must be this much more even, and may leak more by that gain times this price.
+MIN_EVENNESS_GAIN, EVENNESS_PRICE = 0.05, 2.0
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A partition of a graph's nodes, with clusters numbered in order of first appearance."""
+
+    labels: np.ndarray
+    eigenvalues: np.ndarray  # the Laplacian's lowest
+    embedding: np.ndarray  # nodes x clusters, the points that k-means grouped
+    leak: float  # the mean share of a cluster's edge weight that leaves it
+
+    @property
+    def n_clusters(self) -> int:
+        return self.embedding.shape[1]
+
+    @property
+    def scatter(self) -> float:
+        """The mean of 1 - cos between a row of the embedding and the centre of its cluster."""
+        sums = cluster_sums(unit_rows(self.embedding), self.labels)
+        return 1 - float(np.linalg.norm(sums, axis=1).sum()) / len(self.labels)
+
+    @property
+    def evenness(self) -> float:
+        """The entropy of the clusters' sizes, less its largest possible value."""
+        shares = np.bincount(self.labels) / len(self.labels)
+        return float(entr(shares).sum() - np.log(len(shares)))
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether the graph shows these clusters so plainly that no other need be tried."""
+        if self.n_clusters == 1 or self.scatter > TIGHT:
+            return False
+        sizes = np.bincount(self.labels)
+        return is_decisive(self.eigenvalues, len(sizes)) or sizes.min() >= SLIVER * sizes.mean()
+
+    @property
+    def quality(self) -> float:
+        """A score for choosing between cuts of different graphs on the same samples.
+
+        It rewards a tight embedding, clusters that are not slivers, and boundaries that are
+        cheap compared with the next split.
+        """
+        next_split = self.eigenvalues[: self.n_clusters + 1][-1]
+        return float(
+            -np.log(self.scatter + SCATTER_FLOOR)
+            + EVENNESS_WEIGHT * self.evenness
+            + BOTTLENECK_WEIGHT * np.log((next_split + LEAK_FLOOR) / (self.leak + LEAK_FLOOR))
+        )
+
+
+def spectral_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
+    """Cut a graph by k-means on the unit-length rows of its first eigenvectors.
+
+    Parameters
+    ----------
+    affinity : dense or sparse array of shape (n, n)
+        Symmetric and non-negative. It need not be connected.
+    n_clusters : int or None
+        None estimates it from the widest gap in the spectrum. At most n are made.
+    seed : int
+        Starts the eigensolver, and matters only where the graph leaves the answer open.
+
+    Examples
+    --------
+    >>> two_pairs = np.kron(np.ones((2, 2)), np.eye(2))
+    >>> spectral_cut(two_pairs, None, seed=0).labels
+    array([0, 1, 0, 1], dtype=int32)
+    """
+    if n_clusters is None:
+        n_clusters, spectrum = count_by_gap(affinity, seed)
+    else:
+        spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
+    vectors = spectrum.vectors[:, :n_clusters]
+    points = unit_rows(vectors)
+    return _cut(affinity, spectrum, points, lloyd(points, pivoted_start(vectors)))
+
+
+def normalized_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
+    """As `spectral_cut`, with the LRR paper's embedding (D^-1/2 V) and its estimate of k."""
+    if n_clusters is None:
+        n_clusters, spectrum = count_by_threshold(affinity, seed)
+    else:
+        spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
+    vectors = spectrum.vectors[:, :n_clusters]
+    points = vectors / np.sqrt(spectrum.degrees)[:, None]
+    return _cut(affinity, spectrum, points, lloyd(points, pivoted_start(vectors)))
+
+
+def rebalance(affinity: Affinity, cut: Cut, seed: int) -> Cut:
+    """Repair the usual failure of an unclear cut, if this one shows it.
+
+    A long cluster takes up several of the first k eigenvectors, so it is halved while two others
+    stay joined. With more eigenvectors all three come apart, and merging the pieces rejoins the
+    halves. The result is kept if it is clearly more even and leaks little more.
+    """
+    k = cut.n_clusters
+    if cut.is_clean or cut.evenness > -MIN_EVENNESS_GAIN or WIDE_VECTORS * k > len(cut.labels):
+        return cut
+    spectrum = laplacian_spectrum(affinity, WIDE_VECTORS * k, seed)
+    values, vectors = spectrum.eigenvalues, spectrum.vectors
+    if values[k] == 0:
+        return cut
+    points = unit_rows(vectors * np.exp(-WIDE_DAMPING * values / values[k]))
+    pieces = lloyd(unit_rows(vectors), pivoted_start(vectors))
+    wide = _cut(affinity, spectrum, cut.embedding, lloyd(points, ward_merge(points, pieces, k)))
+    gain = wide.evenness - cut.evenness
+    better = gain > MIN_EVENNESS_GAIN and wide.leak < cut.leak * np.exp(EVENNESS_PRICE * gain)
+    return wide if better else cut
+
+
+def _cut(affinity: Affinity, spectrum: Spectrum, embedding: np.ndarray, labels: np.ndarray) -> Cut:
+    first_seen = np.unique(labels, return_index=True)[1]
+    labels = first_seen.argsort().argsort().astype(np.int32)[labels]
+    between = cluster_sums(cluster_sums(affinity, labels).T, labels)
+    leaving = between.sum(axis=1) - between.diagonal()
+    leak = np.mean(leaving / np.bincount(labels, spectrum.degrees))
+    return Cut(labels, spectrum.eigenvalues, embedding, float(leak))

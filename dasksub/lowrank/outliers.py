@@ -1,0 +1,71 @@
+"""Where the lengths of the errors stop being ordinary."""
+
+import numpy as np
+
+# An error under this share of a typical row is what a solver leaves behind on clean data.
+NEGLIGIBLE_ERROR = 0.01
+# Outliers are a minority.
+MAX_OUTLIER_SHARE = 0.48
+# A valley is sought with histograms whose bins are these shares of the error at the valley.
+BIN_WIDTHS = (0.1, 0.25, 0.5, 1.0, 2.0)
+BINS_EACH_SIDE = 32
+VALLEY_POSITIONS = 200
+# The square root of a count varies by 1/2, so this difference is three standard deviations.
+MIN_VALLEY_DEPTH = 2.1
+# In a large sample a mere ripple is significant, so the peaks must also be this much higher.
+MIN_PEAK_RATIO = 1.4
+# A class of long rows has long errors too. Outliers are also worse for their length, by this much.
+MIN_CONTRAST = 1.5
+# Outliers that are too few to make a peak must not shape the estimate of the tail.
+TAIL_TRIM_SHARE, TAIL_TRIM_ROWS = 0.005, 8
+FALSE_ALARM_RATE = 1e-5
+
+
+def outlier_threshold(error_norms: np.ndarray, row_norms: np.ndarray) -> float:
+    """The error above which a row is an outlier, from a uniform sample of the rows.
+
+    Many outliers make a second peak in the histogram of the errors, and the threshold is the
+    valley before it. Otherwise it is where the errors' tail, continued exponentially, ends.
+    """
+    present = row_norms > 0
+    if not present.any():
+        return 0.0
+    order = np.argsort(error_norms[present])
+    errors, lengths = error_norms[present][order].astype(float), row_norms[present][order]
+    least = NEGLIGIBLE_ERROR * float(np.median(lengths))
+    for valley in _valleys(errors, least):
+        relative, beyond = errors / lengths, errors > valley
+        if np.median(relative[beyond]) > MIN_CONTRAST * np.median(relative[~beyond]):
+            return valley
+    return max(_end_of_tail(errors), least)
+
+
+def _valleys(errors: np.ndarray, least: float) -> list[float]:
+    """The lowest point between each two peaks of the sorted errors, the deepest valley first."""
+    low = max(errors[int((1 - MAX_OUTLIER_SHARE) * (len(errors) - 1))], least)
+    if errors[-1] <= low:
+        return []
+    positions = np.geomspace(low, errors[-1], VALLEY_POSITIONS)
+    offsets = np.outer(BIN_WIDTHS, np.arange(-BINS_EACH_SIDE, BINS_EACH_SIDE + 2) - 0.5)
+    counts = np.diff(np.searchsorted(errors, positions[:, None, None] * (1 + offsets)))
+    floor = counts[..., BINS_EACH_SIDE]
+    peak = np.minimum(
+        counts[..., :BINS_EACH_SIDE].max(axis=-1), counts[..., BINS_EACH_SIDE + 1 :].max(axis=-1)
+    )
+    depth = np.where(peak >= MIN_PEAK_RATIO * floor, np.sqrt(peak) - np.sqrt(floor), 0).max(axis=1)
+    edges = np.flatnonzero(np.diff(depth >= MIN_VALLEY_DEPTH, prepend=False, append=False))
+    found = []
+    for start, stop in edges.reshape(-1, 2):
+        deepest = start + np.flatnonzero(depth[start:stop] == depth[start:stop].max())
+        found.append(deepest[len(deepest) // 2])
+    return [float(positions[i]) for i in sorted(found, key=lambda i: -depth[i])]
+
+
+def _end_of_tail(errors: np.ndarray) -> float:
+    """Fit an exponential tail just below the largest errors, and follow it to the alarm rate."""
+    n = len(errors)
+    near = min(max(TAIL_TRIM_SHARE, TAIL_TRIM_ROWS / n), 0.25)
+    far = min(10 * near, 0.75)
+    upper, lower = np.quantile(errors, [1 - near, 1 - far])
+    reach = (upper - lower) * np.log(near / FALSE_ALARM_RATE) / np.log(far / near)
+    return float(max(upper + reach, MIN_CONTRAST * np.median(errors)))

@@ -1,0 +1,76 @@
+"""From a solved factor to clusters, by cutting a graph of landmarks."""
+
+import numpy as np
+
+from dasksub.lowrank.factor import Factor
+from dasksub.lowrank.labeller import Labeller
+from dasksub.lowrank.views import (
+    MAX_DENSE_ROWS,
+    AffinityPower,
+    Clustering,
+    best_clustering,
+    distinct_rows,
+    lrr_views,
+    principal_views,
+)
+
+__all__ = ["Labeller", "segment"]
+
+# Landmarks for a first try, and for a second that can also count a hundred clusters.
+FIRST_LANDMARKS, MORE_LANDMARKS = MAX_DENSE_ROWS, 6000
+
+
+def segment(
+    rows: np.ndarray,
+    factor: Factor,
+    n_clusters: int | None,
+    affinity_power: AffinityPower,
+    seed: int,
+) -> Labeller:
+    """Cluster as few of the rows as give a clean cut, and return what labels all others.
+
+    Parameters
+    ----------
+    rows : array of shape (m, d)
+        Candidate landmarks: neither zero nor outliers, with every prefix a fair draw.
+    factor : Factor
+    n_clusters : int or None
+        None estimates it. There are never more clusters than different rows.
+    affinity_power : float or "auto"
+        A number means the paper's dense graph and cut. "auto" takes the best of several graphs.
+    seed : int
+    """
+    clustering = None
+    if len(rows) and n_clusters != 1:
+        clustering = _cluster(rows, factor, n_clusters, affinity_power, seed)
+    if clustering is None or clustering.cut.n_clusters == 1:
+        return Labeller.single(rows.shape[1])
+    return Labeller.of(clustering)
+
+
+def _cluster(
+    rows: np.ndarray,
+    factor: Factor,
+    n_clusters: int | None,
+    affinity_power: AffinityPower,
+    seed: int,
+) -> Clustering | None:
+    """The best clustering of a long enough prefix, or None if the rows show no clusters."""
+    views = lrr_views(factor, affinity_power) if factor.projection.size else []
+    if affinity_power == "auto":
+        views += principal_views(factor)
+    if not views:
+        return None
+    for limit in (FIRST_LANDMARKS, MORE_LANDMARKS, len(rows)):
+        landmarks = rows[distinct_rows(rows, limit)]
+        best = best_clustering(landmarks, views, n_clusters, seed)
+        if best.cut.is_clean or affinity_power != "auto":
+            return best
+        exhausted = len(landmarks) < limit or limit >= len(rows)
+        if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
+            if not best.has_structure(seed):
+                return None
+            n_clusters = best.cut.n_clusters
+        if exhausted:
+            break
+    return best.rebalanced(seed)

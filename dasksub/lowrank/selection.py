@@ -1,0 +1,164 @@
+"""Choosing lam from a sample, by how well each value clusters it and exposes its outliers."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasksub.graph.metrics import clustering_accuracy
+from dasksub.graph.spectral import Cut
+from dasksub.linalg.dense import row_norms
+from dasksub.lowrank.factor import Factor
+from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, outlier_threshold
+from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.views import (
+    MAX_DENSE_ROWS,
+    AffinityPower,
+    best_clustering,
+    distinct_rows,
+    lrr_views,
+    merit,
+)
+
+logger = logging.getLogger("dasksub")
+
+# Candidates for lam times the rows' total length, which has no units and does not grow with n.
+# A subspace of dimension q that holds a share f of the rows is kept from about q / f upwards.
+STRENGTHS = 25.0 * 2.0 ** np.arange(14)
+TOLERANCE = 3e-2
+# Past this rank per row, rows mostly represent themselves and Z is close to the identity.
+MAX_RANK_PER_ROW = 0.7
+# The search ends when the rank has grown by this factor since the best cut, in as many steps.
+PATIENCE_RANK, PATIENCE_STEPS = 3.0, 3
+# Singular values of Z below this are spare columns that a loose solve has not yet emptied.
+MIN_WEIGHT = 0.1
+# Cuts that agree on this share of the rows are the same cut.
+SAME_CUT = 0.97
+# Finding this share of the most outliers that any candidate found is as good as finding all.
+SAME_OUTLIERS = 0.98
+# Errors of ordinary rows that fall by this factor at the same rank were shrinkage, not noise.
+SHRINKAGE = 1.5
+
+
+@dataclass(frozen=True)
+class _Trial:
+    factor: Factor
+    rank: int
+    outliers: np.ndarray  # a mask over the sample's rows
+    ordinary_error: float  # the most that nearly all other rows have, relative to a typical row
+    labels: np.ndarray  # over the sample's rows, -1 where left out
+    cut: Cut
+
+    @property
+    def standing(self) -> tuple[int, float]:
+        """Clean cuts come first and tie, unless one has found a cluster that another lost."""
+        return (self.cut.n_clusters, 0.0) if self.cut.is_clean else (0, merit(self.cut))
+
+    def agrees_with(self, other: "_Trial") -> bool:
+        if self.cut.n_clusters != other.cut.n_clusters:
+            return False
+        shared = (self.labels >= 0) & (other.labels >= 0)
+        return bool(shared.any()) and (
+            clustering_accuracy(self.labels[shared], other.labels[shared]) >= SAME_CUT
+        )
+
+    def is_too_weak(self, stronger: "_Trial") -> bool:
+        """Whether a larger lam shows that this one left part of the subspaces in the errors.
+
+        Fitting a true outlier, or noise, takes a new direction. Errors that go away with few new
+        directions lay in a subspace.
+        """
+        added, room = stronger.rank - self.rank, self.factor.space.rank - self.rank
+        cleared = np.count_nonzero(self.outliers & ~stronger.outliers)
+        if added < min(cleared, room) / 2:
+            return True
+        return added <= 0 and self.ordinary_error > SHRINKAGE * stronger.ordinary_error
+
+
+def choose_lam(
+    sample: Sample, n_clusters: int | None, affinity_power: AffinityPower, seed: int
+) -> Factor:
+    """Solve the sample for a rising series of lam, and return the best solution.
+
+    The cut decides first. Among the values that give the same cut, the choice is one that keeps
+    the subspaces whole and finds the most outliers, and then the smallest, which is cheapest.
+    """
+    trials: list[_Trial] = []
+    for lam in _candidates(sample, n_clusters):
+        start = trials[-1].factor if trials else None
+        factor = sample.solve(lam, TOLERANCE, start=start).factor
+        trials.append(_try(sample, factor, n_clusters, affinity_power, seed))
+        if _is_settled(trials, n_clusters):
+            break
+    return _choose(trials).factor
+
+
+def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
+    """At least one lam, leaving out those with too low a rank to separate anything."""
+    least_rank = min(max(2, (n_clusters or 0) // 2), sample.space.rank)
+    started = False
+    for lam in STRENGTHS / sample.total_norm:
+        rank = sample.expected_rank(lam)
+        if started and rank > MAX_RANK_PER_ROW * len(sample.rows):
+            return
+        if rank >= least_rank:
+            started = True
+            yield float(lam)
+    if not started:
+        yield float(lam)
+
+
+def _try(
+    sample: Sample, factor: Factor, n_clusters: int | None, affinity_power: AffinityPower, seed: int
+) -> _Trial:
+    rows = sample.rows
+    errors, lengths = factor.error_norms(rows), row_norms(rows)
+    outliers = errors > outlier_threshold(errors, lengths)
+    kept = np.flatnonzero(~outliers & (lengths > 0))
+    limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
+    kept = kept[distinct_rows(rows[kept], limit)]
+    cut = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed).cut
+    labels = np.full(len(rows), -1)
+    labels[kept] = cut.labels
+    rank = int(np.count_nonzero(np.vecdot(factor.L.T, factor.L.T) > MIN_WEIGHT))
+    ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
+    logger.debug(
+        "lam %.3g: rank %d, %.1f%% outliers, %d clusters, %s cut of quality %.2f",
+        factor.lam,
+        rank,
+        100 * outliers.mean(),
+        cut.n_clusters,
+        "a clean" if cut.is_clean else "an unclear",
+        cut.quality,
+    )
+    return _Trial(factor, rank, outliers, ordinary_error, labels, cut)
+
+
+def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
+    """Whether a larger lam has nothing more to show."""
+    last = trials[-1]
+    nothing_left = last.ordinary_error <= NEGLIGIBLE_ERROR and not last.outliers.any()
+    if nothing_left and last.rank == last.factor.space.rank:
+        return True
+    if len(trials) > 1 and last.cut.is_clean:
+        before = trials[-2]
+        # While the number of clusters is open, the outliers may yet turn out to hold another.
+        complete = n_clusters is not None or not last.outliers.any()
+        same = before.standing == last.standing and np.array_equal(before.outliers, last.outliers)
+        if complete and same and before.rank == last.rank and not before.is_too_weak(last):
+            return True
+    best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
+    return len(trials) - best > PATIENCE_STEPS and last.rank >= PATIENCE_RANK * trials[best].rank
+
+
+def _choose(trials: list[_Trial]) -> _Trial:
+    best = max(trials, key=lambda trial: trial.standing)
+    peers = [i for i, trial in enumerate(trials) if trial is best or trial.agrees_with(best)]
+    whole = [
+        trials[i]
+        for i in peers
+        if not any(trials[i].is_too_weak(trials[j]) for j in peers if j > i)
+    ]
+    enough = SAME_OUTLIERS * max(trial.outliers.sum() for trial in whole)
+    return max(whole, key=lambda trial: (trial.outliers.sum() >= enough, trial.standing))
