@@ -34,9 +34,8 @@ def gemm_rate(dtype=np.float32):
 
 def describe_machine():
     kernels = {library.get("architecture") for library in threadpool_info()} - {None}
-    print(
-        f"{os.cpu_count()} cores, BLAS kernels {kernels}, float32 GEMM {gemm_rate() / 1e9:.0f} GFLOP/s"
-    )
+    rate = gemm_rate() / 1e9
+    print(f"{os.cpu_count()} cores, BLAS kernels {kernels}, float32 GEMM {rate:.0f} GFLOP/s")
 
 
 def data_folder():
