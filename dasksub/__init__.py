@@ -7,18 +7,30 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import dasksub` and `dasksub --help` are instant.
 _HOMES = {
+    "AbsCRC": "dasksub.classify",
+    "CRC": "dasksub.classify",
+    "DSL": "dasksub.classify",
     "InputError": "dasksub.errors",
     "LRR": "dasksub.lowrank.estimator",
     "NotEnoughMemoryError": "dasksub.errors",
+    "SRMPClassifier": "dasksub.pursuit.classifier",
+    "SRMPClustering": "dasksub.pursuit.clustering",
+    "TwoDLPP": "dasksub.projection.estimator",
     "clustering_accuracy": "dasksub.graph.metrics",
+    "convert": "dasksub.data.conversion",
     "load": "dasksub.data.models",
     "lrr": "dasksub.lowrank.estimator",
     "make_subspaces": "dasksub.data.synthetic",
+    "save": "dasksub.data.models",
+    "score": "dasksub.scoring",
+    "srmp": "dasksub.pursuit.coding",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("dasksub.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'dasksub' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

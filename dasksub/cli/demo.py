@@ -8,9 +8,10 @@ import click
 
 import dasksub
 from dasksub.cli.common import cluster_options, connect, show
+from dasksub.cli.groups import main
 
 
-@click.command()
+@main.command()
 @click.option("--n-samples", type=click.IntRange(min=200), default=200_000, show_default=True)
 @click.option(
     "--dir",

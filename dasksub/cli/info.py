@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from dasksub.cli.common import reading_options, show
+from dasksub.cli.groups import main
 
 
-@click.command()
+@main.command()
 @click.argument("store")
 @reading_options
 def info(store: str, **reading: Any) -> None:

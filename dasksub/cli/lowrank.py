@@ -6,9 +6,10 @@ import click
 
 import dasksub
 from dasksub.cli.common import NumberOrAuto, cluster_options, connect, reading_options, show
+from dasksub.cli.groups import main
 
 
-@click.command()
+@main.command()
 @click.argument("data")
 @click.option("--out", metavar="STORE", help="Write labels and outlier scores to this Zarr group.")
 @click.option("--model", metavar="STORE", help="Save the fitted model there.")

@@ -1,0 +1,1 @@
+"""`dasksub fit` for the classifiers, and `dasksub score`."""

@@ -1,0 +1,1 @@
+"""`dasksub convert` and `dasksub plot`."""

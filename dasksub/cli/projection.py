@@ -1,0 +1,1 @@
+"""`dasksub fit` for 2DLPP, and `dasksub transform`."""

@@ -1,0 +1,1 @@
+"""`dasksub fit` for SRMP, and `dasksub cluster`."""
