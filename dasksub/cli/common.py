@@ -1,6 +1,8 @@
 """What the commands share. Heavy libraries are imported only once a command runs."""
 
+import json
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -79,16 +81,31 @@ reading_options = _together(
     ),
 )
 
-# A command takes these as `scheduler`, `workers` and `memory_limit`, and hands them to `connect`.
+def _kept(*names: str, **details: Any) -> Decorator:
+    """An option that is kept in the context, so that commands need not pass it along."""
+
+    def keep(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+        ctx.meta.setdefault(__name__, {})[option.name] = value
+
+    return click.option(*names, expose_value=False, callback=keep, **details)
+
+
+def _given() -> dict[str, Any]:
+    return click.get_current_context().meta.get(__name__, {})
+
+
+# `show` reads this one, and `connect` the cluster options. Neither reaches the command's function.
+json_option = _kept("--json", is_flag=True, help="Print the summary as JSON.")
 cluster_options = _together(
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
-    click.option(
+    _kept("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
+    _kept(
         "--workers",
         metavar="N",
         type=click.IntRange(min=1),
         help="Start N local worker processes. With neither this nor --scheduler, use threads.",
     ),
-    click.option("--memory-limit", metavar="SIZE", help="For each local worker, as in 2GB."),
+    _kept("--memory-limit", metavar="SIZE", help="For each local worker, as in 2GB."),
+    json_option,
     click.option(
         "--quiet", is_flag=True, expose_value=False, callback=_quieten, help="Show no progress."
     ),
@@ -96,10 +113,12 @@ cluster_options = _together(
 
 
 @contextmanager
-def connect(scheduler: str | None, workers: int | None, memory_limit: str | None) -> Iterator[Any]:
+def connect(*, default_workers: int | None = None) -> Iterator[Any]:
     """The client that the cluster options ask for, or None for threads."""
+    scheduler, workers, memory_limit = map(_given().get, ("scheduler", "workers", "memory_limit"))
     if scheduler and workers:
         raise InputError("give --scheduler or --workers, not both")
+    workers = None if scheduler else workers or default_workers
     if memory_limit and not workers:
         raise InputError("--memory-limit applies to the workers that --workers starts")
     if not scheduler and not workers:
@@ -112,8 +131,22 @@ def connect(scheduler: str | None, workers: int | None, memory_limit: str | None
 
 
 def show(facts: Mapping[str, Any]) -> None:
-    """Print a summary as aligned lines."""
+    """Print a summary as aligned lines, or with --json as one object."""
+    if _given().get("json"):
+        click.echo(json.dumps({k.replace(" ", "_"): _as_json(v) for k, v in facts.items()}))
+        return
     width = max(map(len, facts))
     for name, value in facts.items():
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
         click.echo(f"{name:<{width}}  {text}")
+
+
+def _as_json(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, int | float | None) else str(value)

@@ -20,13 +20,7 @@ from dasksub.cli.groups import main
     help="Where to put the temporary stores; with --scheduler, a folder that the workers share.",
 )
 @cluster_options
-def demo(
-    n_samples: int,
-    folder: str | None,
-    scheduler: str | None,
-    workers: int | None,
-    memory_limit: str | None,
-) -> None:
+def demo(n_samples: int, folder: str | None) -> None:
     """Make samples from ten subspaces, and cluster them on two local workers."""
     import numpy as np
     import zarr
@@ -35,7 +29,7 @@ def demo(
         data, out = Path(scratch, "samples.zarr"), Path(scratch, "clusters.zarr")
         click.echo(f"Making {n_samples:,} samples of 128 features, 10% of them outliers", err=True)
         dasksub.make_subspaces(n_samples, out=data)
-        with connect(scheduler, workers or (None if scheduler else 2), memory_limit) as client:
+        with connect(default_workers=2) as client:
             began = time.perf_counter()
             model = dasksub.lrr(data, client=client, out=out)
             seconds = time.perf_counter() - began

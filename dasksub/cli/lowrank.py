@@ -22,14 +22,7 @@ from dasksub.cli.groups import main
 @click.option("--random-state", type=int, help="[default: 0]")
 @reading_options
 @cluster_options
-def lrr(
-    data: str,
-    model: str | None,
-    scheduler: str | None,
-    workers: int | None,
-    memory_limit: str | None,
-    **options: Any,
-) -> None:
+def lrr(data: str, model: str | None, **options: Any) -> None:
     """Cluster the samples in a Zarr store, and find the outliers."""
     from dasksub.data.inputs import open_samples
     from dasksub.data.outputs import check_destinations
@@ -39,7 +32,7 @@ def lrr(
     # Before a cluster starts, and so that a long fit is not lost to a taken path.
     check_destinations({"result": options["out"], "model": model}, options["overwrite"], [source])
     given = {name: value for name, value in options.items() if value is not None}
-    with connect(scheduler, workers, memory_limit) as client:
+    with connect() as client:
         fitted = dasksub.lrr(source, client=client, **given)
         if model:
             fitted.save(model, overwrite=options["overwrite"])
