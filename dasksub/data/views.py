@@ -1,0 +1,135 @@
+"""Several views of the same samples, from a list of inputs, an xarray Dataset or a Zarr group."""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+from zarr.storage import StorePath
+
+from dasksub.data.inputs import Reading, open_node, open_samples
+from dasksub.data.location import Location
+from dasksub.data.source import Source
+from dasksub.errors import InputError
+
+
+@dataclass(frozen=True)
+class Views:
+    """Sources with the same rows. `names` are those that a Dataset or a group gave them."""
+
+    sources: tuple[Source, ...]
+    names: tuple[str, ...] | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.sources[0].n_rows
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(source.n_features for source in self.sources)
+
+    def label(self, at: int) -> str:
+        return f"view {self.names[at]!r}" if self.names else f"view {at}"
+
+    def matching(self, widths: Sequence[int], names: Sequence[str] | None, owner: str) -> "Views":
+        """These views in the order of `owner`'s, or an error if they are not the same kinds."""
+        if len(self.sources) != len(widths):
+            raise InputError(f"X has {len(self.sources)} view(s), but {owner} has {len(widths)}")
+        views = self
+        if names and self.names and tuple(names) != self.names:
+            if set(names) == set(self.names):
+                ordered = tuple(self.sources[self.names.index(name)] for name in names)
+                views = Views(ordered, tuple(names))
+            else:
+                raise InputError(
+                    f"X has the views {', '.join(self.names)}, but {owner} has {', '.join(names)}"
+                )
+        for at, (given, expected) in enumerate(zip(views.widths, widths, strict=True)):
+            if given != expected:
+                which = "X" if len(widths) == 1 else f"{views.label(at)} of X"
+                raise InputError(
+                    f"{which} has {given} features, but {owner} is expecting {expected} features "
+                    "as input"
+                )
+        return views
+
+
+def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> Views:
+    """One or more views that have equal numbers of rows, which an error calls `what`.
+
+    A list holds views unless its items are rows of numbers. A Zarr group holds `view0`, `view1`
+    and so on, or else `X`, or else one view in each numeric array of two or more dimensions, as
+    a Dataset does. Anything else is a single view.
+    """
+    if isinstance(data, Views):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = open_node(Location.of(data, reading.get("storage_options")))
+    elif isinstance(data, Store | StorePath):
+        data = zarr.open(data, mode="r")
+
+    named: Mapping[str, Any] = {}
+    if isinstance(data, zarr.Group):
+        named = _views_in_group(data)
+    elif isinstance(data, getattr(sys.modules.get("xarray"), "Dataset", ())):
+        named = _matrices(data.data_vars)
+        if len(named) > 1 and reading.get("sample_axis") is None:
+            shared = set.intersection(*(set(view.dims) for view in named.values()))
+            reading["sample_axis"] = shared.pop() if len(shared) == 1 else None
+    if named:
+        inputs = list(named.values())
+    elif isinstance(data, list | tuple) and data and not _is_row(data[0]):
+        inputs = list(data)
+    else:
+        inputs = [data]
+    if len(inputs) == 1:
+        return Views((open_samples(inputs[0], **reading),))
+
+    views = Views((), tuple(named) or None)
+    sources = [_open_view(view, views.label(at), reading) for at, view in enumerate(inputs)]
+    if len({source.n_rows for source in sources}) > 1:
+        counts = (f"{views.label(at)} has {source.n_rows}" for at, source in enumerate(sources))
+        raise InputError(f"the views have different numbers of {what}: {', '.join(counts)}")
+    return replace(views, sources=tuple(sources))
+
+
+def _open_view(data: Any, label: str, reading: Reading) -> Source:
+    try:
+        source = open_samples(data, **reading)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    return source if source.locations else replace(source, name=label)
+
+
+def _is_row(item: Any) -> bool:
+    """Whether the first item of a list is one sample or one number, rather than a whole input."""
+    if isinstance(item, list | tuple):
+        return not item or np.ndim(item[0]) == 0
+    return isinstance(item, int | float | complex | None) or getattr(item, "ndim", 2) < 2
+
+
+def _matrices(arrays: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): a for name, a in arrays.items() if a.ndim > 1 and a.dtype.kind in "biuf"}
+
+
+def _views_in_group(group: zarr.Group) -> dict[str, Any]:
+    # Asking by name also works on servers that cannot list a folder.
+    numbered = {}
+    for name in map("view{}".format, itertools.count()):
+        if not isinstance(array := group.get(name), zarr.Array):
+            break
+        numbered[name] = array
+    if not numbered and "X" in group:
+        return {}
+    listed = _matrices(dict(group.arrays()))
+    if not numbered:
+        return {name: listed[name] for name in sorted(listed)}
+    if later := [name for name in listed.keys() - numbered if re.fullmatch(r"view\d+", name)]:
+        raise InputError(f"the group has {min(later)} but no view{len(numbered)}")
+    return numbered
