@@ -1,6 +1,6 @@
 """What every dasksub estimator shares: opening inputs, applying itself by blocks, and saving."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
@@ -16,6 +16,7 @@ from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.engine import Block, Engine, Needs
 from dasksub.engine.blocks import Results, make_block, map_block
 from dasksub.errors import InputError
+from dasksub.scorer import Scorer
 
 # Up to this many values are handled in the caller's thread, with no job set up around them.
 _DIRECT_VALUES = 1 << 16
@@ -89,9 +90,17 @@ class Model(BaseEstimator):
             raise InputError(f"column {at} is {given[at]!r}, but was {expected[at]!r} in fit")
         return source
 
+    def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
+        """The checked sources whose rows `_scorer` takes. Most models have one."""
+        return [self._open_queries(X, **reading)]
+
+    def _scorer(self) -> Scorer:
+        """What classifies rows for this fitted model. Every prediction asks, so it is cheap."""
+        raise InputError(f"a {type(self).__name__} gives no labels, so it cannot score queries")
+
     def _apply(
         self,
-        source: Source,
+        source: Source | Sequence[Source],
         kernel: Callable[[Block, Any], Results],
         state: Any,
         columns: Mapping[str, Column],
@@ -99,20 +108,22 @@ class Model(BaseEstimator):
         task_bytes: int = 0,
     ) -> Mapping[str, Any]:
         """The kernel's columns for every row: Dask arrays for Dask input, and else NumPy arrays."""
-        if isinstance(source, DaskSource):
+        views = [source] if isinstance(source, Source) else source
+        if any(isinstance(view, DaskSource) for view in views):
             from dasksub.engine.lazy import lazy_map
 
-            return lazy_map([source], kernel, state, columns)
-        small = source.n_rows * source.n_features <= _DIRECT_VALUES
-        if isinstance(source, ArraySource) and small and client is None:
-            block = make_block(0, True, source.read(0, source.n_rows))
+            return lazy_map(views, kernel, state, columns)
+        n_rows, arrays = views[0].n_rows, [view for view in views if isinstance(view, ArraySource)]
+        small = n_rows * sum(view.n_features for view in views) <= _DIRECT_VALUES
+        if len(arrays) == len(views) and small and client is None:
+            block = make_block(0, True, *(array.read(0, n_rows) for array in arrays))
             return map_block(kernel, block, state, columns)
         row_bytes = sum(column.row_bytes for column in columns.values())
         needs = Needs(
             task=task_bytes,
             row=row_bytes,
-            driver=2 * source.n_rows * row_bytes,
+            driver=2 * n_rows * row_bytes,
             advice="Pass a Dask array to get a lazy result",
         )
-        with Engine(source, client=client, title=type(self).__name__) as engine:
+        with Engine(*views, client=client, title=type(self).__name__) as engine:
             return engine.blocks(needs).map(kernel, state, columns)

@@ -1,0 +1,1 @@
+"""CRC, AbsCRC and DSL."""

@@ -1,0 +1,141 @@
+"""Labels of any kind, as sorted classes and a small integer code for each sample."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from dasksub.data.inputs import Reading, open_node, open_source
+from dasksub.data.location import Location
+from dasksub.data.source import DaskSource, ReadableSource, Source, spans
+from dasksub.data.zarr_source import MARK
+from dasksub.errors import InputError
+
+# Labels are read in runs, so that only their codes are ever held whole.
+_RUN_ROWS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`classes[codes]` are the labels. A kernel finds a block's codes with `between`."""
+
+    classes: np.ndarray
+    codes: np.ndarray
+    locations: tuple[Location, ...] = ()  # the stores that they were read from
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.classes))
+
+    def between(self, start: int, n_rows: int) -> np.ndarray:
+        return self.codes[start : start + n_rows]
+
+    def require_two_classes(self) -> None:
+        if len(self.classes) < 2:
+            raise InputError(
+                f"the labels have only 1 class, {self.classes.tolist()[0]!r}: a classifier needs two"
+            )
+
+    def among(self, classes: np.ndarray) -> "Labels":
+        """The same labels, coded by a sorted array that holds all their classes and maybe more."""
+        recode = np.searchsorted(classes, self.classes).astype(np.min_scalar_type(len(classes)))
+        return Labels(classes, recode[self.codes], self.locations)
+
+
+def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Reading]) -> Labels:
+    """One label for each of `samples`, which was opened from X.
+
+    `y` is an array of any library, a list, or a Zarr array, a group with a `y`, or a path of
+    either. Without it, X must be a group or a Dataset with a `y`.
+    """
+    options = reading.get("storage_options")
+    source = _open(_beside(X, samples, options) if y is None else y, options)
+    if source.n_features != 1:
+        raise InputError(f"y should be a 1d array of labels, but has shape {source.shape}")
+    if source.n_rows != samples.n_rows:
+        raise InputError(
+            f"{samples.name} has {samples.n_rows} samples, but there are {source.n_rows} labels"
+        )
+    if len(source.shape) > 1:
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected"
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    runs = [_encode(_read(source, *span), span[0]) for span in spans(source.n_rows, _RUN_ROWS)]
+    classes = merge_classes(*(run.classes for run in runs))
+    return Labels(
+        classes, np.concatenate([run.among(classes).codes for run in runs]), source.locations
+    )
+
+
+def merge_classes(*parts: np.ndarray) -> np.ndarray:
+    """The sorted union. NumPy alone would turn numbers into text to join them to text."""
+    if len({isinstance(part[0], str) for part in parts}) > 1:
+        examples = " and ".join(sorted({repr(part.tolist()[0]) for part in parts})[:2])
+        raise InputError(f"the labels mix text with numbers, such as {examples}")
+    return np.unique(np.concatenate(parts))
+
+
+def _beside(X: Any, samples: Source, options: dict[str, Any] | None) -> Any:
+    if isinstance(X, str | os.PathLike):
+        X = open_node(Location.of(X, options))
+    found = X.get("y") if isinstance(X, zarr.Group) or hasattr(X, "data_vars") else None
+    if found is None:
+        raise InputError(
+            f"fit requires y to be passed, but the target y is None: {samples.name} has no array "
+            "of labels named y beside it, so give the labels (--labels)"
+        )
+    return found
+
+
+def _open(y: Any, options: dict[str, Any] | None) -> Source:
+    if isinstance(y, str | os.PathLike):
+        y = open_node(Location.of(y, options))
+    if isinstance(y, zarr.Group) or hasattr(y, "data_vars"):
+        if (y := y.get("y")) is None:
+            raise InputError("the labels are a group with no array named y: add the array's name")
+    if isinstance(y, zarr.Array):
+        # Other writers leave a chunk that is all of class 0 unwritten.
+        return open_source(y, sample_axis=0, allow_missing_chunks=MARK not in y.attrs)
+    if hasattr(y, "to_dask_array"):
+        y = y.to_dask_array(lengths=True)
+    elif isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+        y = np.array(y, object)  # or else a NaN among them would become the class "nan"
+    elif isinstance(y, pd.Series | pd.DataFrame):
+        y = y.to_numpy()
+    if getattr(y, "dtype", None) == object and y.shape[1:] == (1,):
+        y = y[:, 0]
+    return open_source(y, sample_axis=0)
+
+
+def _read(source: Source, start: int, stop: int) -> np.ndarray:
+    if isinstance(source, DaskSource):
+        return np.ma.filled(source.array[start:stop].compute(), np.nan).ravel()
+    assert isinstance(source, ReadableSource)
+    return source.read(start, stop).ravel()
+
+
+def _encode(values: np.ndarray, start: int) -> Labels:
+    codes, classes = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
+    if classes.dtype.kind in "OS":
+        names = [name.decode() if isinstance(name, bytes) else name for name in classes]
+        if len({isinstance(name, str) for name in names}) > 1:
+            raise InputError("the labels mix text with numbers")
+        classes = np.array(names)
+    gaps = codes < 0
+    if classes.dtype.kind == "U":
+        gaps |= (classes == "")[codes]
+    if gaps.any():
+        raise InputError(f"the label of row {start + gaps.argmax()} is missing (NaN or empty)")
+    if classes.dtype.kind not in "biufUM" or classes.ndim > 1:
+        raise InputError(f"Unknown label type: labels are numbers or text, not {classes[0]!r}")
+    if (
+        classes.dtype.kind == "f"
+        and (odd := ~np.isfinite(classes) | (classes != classes.round())).any()
+    ):
+        raise InputError(f"Unknown label type: continuous. {classes[odd][0]} is not a class")
+    return Labels(classes, codes).among(np.sort(classes))

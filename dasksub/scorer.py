@@ -1,0 +1,26 @@
+"""All that a worker needs of a fitted model in order to classify rows."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+
+class Scorer(ABC):
+    """Subclasses are frozen dataclasses, whose fields identify the model that made them."""
+
+    @property
+    @abstractmethod
+    def n_classes(self) -> int: ...
+
+    @abstractmethod
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        """A float for each row and class; the first of a row's highest is its class.
+
+        Each view is rows x features, finite, read-only and of any real dtype. A row that belongs
+        to no class, as an all-zero row does for a clusterer, is all NaN.
+        """
+
+    @property
+    def task_bytes(self) -> int:
+        """The memory that a call of `scores` needs beyond this object, its rows and its result."""
+        return 0

@@ -1,0 +1,1 @@
+"""Per-class scores turned into labels, in memory or streamed to Zarr."""
