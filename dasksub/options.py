@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from dasksub.errors import InputError
 
 
@@ -22,6 +24,12 @@ def require_positive(name: str, value: Any, *others: Any, below: float = math.in
 
 def require_choice(name: str, value: Any, *choices: Any) -> None:
     _require(False, name, value, "", choices)
+
+
+def require_seed(value: Any) -> None:
+    whole = isinstance(value, Integral) and 0 <= int(value) < 2**32
+    valid = whole or isinstance(value, np.random.RandomState | np.random.Generator)
+    _require(valid, "random_state", value, "a whole number from 0 up or a generator", (None,))
 
 
 def _require(valid: bool, name: str, value: Any, wanted: str, others: tuple[Any, ...]) -> None:

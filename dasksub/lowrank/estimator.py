@@ -19,7 +19,7 @@ from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.segmentation import segment
 from dasksub.lowrank.selection import choose_lam
 from dasksub.model import Model, plain_facts, seed_of
-from dasksub.options import require_choice, require_count, require_positive
+from dasksub.options import require_choice, require_count, require_positive, require_seed
 
 if TYPE_CHECKING:
     import xarray
@@ -242,6 +242,7 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         require_choice("solver", self.solver, "auto", "factored")
         require_choice("error", self.error, "l21")
         require_positive("affinity_power", self.affinity_power, "auto")
+        require_seed(self.random_state)
 
     def _require_samples(self, count: int, what: str) -> None:
         if self.n_clusters is not None and self.n_clusters > count:
