@@ -15,14 +15,15 @@ ONE_SIDED_WEIGHT = 0.15
 
 
 def neighbor_graph(
-    points: np.ndarray, metric: Metric, cluster_size: float
+    points: np.ndarray, metric: Metric, cluster_size: float, reach: float = 1.0
 ) -> scipy.sparse.csr_array:
     """Link each point to its nearest others, for clusters of about `cluster_size` points.
 
     Weights depend on ranks alone, so dense and sparse clusters are held together equally well.
+    `reach` multiplies the number of neighbours.
     """
     n = len(points)
-    decay = float(np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY))
+    decay = reach * float(np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY))
     count = min(round(DECAYS_KEPT * decay), n - 1)
     indices = nearest_neighbors(points, points, count, metric, query_start=0).indices
     weights = np.tile(np.exp(-np.arange(count, dtype=np.float32) / decay), n)

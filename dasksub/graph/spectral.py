@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from dasksub.graph.count import count_by_gap, count_by_threshold, is_decisive
+from dasksub.graph.count import count_by_gap, count_by_threshold
 from dasksub.graph.kmeans import cluster_sums, lloyd, pivoted_start, ward_merge
 from dasksub.graph.neighbors import unit_rows
 from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
 
-# Rows of the embedding within about 8 degrees of their cluster's centre leave nothing in doubt.
-TIGHT = 0.01
-# A sliver is always cheap to cut off, so only a gap in the spectrum shows that it is a cluster.
-SLIVER = 0.2
+# A clean cut has its rows within about 8 degrees of their centres and cuts few edges, while one
+# more split would cost several times as much, and more than a thin spot in a chain does.
+CLEAN_SCATTER, CLEAN_LEAK, CLEAN_GAP, CLEAN_NEXT_SPLIT = 0.01, 0.03, 2.0, 0.01
 # `Cut.quality` weighs three logarithms. Under the floors, differences no longer mean anything.
 EVENNESS_WEIGHT, BOTTLENECK_WEIGHT = 3.0, 0.5
 SCATTER_FLOOR, LEAK_FLOOR = 1e-3, 1e-3
@@ -49,12 +48,20 @@ class Cut:
         return float(entr(shares).sum() - np.log(len(shares)))
 
     @property
+    def next_split(self) -> float:
+        """The first eigenvalue that the cut did not use: the cost of one more cluster."""
+        return float(self.eigenvalues[: self.n_clusters + 1][-1])
+
+    @property
     def is_clean(self) -> bool:
         """Whether the graph shows these clusters so plainly that no other need be tried."""
-        if self.n_clusters == 1 or self.scatter > TIGHT:
-            return False
-        sizes = np.bincount(self.labels)
-        return is_decisive(self.eigenvalues, len(sizes)) or sizes.min() >= SLIVER * sizes.mean()
+        last_split = self.eigenvalues[self.n_clusters - 1]
+        return bool(
+            self.n_clusters > 1
+            and self.leak < CLEAN_LEAK
+            and self.next_split > max(CLEAN_GAP * last_split, CLEAN_NEXT_SPLIT)
+            and self.scatter < CLEAN_SCATTER
+        )
 
     @property
     def quality(self) -> float:
@@ -63,11 +70,10 @@ class Cut:
         It rewards a tight embedding, clusters that are not slivers, and boundaries that are
         cheap compared with the next split.
         """
-        next_split = self.eigenvalues[: self.n_clusters + 1][-1]
         return float(
             -np.log(self.scatter + SCATTER_FLOOR)
             + EVENNESS_WEIGHT * self.evenness
-            + BOTTLENECK_WEIGHT * np.log((next_split + LEAK_FLOOR) / (self.leak + LEAK_FLOOR))
+            + BOTTLENECK_WEIGHT * np.log((self.next_split + LEAK_FLOOR) / (self.leak + LEAK_FLOOR))
         )
 
 

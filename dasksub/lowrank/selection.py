@@ -18,7 +18,7 @@ from dasksub.lowrank.views import (
     best_clustering,
     distinct_rows,
     lrr_views,
-    merit,
+    principal_views,
 )
 
 logger = logging.getLogger("dasksub")
@@ -35,6 +35,8 @@ PATIENCE_RANK, PATIENCE_STEPS = 3.0, 3
 MIN_WEIGHT = 0.1
 # Cuts that agree on this share of the rows are the same cut.
 SAME_CUT = 0.97
+# Merits closer than this differ by chance.
+SAME_MERIT = 0.3
 # Finding this share of the most outliers that any candidate found is as good as finding all.
 SAME_OUTLIERS = 0.98
 # Errors of ordinary rows that fall by this factor at the same rank were shrinkage, not noise.
@@ -49,11 +51,12 @@ class _Trial:
     ordinary_error: float  # the most that nearly all other rows have, relative to a typical row
     labels: np.ndarray  # over the sample's rows, -1 where left out
     cut: Cut
+    merit: float
 
     @property
     def standing(self) -> tuple[int, float]:
         """Clean cuts come first and tie, unless one has found a cluster that another lost."""
-        return (self.cut.n_clusters, 0.0) if self.cut.is_clean else (0, merit(self.cut))
+        return (self.cut.n_clusters, 0.0) if self.cut.is_clean else (0, self.merit)
 
     def agrees_with(self, other: "_Trial") -> bool:
         if self.cut.n_clusters != other.cut.n_clusters:
@@ -88,7 +91,7 @@ def choose_lam(
     for lam in _candidates(sample, n_clusters):
         start = trials[-1].factor if trials else None
         factor = sample.solve(lam, TOLERANCE, start=start).factor
-        trials.append(_try(sample, factor, n_clusters, affinity_power, seed))
+        trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
         if _is_settled(trials, n_clusters):
             break
     return _choose(trials).factor
@@ -110,7 +113,12 @@ def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
 
 
 def _try(
-    sample: Sample, factor: Factor, n_clusters: int | None, affinity_power: AffinityPower, seed: int
+    sample: Sample,
+    factor: Factor,
+    earlier: list[_Trial],
+    n_clusters: int | None,
+    affinity_power: AffinityPower,
+    seed: int,
 ) -> _Trial:
     rows = sample.rows
     errors, lengths = factor.error_norms(rows), row_norms(rows)
@@ -118,9 +126,15 @@ def _try(
     kept = np.flatnonzero(~outliers & (lengths > 0))
     limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
     kept = kept[distinct_rows(rows[kept], limit)]
-    cut = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed).cut
+    clustering = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed)
+    cleared = bool(earlier) and (earlier[-1].outliers & ~outliers).any()
+    if cleared and affinity_power == "auto" and not clustering.cut.is_clean:
+        # The lam that keeps a small cluster may also fit the noise, which blurs the embedding.
+        plain = best_clustering(rows[kept], principal_views(factor)[:1], n_clusters, seed)
+        clustering = plain if plain.cut.is_clean else clustering
+    cut = clustering.cut
     labels = np.full(len(rows), -1)
-    labels[kept] = cut.labels
+    labels[kept[clustering.members]] = cut.labels
     rank = int(np.count_nonzero(np.vecdot(factor.L.T, factor.L.T) > MIN_WEIGHT))
     ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
     logger.debug(
@@ -130,9 +144,9 @@ def _try(
         100 * outliers.mean(),
         cut.n_clusters,
         "a clean" if cut.is_clean else "an unclear",
-        cut.quality,
+        clustering.merit,
     )
-    return _Trial(factor, rank, outliers, ordinary_error, labels, cut)
+    return _Trial(factor, rank, outliers, ordinary_error, labels, cut, clustering.merit)
 
 
 def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
@@ -153,12 +167,23 @@ def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
 
 
 def _choose(trials: list[_Trial]) -> _Trial:
-    best = max(trials, key=lambda trial: trial.standing)
-    peers = [i for i, trial in enumerate(trials) if trial is best or trial.agrees_with(best)]
-    whole = [
-        trials[i]
-        for i in peers
-        if not any(trials[i].is_too_weak(trials[j]) for j in peers if j > i)
+    best = max(trials, key=lambda trial: (trial.standing, trial.merit))
+    peers = [trial for trial in trials if trial is best or trial.agrees_with(best)]
+    peers = [
+        trial
+        for i, trial in enumerate(peers)
+        if not any(trial.is_too_weak(stronger) for stronger in peers[i + 1 :])
     ]
-    enough = SAME_OUTLIERS * max(trial.outliers.sum() for trial in whole)
-    return max(whole, key=lambda trial: (trial.outliers.sum() >= enough, trial.standing))
+    enough = SAME_OUTLIERS * max(trial.outliers.sum() for trial in peers)
+    peers = [trial for trial in peers if trial.outliers.sum() >= enough]
+    top = max(peers, key=lambda trial: (trial.standing, trial.merit))
+    ties = [
+        trial
+        for trial in peers
+        if trial.cut.is_clean == top.cut.is_clean and trial.merit >= top.merit - SAME_MERIT
+    ]
+    if not top.cut.is_clean:
+        return ties[-1]
+    # A rank that holds for two values of lam has all of the subspaces and none of the noise.
+    ranks = [trial.rank for trial in trials]
+    return max(ties, key=lambda trial: ranks.count(trial.rank) > 1)

@@ -10,6 +10,7 @@ from dasksub.graph.affinity import neighbor_graph, power_graph
 from dasksub.graph.neighbors import Metric
 from dasksub.graph.spectral import Cut, normalized_cut, rebalance, spectral_cut
 from dasksub.graph.spectrum import Affinity, laplacian_spectrum
+from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
 
 AffinityPower = float | Literal["auto"]
@@ -19,6 +20,15 @@ DENSE_POWER = 4.0
 MAX_DENSE_ROWS = 2000
 # Distances along more principal axes than this add mostly noise.
 PRINCIPAL_AXES = 64
+# Rows that the solution fits worst (shadows, near-outliers) can form a false cluster of their own.
+CORE_SHARE = 0.8
+# What a view must gain in quality to be preferred. Dropping hard rows always gains a little, and
+# the principal axes must beat the embedding by more than chance.
+CORE_HANDICAP, PRINCIPAL_HANDICAP = 1.0, 0.4
+# A dense graph is informative only where the subspaces are nearly orthogonal in the embedding.
+MAX_DENSE_LEAK = 0.15
+# A graph in more pieces than there are clusters says nothing on which pieces belong together.
+REACHES, IN_PIECES = (1, 2, 4), 1e-4
 # Stands in for an unknown number of clusters, of which the graph needs only the logarithm.
 TYPICAL_CLUSTERS = 10
 # Rows hold clusters if their graph splits this much more easily than that of a Gaussian cloud.
@@ -34,16 +44,30 @@ class View:
     metric: Metric = "abs_cosine"
     power: float | None = None  # of a dense graph; None links only nearest neighbours
     as_published: bool = False
+    core_of: Factor | None = None  # if given, only the rows that it fits best take part
+    handicap: float = 0.0
 
     @property
     def description(self) -> str:
         graph = "nearest neighbours" if self.power is None else f"|cos|^{self.power:g}"
         return f"{graph} {self.name}"
 
-    def graph(self, points: np.ndarray, n_clusters: int | None) -> Affinity:
+    def suits(self, n_rows: int, n_clusters: int | None) -> bool:
+        if self.core_of is not None:
+            # The rows left out may be a whole cluster, which only a given count would reveal.
+            return n_clusters is not None and CORE_SHARE * n_rows > n_clusters
+        return self.power is None or n_rows <= MAX_DENSE_ROWS
+
+    def members(self, rows: np.ndarray) -> np.ndarray:
+        if self.core_of is None:
+            return np.arange(len(rows))
+        misfit = self.core_of.error_norms(rows) / row_norms(rows)
+        return np.flatnonzero(misfit <= np.quantile(misfit, CORE_SHARE))
+
+    def graph(self, points: np.ndarray, n_clusters: int | None, reach: float = 1.0) -> Affinity:
         if self.power is None:
             size = len(points) / (n_clusters or TYPICAL_CLUSTERS)
-            return neighbor_graph(points, self.metric, size)
+            return neighbor_graph(points, self.metric, size, reach)
         affinity = power_graph(points, self.power)
         if not self.as_published:
             # A row that resembles only itself would otherwise be a perfect cluster.
@@ -56,19 +80,32 @@ class Clustering:
     """Rows as one view sees them, and the cut of their graph."""
 
     view: View
+    members: np.ndarray  # indices of the rows that took part
     centre: np.ndarray  # q, taken off the projected rows
-    points: np.ndarray  # rows x q
+    points: np.ndarray  # members x q
     graph: Affinity
     cut: Cut
 
     @classmethod
     def of(cls, rows: np.ndarray, view: View, n_clusters: int | None, seed: int) -> "Clustering":
-        points = rows @ view.projection
+        members = view.members(rows)
+        points = (rows @ view.projection)[members]
         centre = points.mean(axis=0) * (view.metric == "euclidean")
         points = (points - centre).astype(np.float32)
-        graph = view.graph(points, n_clusters)
-        cut = (normalized_cut if view.as_published else spectral_cut)(graph, n_clusters, seed)
-        return cls(view, centre, points, graph, cut)
+        for reach in REACHES:
+            graph = view.graph(points, n_clusters, reach)
+            cut = (normalized_cut if view.as_published else spectral_cut)(graph, n_clusters, seed)
+            if view.power is not None or cut.next_split > IN_PIECES:
+                break
+        return cls(view, members, centre, points, graph, cut)
+
+    @property
+    def merit(self) -> float:
+        """The cut's quality less the view's handicap. One cluster, trivially tight, comes last."""
+        blurred = self.view.power is not None and self.cut.leak > MAX_DENSE_LEAK
+        if self.cut.n_clusters == 1 or (blurred and not self.view.as_published):
+            return -np.inf
+        return self.cut.quality - self.view.handicap
 
     def rebalanced(self, seed: int) -> "Clustering":
         if self.view.power is not None:
@@ -94,7 +131,8 @@ def lrr_views(factor: Factor, affinity_power: AffinityPower) -> list[View]:
     """
     view = View("in the LRR embedding", factor.projection)
     if affinity_power == "auto":
-        return [view, replace(view, power=DENSE_POWER)]
+        core = View(f"{view.name}'s core", view.projection, core_of=factor, handicap=CORE_HANDICAP)
+        return [view, core, replace(view, power=DENSE_POWER)]
     return [replace(view, power=affinity_power, as_published=True)]
 
 
@@ -102,8 +140,8 @@ def principal_views(factor: Factor) -> list[View]:
     """The data's own geometry, for clusters that the embedding's whitening blurs."""
     axes = factor.space.basis[:, :PRINCIPAL_AXES] / factor.unit
     return [
-        View("by angle on the principal axes", axes),
-        View("by distance on the principal axes", axes, "euclidean"),
+        View("by angle on the principal axes", axes, handicap=PRINCIPAL_HANDICAP),
+        View("by distance on the principal axes", axes, "euclidean", handicap=PRINCIPAL_HANDICAP),
     ]
 
 
@@ -113,16 +151,11 @@ def best_clustering(
     """The first clean clustering among the views or, failing that, the one of highest quality."""
     tried = []
     for view in views:
-        if view.power is None or len(rows) <= MAX_DENSE_ROWS:
+        if view.suits(len(rows), n_clusters):
             tried.append(Clustering.of(rows, view, n_clusters, seed))
             if tried[-1].cut.is_clean:
                 return tried[-1]
-    return max(tried, key=lambda clustering: merit(clustering.cut))
-
-
-def merit(cut: Cut) -> float:
-    """A cut's quality, except that finding no clusters, which is trivially tight, comes last."""
-    return cut.quality if cut.n_clusters > 1 else -np.inf
+    return max(tried, key=lambda clustering: clustering.merit)
 
 
 def distinct_rows(rows: np.ndarray, limit: int) -> np.ndarray:
