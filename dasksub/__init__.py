@@ -7,9 +7,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import dasksub` and `dasksub --help` are instant.
 _HOMES = {
-    "AbsCRC": "dasksub.classify",
-    "CRC": "dasksub.classify",
-    "DSL": "dasksub.classify",
+    "AbsCRC": "dasksub.classify.crc",
+    "CRC": "dasksub.classify.crc",
+    "DSL": "dasksub.classify.dsl",
     "InputError": "dasksub.errors",
     "LRR": "dasksub.lowrank.estimator",
     "NotEnoughMemoryError": "dasksub.errors",
@@ -22,7 +22,7 @@ _HOMES = {
     "lrr": "dasksub.lowrank.estimator",
     "make_subspaces": "dasksub.data.synthetic",
     "save": "dasksub.data.models",
-    "score": "dasksub.scoring",
+    "score": "dasksub.scoring.job",
     "srmp": "dasksub.pursuit.coding",
 }
 __all__ = list(_HOMES)
