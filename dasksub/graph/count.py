@@ -20,7 +20,7 @@ PAPER_THRESHOLD = 0.08
 
 def is_decisive(eigenvalues: np.ndarray, k: int) -> bool:
     """Whether the gap after the first k eigenvalues is too wide to be an accident."""
-    return k < len(eigenvalues) and eigenvalues[k] > DECISIVE_RATIO * (
+    return 1 < k < len(eigenvalues) and eigenvalues[k] > DECISIVE_RATIO * (
         eigenvalues[k - 1] + RESOLUTION
     )
 
@@ -38,7 +38,7 @@ def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
         k = 1 + int(gaps.argmax()) if gaps.any() else 1
         if (
             values[-1] > MAX_LEAK
-            or (k > 1 and is_decisive(values, k) and values[k] > SEPARATE)
+            or (is_decisive(values, k) and values[k] > SEPARATE)
             or (len(values) >= MAX_UNCLEAR_COUNT and values[-1] > SEPARATE / 10)
         ):
             break

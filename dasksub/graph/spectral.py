@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from dasksub.graph.count import count_by_gap, count_by_threshold
+from dasksub.graph.count import count_by_gap, count_by_threshold, is_decisive
 from dasksub.graph.kmeans import cluster_sums, lloyd, pivoted_start, ward_merge
 from dasksub.graph.neighbors import unit_rows
 from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
@@ -51,6 +51,11 @@ class Cut:
     def next_split(self) -> float:
         """The first eigenvalue that the cut did not use: the cost of one more cluster."""
         return float(self.eigenvalues[: self.n_clusters + 1][-1])
+
+    @property
+    def is_decisive(self) -> bool:
+        """Whether the gap after these clusters is too wide to be an accident of the sample."""
+        return is_decisive(self.eigenvalues, self.n_clusters)
 
     @property
     def is_clean(self) -> bool:

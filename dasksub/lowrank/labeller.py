@@ -8,8 +8,9 @@ from dasksub.graph.neighbors import Metric, nearest_neighbors, unit_rows
 from dasksub.lowrank.views import Clustering
 
 VOTERS = 5
-# A cluster's subspace holds this share of its points' energy.
-SUBSPACE_ENERGY = 0.97
+# A cluster's subspace has the directions with at least this much of the mean energy. A share of
+# the total would take in noise, and subspaces that fill the space tell nothing apart.
+SUBSPACE_ENERGY = 0.7
 # Subspaces replace the vote if they give this share of the landmarks the same label.
 MIN_AGREEMENT = 0.998
 # A clean cut errs only on stray rows, where the subspaces are the better judge.
@@ -90,8 +91,7 @@ def _fit_subspaces(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
 def _principal_directions(members: np.ndarray) -> np.ndarray:
     wide = len(members) < members.shape[1]
     energies, vectors = np.linalg.eigh(members @ members.T if wide else members.T @ members)
-    held = np.cumsum(energies[::-1])
-    vectors = vectors[:, ::-1][:, : 1 + np.count_nonzero(held < SUBSPACE_ENERGY * held[-1])]
+    vectors = vectors[:, energies >= SUBSPACE_ENERGY * energies.mean()]
     return unit_rows(vectors.T @ members).T if wide else vectors
 
 

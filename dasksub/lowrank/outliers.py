@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from dasksub.graph.neighbors import nearest_neighbors
+from dasksub.lowrank.factor import Factor
+
 # An error under this share of a typical row is what a solver leaves behind on clean data.
 NEGLIGIBLE_ERROR = 0.01
 # Outliers are a minority.
@@ -19,6 +22,10 @@ MIN_CONTRAST = 1.5
 # Outliers that are too few to make a peak must not shape the estimate of the tail.
 TAIL_TRIM_SHARE, TAIL_TRIM_ROWS = 0.005, 8
 FALSE_ALARM_RATE = 1e-5
+# Errors share a direction if the sine between them is under this share of what chance would give.
+ALIGNED = 0.75
+# Fewer aligned errors than this, in rows or as a share, are coincidences and not a cluster.
+MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE = 5, 0.02
 
 
 def outlier_threshold(error_norms: np.ndarray, row_norms: np.ndarray) -> float:
@@ -38,6 +45,23 @@ def outlier_threshold(error_norms: np.ndarray, row_norms: np.ndarray) -> float:
         if np.median(relative[beyond]) > MIN_CONTRAST * np.median(relative[~beyond]):
             return valley
     return max(_end_of_tail(errors), least)
+
+
+def share_directions(flagged: np.ndarray, factor: Factor) -> bool:
+    """Whether some flagged rows are a subspace that lam was too small to keep.
+
+    The errors of true outliers point every which way. Those of a lost subspace lie within it.
+    """
+    flagged = np.unique(flagged, axis=0)
+    if len(flagged) < MIN_ALIGNED_ROWS:
+        return False
+    errors = flagged - factor.coder.clean(factor.coder.codes(flagged))
+    cosines = 1 - nearest_neighbors(errors, errors, 1, "abs_cosine", query_start=0).distances
+    # The least sine among m random lines in r dimensions is about m^(-1/r). The clean part takes
+    # up some of the dimensions.
+    by_chance = len(errors) ** (-2 / factor.space.rank)
+    aligned = np.count_nonzero(1 - cosines**2 < (ALIGNED * by_chance) ** 2)
+    return bool(aligned >= max(MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE * len(errors)))
 
 
 def _valleys(errors: np.ndarray, least: float) -> list[float]:

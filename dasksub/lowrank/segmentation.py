@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dasksub.graph.count import is_decisive
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.views import (
@@ -65,19 +64,13 @@ def _cluster(
     for limit in (FIRST_LANDMARKS, MORE_LANDMARKS, len(rows)):
         landmarks = rows[distinct_rows(rows, limit)]
         best = best_clustering(landmarks, views, n_clusters, seed)
-        cut = best.cut
-        if (
-            affinity_power != "auto"
-            or cut.is_clean
-            or is_decisive(cut.eigenvalues, cut.n_clusters)
-            and cut.n_clusters > 1
-        ):
+        if affinity_power != "auto" or best.cut.is_clean or best.cut.is_decisive:
             return best
         exhausted = len(landmarks) < limit or limit >= len(rows)
         if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
             if not best.has_structure(seed):
                 return None
-            n_clusters = cut.n_clusters
+            n_clusters = best.cut.n_clusters
             if exhausted:
                 best = best_clustering(landmarks, views, n_clusters, seed)
         if exhausted:

@@ -10,7 +10,7 @@ from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import Cut
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, outlier_threshold
+from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, outlier_threshold, share_directions
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.views import (
     MAX_DENSE_ROWS,
@@ -34,9 +34,11 @@ PATIENCE_RANK, PATIENCE_STEPS = 3.0, 3
 # Singular values of Z below this are spare columns that a loose solve has not yet emptied.
 MIN_WEIGHT = 0.1
 # Cuts that agree on this share of the rows are the same cut.
-SAME_CUT = 0.97
+SAME_CUT = 0.9
 # Merits closer than this differ by chance.
 SAME_MERIT = 0.3
+# An error within this factor of the threshold is in doubt, and counts against the outliers found.
+DOUBT = 1.2
 # Finding this share of the most outliers that any candidate found is as good as finding all.
 SAME_OUTLIERS = 0.98
 # Errors of ordinary rows that fall by this factor at the same rank were shrinkage, not noise.
@@ -48,35 +50,30 @@ class _Trial:
     factor: Factor
     rank: int
     outliers: np.ndarray  # a mask over the sample's rows
+    found: int  # outliers, less the rows in doubt
     ordinary_error: float  # the most that nearly all other rows have, relative to a typical row
     labels: np.ndarray  # over the sample's rows, -1 where left out
     cut: Cut
     merit: float
+    sound: bool  # no cluster was lost among the outliers, and none was made of them
 
     @property
-    def standing(self) -> tuple[int, float]:
-        """Clean cuts come first and tie, unless one has found a cluster that another lost."""
-        return (self.cut.n_clusters, 0.0) if self.cut.is_clean else (0, self.merit)
+    def standing(self) -> tuple[bool, float]:
+        return self.sound, self.merit
 
     def agrees_with(self, other: "_Trial") -> bool:
-        if self.cut.n_clusters != other.cut.n_clusters:
-            return False
         shared = (self.labels >= 0) & (other.labels >= 0)
-        return bool(shared.any()) and (
-            clustering_accuracy(self.labels[shared], other.labels[shared]) >= SAME_CUT
+        return (
+            (self.sound, self.cut.n_clusters) == (other.sound, other.cut.n_clusters)
+            and bool(shared.any())
+            and clustering_accuracy(self.labels[shared], other.labels[shared]) >= SAME_CUT
         )
 
-    def is_too_weak(self, stronger: "_Trial") -> bool:
-        """Whether a larger lam shows that this one left part of the subspaces in the errors.
-
-        Fitting a true outlier, or noise, takes a new direction. Errors that go away with few new
-        directions lay in a subspace.
-        """
-        added, room = stronger.rank - self.rank, self.factor.space.rank - self.rank
-        cleared = np.count_nonzero(self.outliers & ~stronger.outliers)
-        if added < min(cleared, room) / 2:
-            return True
-        return added <= 0 and self.ordinary_error > SHRINKAGE * stronger.ordinary_error
+    def shrinks_rows(self, stronger: "_Trial") -> bool:
+        """Whether a larger lam removed errors without new directions, which noise would need."""
+        return (
+            stronger.rank <= self.rank and self.ordinary_error > SHRINKAGE * stronger.ordinary_error
+        )
 
 
 def choose_lam(
@@ -92,14 +89,14 @@ def choose_lam(
         start = trials[-1].factor if trials else None
         factor = sample.solve(lam, TOLERANCE, start=start).factor
         trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
-        if _is_settled(trials, n_clusters):
+        if _is_settled(trials):
             break
     return _choose(trials).factor
 
 
 def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
     """At least one lam, leaving out those with too low a rank to separate anything."""
-    least_rank = min(max(2, (n_clusters or 0) // 2), sample.space.rank)
+    least_rank = min(max(2, n_clusters or 0), sample.space.rank)
     started = False
     for lam in STRENGTHS / sample.total_norm:
         rank = sample.expected_rank(lam)
@@ -122,7 +119,11 @@ def _try(
 ) -> _Trial:
     rows = sample.rows
     errors, lengths = factor.error_norms(rows), row_norms(rows)
-    outliers = errors > outlier_threshold(errors, lengths)
+    threshold = outlier_threshold(errors, lengths)
+    outliers = errors > threshold
+    found = int(
+        outliers.sum() - np.sum((threshold / DOUBT < errors) & (errors < threshold * DOUBT))
+    )
     kept = np.flatnonzero(~outliers & (lengths > 0))
     limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
     kept = kept[distinct_rows(rows[kept], limit)]
@@ -137,46 +138,58 @@ def _try(
     labels[kept[clustering.members]] = cut.labels
     rank = int(np.count_nonzero(np.vecdot(factor.L.T, factor.L.T) > MIN_WEIGHT))
     ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
+    sound = not share_directions(rows[outliers], factor) and not any(
+        trial.sound and _fills_a_cluster(trial.outliers, labels) for trial in earlier
+    )
     logger.debug(
-        "lam %.3g: rank %d, %.1f%% outliers, %d clusters, %s cut of quality %.2f",
+        "lam %.3g: rank %d, %.1f%% outliers, %d clusters, %s cut of merit %.2f%s",
         factor.lam,
         rank,
         100 * outliers.mean(),
         cut.n_clusters,
         "a clean" if cut.is_clean else "an unclear",
         clustering.merit,
+        "" if sound else ", but it confuses a cluster with outliers",
     )
-    return _Trial(factor, rank, outliers, ordinary_error, labels, cut, clustering.merit)
+    return _Trial(
+        factor, rank, outliers, found, ordinary_error, labels, cut, clustering.merit, sound
+    )
 
 
-def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
+def _fills_a_cluster(outliers: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether rows that were outliers at another lam are most of some cluster."""
+    members = labels >= 0
+    counts = np.bincount(labels[members], outliers[members])
+    return bool((2 * counts > np.bincount(labels[members])).any())
+
+
+def _is_settled(trials: list[_Trial]) -> bool:
     """Whether a larger lam has nothing more to show."""
     last = trials[-1]
     nothing_left = last.ordinary_error <= NEGLIGIBLE_ERROR and not last.outliers.any()
     if nothing_left and last.rank == last.factor.space.rank:
         return True
-    if len(trials) > 1 and last.cut.is_clean:
+    if len(trials) > 1:
         before = trials[-2]
-        # While the number of clusters is open, the outliers may yet turn out to hold another.
-        complete = n_clusters is not None or not last.outliers.any()
-        same = before.standing == last.standing and np.array_equal(before.outliers, last.outliers)
-        if complete and same and before.rank == last.rank and not before.is_too_weak(last):
+        both_clean = all(trial.sound and trial.cut.is_clean for trial in (before, last))
+        same = before.rank == last.rank and np.array_equal(before.outliers, last.outliers)
+        if both_clean and same and not before.shrinks_rows(last):
             return True
     best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
     return len(trials) - best > PATIENCE_STEPS and last.rank >= PATIENCE_RANK * trials[best].rank
 
 
 def _choose(trials: list[_Trial]) -> _Trial:
-    best = max(trials, key=lambda trial: (trial.standing, trial.merit))
+    best = max(trials, key=lambda trial: trial.standing)
     peers = [trial for trial in trials if trial is best or trial.agrees_with(best)]
     peers = [
         trial
         for i, trial in enumerate(peers)
-        if not any(trial.is_too_weak(stronger) for stronger in peers[i + 1 :])
+        if not any(trial.shrinks_rows(stronger) for stronger in peers[i + 1 :])
     ]
-    enough = SAME_OUTLIERS * max(trial.outliers.sum() for trial in peers)
-    peers = [trial for trial in peers if trial.outliers.sum() >= enough]
-    top = max(peers, key=lambda trial: (trial.standing, trial.merit))
+    most = max(trial.found for trial in peers)
+    peers = [trial for trial in peers if max(trial.found, 0) >= SAME_OUTLIERS * most]
+    top = max(peers, key=lambda trial: trial.standing)
     ties = [
         trial
         for trial in peers

@@ -25,6 +25,8 @@ CORE_SHARE = 0.8
 # What a view must gain in quality to be preferred. Dropping hard rows always gains a little, and
 # the principal axes must beat the embedding by more than chance.
 CORE_HANDICAP, PRINCIPAL_HANDICAP = 1.0, 0.4
+# Cuts into fewer clusters are tighter by nature. This evens that out when their number is open.
+COUNT_WEIGHT = 0.7
 # A dense graph is informative only where the subspaces are nearly orthogonal in the embedding.
 MAX_DENSE_LEAK = 0.15
 # A graph in more pieces than there are clusters says nothing on which pieces belong together.
@@ -105,7 +107,7 @@ class Clustering:
         blurred = self.view.power is not None and self.cut.leak > MAX_DENSE_LEAK
         if self.cut.n_clusters == 1 or (blurred and not self.view.as_published):
             return -np.inf
-        return self.cut.quality - self.view.handicap
+        return self.cut.quality + COUNT_WEIGHT * np.log(self.cut.n_clusters) - self.view.handicap
 
     def rebalanced(self, seed: int) -> "Clustering":
         if self.view.power is not None:

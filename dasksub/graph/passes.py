@@ -1,0 +1,151 @@
+"""What the workers compute in the passes of a neighbour search."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.engine.blocks import Block
+from dasksub.engine.pairs import Stream
+from dasksub.errors import InputError
+from dasksub.graph.cells import Cells
+from dasksub.graph.links import Lists, Offers, Rows, by_cell, link, measurable, squared_distances
+from dasksub.graph.neighbors import MISSING, nearest_neighbors
+from dasksub.graph.screen import Screen
+
+# Sums of squares of values must stay within float64.
+_LARGEST = 1e140
+_RUN_VALUES = 1 << 22
+
+
+def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts)
+
+
+def join_offers(parts: Sequence[Offers]) -> Offers:
+    return Offers(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _among(block: Block, numbers: np.ndarray) -> np.ndarray:
+    first, last = np.searchsorted(numbers, [block.start, block.start + len(block.rows)])
+    return block.rows[numbers[first:last] - block.start]
+
+
+def pick_block(block: Block, numbers: np.ndarray) -> np.ndarray:
+    """The rows that have these sorted numbers. As the first pass, it checks all the others."""
+    rows = block.rows
+    if rows.dtype.kind == "f" and rows.itemsize > 4 and max(rows.max(), -rows.min()) > _LARGEST:
+        row = block.start + np.abs(rows).max(axis=1).argmax()
+        raise InputError(f"row {row} has a value above {_LARGEST:g}, too large to square: rescale")
+    return _among(block, numbers)
+
+
+def place_block(block: Block, request: tuple[Screen, np.ndarray]) -> np.ndarray:
+    screen, numbers = request
+    rows = _among(block, numbers)
+    return screen.places(rows) if len(rows) else np.empty((0, screen.width - 1), np.float32)
+
+
+class Trial(NamedTuple):
+    """A few rows whose true neighbours are wanted."""
+
+    rows: np.ndarray
+    numbers: np.ndarray
+    n_neighbors: int
+    screen: Screen
+    classes: np.ndarray | None  # of every row of the data
+
+
+def trial_block(block: Block, trial: Trial) -> Offers:
+    groups = _groups(trial.classes, block.start, len(block.rows))
+    wanted = np.zeros(len(trial.rows)) if trial.classes is None else trial.classes[trial.numbers]
+    queries, parts = trial.screen.centred(trial.rows), []
+    values, own = _values(block.rows), _values(trial.rows)
+    step = max(1, _RUN_VALUES // values.shape[1])
+    for group in np.intersect1d(wanted, groups):
+        asking, members = np.flatnonzero(wanted == group), np.flatnonzero(groups == group)
+        found = None
+        for start in range(0, len(members), step):
+            run = trial.screen.centred(values[members[start : start + step]])
+            more = nearest_neighbors(
+                queries[asking], run, trial.n_neighbors + 1, "euclidean", reference_start=start
+            )
+            found = found.merge(more) if found else more
+        assert found is not None
+        which, place = np.nonzero(found.indices != MISSING)
+        owners, others = asking[which], members[found.indices[which, place]]
+        apart = trial.numbers[owners] != block.start + others
+        owners, others = owners[apart], others[apart]
+        squares = squared_distances(own, owners, values, others)
+        parts.append(Offers(owners, block.start + others, squares))
+    return join_offers([Offers(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)), *parts])
+
+
+def visits_block(block: Block, cells: Cells) -> np.ndarray:
+    runs = range(0, len(block.rows), 4096)
+    return join([cells.visited_by(block.rows[start : start + 4096]) for start in runs])
+
+
+class Search(NamedTuple):
+    """Blocks come with the cells that their rows visit. If not, each class is one cell."""
+
+    screen: Screen
+    n_neighbors: int
+    n_cells: int
+    classes: np.ndarray | None
+
+
+def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
+    values, numbers, homes, filled = None, [], [], 0
+    for block, visits in stream:
+        count = len(block.rows)
+        if values is None:
+            values = np.empty((n_rows, block.rows.shape[1]), measurable(block.rows.dtype))
+        values[filled : filled + count] = block.rows
+        filled += count
+        numbers.append(np.arange(block.start, block.start + count))
+        groups = _groups(search.classes, block.start, count)
+        homes.append(groups if visits is None else visits[:, 0].astype(np.int32))
+    assert values is not None
+    entries, starts = by_cell(join(homes)[:, None], search.n_cells)
+    vectors = np.empty((n_rows, search.screen.width), np.float32)
+    halves = np.empty(n_rows, np.float32)
+    for start in range(0, n_rows, 256):
+        span = slice(start, start + 256)
+        vectors[span], halves[span] = search.screen.sketch(values[entries[span]])
+    classes = np.zeros(n_rows) if search.classes is None else search.classes[join(numbers)]
+    return Rows(values, join(numbers), classes.astype(np.int32), entries, starts, vectors, halves)
+
+
+def link_blocks(
+    panel: Rows, stream: Stream, reaches: tuple[np.ndarray, list[np.ndarray]], search: Search
+) -> Offers:
+    """The links between a panel and blocks that are shorter than their rows' squared reaches."""
+    held, parts = Lists.within(reaches[0][panel.entries], search.n_neighbors), []
+    panel = panel._replace(values=_values(panel.values))
+    for (block, visits), reach in zip(stream, reaches[1], strict=True):
+        count = len(block.rows)
+        numbers = np.arange(block.start, block.start + count)
+        groups = _groups(search.classes, block.start, count)
+        cells = groups[:, None] if visits is None else visits.astype(np.int32)
+        entries = by_cell(cells, search.n_cells)
+        rows = Rows(
+            _values(block.rows), numbers, groups, *entries, *search.screen.sketch(block.rows)
+        )
+        passing = Lists.within(reach, search.n_neighbors)
+        link(panel, held, rows, passing, search.screen.unit)
+        parts.append(passing.offers(numbers))
+    return join_offers([*parts, held.offers(panel.numbers[panel.entries])])
+
+
+def _groups(classes: np.ndarray | None, start: int, count: int) -> np.ndarray:
+    if classes is None:
+        return np.zeros(count, np.int32)
+    return classes[start : start + count].astype(np.int32)
+
+
+def _values(rows: np.ndarray) -> np.ndarray:
+    """Always read-only and contiguous, since each kind of array is compiled for anew."""
+    values = np.ascontiguousarray(rows, measurable(rows.dtype)).view()
+    values.flags.writeable = False
+    return values

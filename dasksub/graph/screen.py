@@ -1,0 +1,120 @@
+"""Short float32 sketches whose products rule most pairs out as neighbours, and never a true one.
+
+With P an orthonormal projection and r(x) the length of what it leaves of x, Cauchy-Schwarz gives
+x.y <= Px.Py + r(x) r(y). So the product of the sketches (Px, r(x)) and (Py, r(y)) bounds the
+distance from below. The choice of P changes the speed of a search and not its result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from dasksub.linalg.dense import TILE_ROWS, eigh_descending
+
+# The lengths of sketch that are tried, besides the whole row.
+_WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
+# Costs in multiply-adds of a matrix product: of testing a pair's product, and of each byte and
+# each call of a true distance.
+_TEST_COST, _BYTE_COST, _CALL_COST = 12, 1.5, 1500
+# A search meets near rows only by and by, so it measures this many times more pairs than it would
+# if it knew its final distances.
+_COLD_START = 8
+
+
+class Sketches(NamedTuple):
+    """Half the squared distance of rows i and j, in the screen's units, is at least
+    ``halves[i] + halves[j] - vectors[i] @ vectors[j]``."""
+
+    vectors: np.ndarray
+    halves: np.ndarray
+
+
+class Screen(NamedTuple):
+    """Rows are moved by `centre` and divided by `unit`, to lose the least in float32."""
+
+    centre: np.ndarray
+    unit: float
+    axes: np.ndarray | None = None  # features x (width - 1); None keeps whole rows
+
+    @classmethod
+    def around(cls, sample: np.ndarray) -> "Screen":
+        centre = sample.mean(axis=0, dtype=np.float64)
+        return cls(centre, float(np.abs(sample[:256] - centre).max()) or 1.0)
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) if self.axes is None else self.axes.shape[1] + 1
+
+    def centred(self, rows: np.ndarray) -> np.ndarray:
+        precision = np.result_type(rows, np.float32)
+        moved = np.subtract(rows, self.centre.astype(precision), dtype=precision)
+        moved /= precision.type(self.unit)
+        return moved.astype(np.float32, copy=False)
+
+    def sketch(self, rows: np.ndarray) -> Sketches:
+        vectors = np.empty((len(rows), self.width), np.float32)
+        halves = np.empty(len(rows), np.float32)
+        # Several times the rounding error of a float32 product, as a share of the squared lengths.
+        slack = np.float32(2**-21 * (np.sqrt(len(self.centre)) + 8))
+        for start in range(0, len(rows), 256):
+            span = slice(start, start + 256)
+            with np.errstate(over="ignore", invalid="ignore"):  # such rows pass every screen
+                tile = self.centred(rows[span])
+                squares = np.vecdot(tile, tile)
+                if self.axes is None:
+                    vectors[span] = tile
+                else:
+                    vectors[span, :-1] = along = tile @ self.axes
+                    vectors[span, -1] = np.sqrt((1 + slack) * squares - np.vecdot(along, along))
+                halves[span] = np.where(np.isfinite(squares), (1 - slack) / 2 * squares, np.nan)
+        return Sketches(vectors, halves)
+
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """The coordinates of rows along the axes."""
+        starts = range(0, len(rows), TILE_ROWS)
+        tiles = (self.centred(rows[start : start + TILE_ROWS]) for start in starts)
+        return np.concatenate([tile @ self.axes for tile in tiles])
+
+    def leading(self, n_axes: int) -> "Screen":
+        assert self.axes is not None
+        return self._replace(axes=np.ascontiguousarray(self.axes[:, :n_axes]))
+
+
+def principal_screen(sample: np.ndarray, rng: np.random.Generator) -> Screen:
+    """The widest screen: about the sample's leading principal axes, in order."""
+    screen = Screen.around(sample)
+    points = screen.centred(sample)
+    axes = rng.standard_normal((points.shape[1], min(_WIDTHS[-1], *points.shape)), np.float32)
+    for _ in range(2):
+        axes = scipy.linalg.lu(points.T @ (points @ axes), permute_l=True, check_finite=False)[0]
+    axes = scipy.linalg.qr(axes.astype(np.float64), mode="economic", check_finite=False)[0]
+    along = points @ axes.astype(np.float32)
+    rotation = eigh_descending((along.T @ along).astype(np.float64))[1]
+    return screen._replace(axes=(axes @ rotation).astype(np.float32))
+
+
+def cheapest_screen(
+    widest: Screen, sample: np.ndarray, n_queries: int, reach: np.ndarray, n_rows: int, met: float
+) -> Screen:
+    """The screen that should finish a search soonest, in which each of `n_rows` meets `met` others.
+
+    The first `n_queries` rows of the sample have their last neighbour at the squared distance
+    `reach`. That tells how many pairs each width would let through.
+    """
+    assert widest.axes is not None
+    points = widest.centred(sample)
+    places, squares = points @ widest.axes, np.vecdot(points, points)
+    queries, others = slice(n_queries), slice(n_queries, None)
+    needed = (squares[queries, None] + squares[others]) / 2
+    needed -= (reach / widest.unit**2 / 2).astype(np.float32)[:, None]
+    best, least = widest._replace(axes=None), met * (points.shape[1] + _TEST_COST)
+    for width in (width for width in _WIDTHS if width <= places.shape[1]):
+        along = places[:, : width - 1]
+        vectors = np.c_[along, np.sqrt(np.maximum(squares - np.vecdot(along, along), 0))]
+        passing = (vectors[queries] @ vectors[others].T > needed).mean()
+        measured = min(met, _COLD_START * passing * n_rows)
+        cost = met * (width + _TEST_COST) + measured * (_BYTE_COST * sample[0].nbytes + _CALL_COST)
+        if cost < least:
+            best, least = widest.leading(width - 1), cost
+    return best
