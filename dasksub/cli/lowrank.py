@@ -18,7 +18,18 @@ from dasksub.cli.groups import main
 @click.option("--lam", type=NumberOrAuto(), help="The price of error.  [default: auto]")
 @click.option("--affinity-power", type=NumberOrAuto(), help="[default: auto]")
 @click.option("--tol", type=float, help="The duality gap to stop at.  [default: 0.001]")
-@click.option("--max-passes", type=int, help="[default: 300]")
+@click.option("--max-passes", type=int, help="[default: 300, or 2000 for alm and admm]")
+@click.option("--solver", type=click.Choice(["auto", "factored", "alm", "admm"]))
+@click.option("--error", type=click.Choice(["l21", "l1", "fro"]), help="[default: l21]")
+@click.option("--dictionary", metavar="STORE", help="Atoms as rows.  [default: the data]")
+@click.option("--max-rank", type=int, help="Keep this many axes of data that is tall and wide.")
+@click.option("--affine", is_flag=True, help="Subspaces need not pass through the origin.")
+@click.option("--subspace-dim", type=int, help="The subspaces' dimension, if it is known.")
+@click.option("--eigenvalue-threshold", type=float, help="For counting clusters as the paper does.")
+@click.option("--outlier-threshold", type=NumberOrAuto(), help="[default: auto]")
+@click.option(
+    "--outlier-share", type=float, help="Take lam from the paper's theorem for this share."
+)
 @click.option("--random-state", type=int, help="[default: 0]")
 @reading_options
 @cluster_options
@@ -32,6 +43,8 @@ def lrr(data: str, model: str | None, **options: Any) -> None:
     # Before a cluster starts, and so that a long fit is not lost to a taken path.
     check_destinations({"result": options["out"], "model": model}, options["overwrite"], [source])
     given = {name: value for name, value in options.items() if value is not None}
+    if "outlier_share" in given:
+        given.setdefault("lam", "theorem")
     with connect() as client:
         fitted = dasksub.lrr(source, client=client, **given)
         if model:

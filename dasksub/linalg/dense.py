@@ -27,6 +27,11 @@ def tiles(
             yield span, tile
 
 
+def working_dtype(stored: DTypeLike, length: float) -> type:
+    """The cheapest precision that keeps what rows of this dtype and typical length can say."""
+    return np.float32 if np.dtype(stored).itemsize <= 4 and 1e-15 < length < 1e15 else np.float64
+
+
 def row_norms(rows: np.ndarray) -> np.ndarray:
     """Each row's length, in float64 and without a copy of the rows."""
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64, casting="same_kind"))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dasksub.linalg.dense import eigh_descending, tiles
+from dasksub.linalg.dense import eigh_descending, tiles, working_dtype
 
 # A float64 Gram matrix gives six digits of a singular value at this share of the largest.
 _RESOLVED = 1e-5
@@ -14,6 +15,8 @@ _RESOLVED = 1e-5
 _TAIL = 1e-3
 # Two rounds resolve everything above this share.
 _NEGLIGIBLE = 1e-10
+# Iterating on more axes than are wanted makes the wanted ones converge sooner.
+SPARE_AXES = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,55 @@ def gram(rows: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         part = tile if directions is None else tile @ directions
         total += part.T @ part
     return total
+
+
+def reduce_rows(rows: np.ndarray, basis: np.ndarray, unit: float, with_rest: bool) -> np.ndarray:
+    """The rows' coordinates in an orthonormal basis and, if asked, then the length outside it."""
+    d, r = basis.shape
+    reduced = np.zeros((len(rows), r + with_rest))
+    for span, tile in tiles(rows, np.float64):
+        inside = reduced[span, :r] = tile @ basis
+        if with_rest and r < d:
+            squares = np.vecdot(tile, tile)
+            rest = squares - np.vecdot(inside, inside)
+            cancelled = np.flatnonzero(rest < 1e-8 * squares)
+            outside = tile[cancelled] - inside[cancelled] @ basis.T
+            rest[cancelled] = np.vecdot(outside, outside)
+            reduced[span, r] = np.sqrt(rest)
+    reduced /= unit
+    return reduced
+
+
+def power_step(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """XᵀX times the directions, in their precision, without forming XᵀX."""
+    total = np.zeros_like(directions)
+    for _, tile in tiles(rows, directions.dtype):
+        total += tile.T @ (tile @ directions)
+    return total
+
+
+def leading_row_space(
+    rank: int,
+    sample: np.ndarray,
+    unit: float,
+    seed: int,
+    power_along: Callable[[np.ndarray], np.ndarray],
+    gram_along: Callable[[np.ndarray], np.ndarray],
+) -> RowSpace:
+    """The row space of the data projected onto about its `rank` leading axes, in three passes.
+
+    It is randomised subspace iteration. A sample of the rows, of typical length `unit`, takes the
+    first step for free; the two callables are `power_step` and `gram` over all the rows.
+    """
+    d = sample.shape[1]
+    dtype = working_dtype(sample.dtype, unit)
+    directions = np.random.default_rng(seed).standard_normal((d, min(d, rank + SPARE_AXES)))
+    for step in partial(power_step, sample), power_along, power_along:
+        directions = np.linalg.qr(step((directions / unit).astype(dtype)).astype(float)).Q
+    inner = tall_row_space(
+        gram_along(directions), sample.dtype, lambda tail: gram_along(directions @ tail)
+    )
+    return RowSpace(directions @ inner.basis[:, :rank], inner.scales[:rank])
 
 
 def tall_row_space(

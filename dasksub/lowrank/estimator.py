@@ -1,6 +1,7 @@
 """Low-rank representation as a scikit-learn estimator, and as one call."""
 
-import warnings
+import math
+import os
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -8,45 +9,69 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from dasksub.data.inputs import Reading, open_samples
-from dasksub.data.location import PathLike
+from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Column, Output
-from dasksub.engine import Blocks, Engine
-from dasksub.engine.blas import threads_for
+from dasksub.data.source import Source
+from dasksub.data.zarr_source import ZarrSource
+from dasksub.engine import Engine
 from dasksub.errors import InputError
-from dasksub.lowrank import job, passes
-from dasksub.lowrank.factor import Coder
+from dasksub.lowrank import job, results
+from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
-from dasksub.lowrank.segmentation import segment
-from dasksub.lowrank.selection import choose_lam
-from dasksub.model import Model, plain_facts, seed_of
-from dasksub.options import require_choice, require_count, require_positive, require_seed
+from dasksub.lowrank.lift import Lift
+from dasksub.lowrank.settings import Settings
+from dasksub.model import Model, plain_facts
 
 if TYPE_CHECKING:
     import xarray
+
+_COLUMNS = {
+    "label": Column(np.int32),
+    "outlier_score": Column(np.float64),
+    "outlier": Column(np.bool_),
+}
 
 
 class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model):
     """Cluster samples that lie near a union of subspaces, and score the outliers among them.
 
-    With samples as columns it minimises ``|Z|* + lam |E|₂,₁`` subject to ``X = X Z + E``, in a few
-    passes over the data, and cuts a graph built from Z.
+    With samples as columns it minimises ``|Z|* + lam |E|`` subject to ``X = A Z + E``, in a few
+    passes over the data, and cuts a graph built from Z. By default A is X and the norm is l2,1.
 
     Parameters
     ----------
     n_clusters : int or None
         None estimates it.
-    lam : float or "auto"
+    lam : float, "auto" or "theorem"
         The price of error in the paper's problem, on the data as given. "auto" chooses it on a
-        sample of the rows, whatever the data's units.
+        sample of the rows, whatever the data's units. Infinity allows no error, for clean data.
+        "theorem" is the value of the paper's recovery theorem for `outlier_share`.
     tol : float
         Stop once the objective is certified to be within this share of the optimum.
-    max_passes : int
-        Stop with a `ConvergenceWarning` after this many passes of the solver.
-    solver : "auto" or "factored"
-    error : "l21"
-        The norm on E.
+    max_passes : int or None
+        Stop with a `ConvergenceWarning` after this many passes of the solver: by default 300 for
+        "factored", and else 2,000.
+    solver : "auto", "factored", "alm" or "admm"
+        "auto" is the fastest that applies. "alm" is the paper's, with its stopping rule.
+    error : "l21", "l1" or "fro"
+        The norm on E: for outlying samples, corrupted entries, or (squared) dense noise.
+    dictionary : data or None
+        Atoms as rows, of any kind that dasksub reads. None is the data itself.
+    max_rank : int or None
+        Cut the dictionary down to this many leading axes, for data that is both tall and wide.
+    affine : bool
+        Look for subspaces that need not pass through the origin.
+    subspace_dim : int or None
+        If the subspaces' dimension is known, fit them, to choose settings and refine the clusters.
     affinity_power : float or "auto"
         A number p cuts the paper's dense graph ``|uᵢ·uⱼ|^p``. "auto" chooses a graph.
+    eigenvalue_threshold : float or None
+        The paper's τ, 0.08 by default, for estimating `n_clusters` on that dense graph.
+    outlier_threshold : float or "auto"
+        The length of error above which a sample is an outlier.
+    outlier_share : float or None
+        The theorem's bound on the share of outliers, for ``lam="theorem"``.
     random_state : int, generator or None
         Seeds the draws of rows and the cut.
 
@@ -58,8 +83,10 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         The length of each sample's error.
     outliers_ : (n,) bool
         Where that exceeds `outlier_threshold_`.
-    n_clusters_, lam_, affinity_, outlier_threshold_, rank_
+    n_clusters_, lam_, affinity_, outlier_threshold_, solver_, rank_
         What was chosen or found. `rank_` is Z's.
+    row_space_share_ : float
+        The share of the dictionary's squared norm that `max_rank` kept; 1 if it is exact.
     objective_, gap_, converged_, n_passes_, gaps_
         The solver's certificate, its passes, and the gap after each.
 
@@ -72,10 +99,11 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
     (3, True)
     """
 
-    _records = (Coder, Labeller)
+    _records = (Coder, Flats, Labeller, Lift)
 
+    lift_: Lift | None
     coder_: Coder
-    labeller_: Labeller | None
+    labeller_: Labeller | Flats
     rank_: int
 
     def __init__(
@@ -84,10 +112,17 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         *,
         lam: float | str = "auto",
         tol: float = 1e-3,
-        max_passes: int = 300,
+        max_passes: int | None = None,
         solver: str = "auto",
         error: str = "l21",
+        dictionary: Any = None,
+        max_rank: int | None = None,
+        affine: bool = False,
+        subspace_dim: int | None = None,
         affinity_power: float | str = "auto",
+        eigenvalue_threshold: float | None = None,
+        outlier_threshold: float | str = "auto",
+        outlier_share: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -96,7 +131,14 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         self.max_passes = max_passes
         self.solver = solver
         self.error = error
+        self.dictionary = dictionary
+        self.max_rank = max_rank
+        self.affine = affine
+        self.subspace_dim = subspace_dim
         self.affinity_power = affinity_power
+        self.eigenvalue_threshold = eigenvalue_threshold
+        self.outlier_threshold = outlier_threshold
+        self.outlier_share = outlier_share
         self.random_state = random_state
 
     def fit(
@@ -114,100 +156,62 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         With `out`, the workers write the per-sample results to that Zarr group, and the
         attributes that hold them are Dask arrays which read it.
         """
-        self._check_options()
+        settings, options = Settings(**self.get_params(deep=False)), reading.get("storage_options")
         source = open_samples(X, **reading)
-        self._require_samples(source.n_rows, "sample(s)")
-        options = reading.get("storage_options")
+        settings.require_shape(source.n_rows, source.n_features)
+        dictionary = self._open_dictionary(source, options)
         output = None
         if out is not None:
+            inputs = [source, dictionary] if dictionary else [source]
             output = Output(
-                out, "result", overwrite=overwrite, inputs=[source], storage_options=options
+                out, "result", overwrite=overwrite, inputs=inputs, storage_options=options
             )
         with (
             output or nullcontext(),
             Engine(source, client=client, title="LRR", output=output) as engine,
         ):
-            blocks = engine.blocks(job.memory_needs(source, output is None), cache=True)
-            with threads_for(min(source.n_rows, source.n_features)):
-                fitted = self._fit_model(blocks)
-                engine.progress.step("labelling", 0)
-                judge = passes.Judge(
-                    fitted["coder_"], fitted["outlier_threshold_"], fitted["labeller_"]
-                )
-                results: Any = blocks.map(passes.judge_block, judge, job.COLUMNS)
+            blocks = job.open_blocks(engine, dictionary, settings)
+            fitted = job.fit(blocks, dictionary, settings, client)
+            engine.progress.step("labelling", 0)
+            clusters = results.Clusters(fitted["lift_"], fitted["labeller_"])
+            judge = results.Judge(clusters, fitted["coder_"], fitted["outlier_threshold_"])
+            columns: Any = blocks.map(results.judge_block, judge, _COLUMNS)
             if output:
                 output.attrs = plain_facts(fitted)
-            engine.progress.note("done")
         if output:
             from dasksub.engine.lazy import lazy_column
 
-            results = {name: lazy_column(output.published(name)) for name in job.COLUMNS}
+            columns = {name: lazy_column(output.published(name)) for name in _COLUMNS}
         # Nothing is set until here, so a failed fit leaves the estimator as it was.
         self.__dict__.update(fitted)
-        self.labels_, self.outlier_scores_, self.outliers_ = (results[name] for name in job.COLUMNS)
+        self.labels_, self.outlier_scores_, self.outliers_ = (columns[name] for name in _COLUMNS)
         self._remember_features(source)
         return self
 
-    def _fit_model(self, blocks: Blocks) -> dict[str, Any]:
-        progress, seed = blocks.engine.progress, seed_of(self.random_state)
-        sample = job.survey(blocks, seed)
-        self._require_samples(sample.n_samples, "sample(s) that are not all zero")
-        if isinstance(self.lam, str):
-            progress.step("choosing lam")
-            start = choose_lam(sample, self.n_clusters, self.affinity_power, seed)
-            lam = float(start.lam)
-            progress.note(f"chose lam={lam:.4g} on {len(sample.rows)} rows")
-        else:
-            start, lam = None, float(self.lam)
-
-        solution = job.solve_on_blocks(blocks, sample, lam, start, self.tol, self.max_passes)
-        factor, rank = solution.factor, solution.factor.L.shape[1]
-        threshold = job.find_threshold(sample, factor)
-        labeller = None
-        if rank:
-            rows = job.draw_landmarks(blocks, sample, factor, threshold, self.n_clusters or 1, seed)
-            progress.step("cutting the graph")
-            labeller = segment(rows, factor, self.n_clusters, self.affinity_power, seed)
-            progress.note(f"rank {rank}, {labeller.n_clusters} cluster(s) by {labeller.affinity}")
-        else:
-            warnings.warn(f"lam={lam:g} is so small that Z is zero and all is error", stacklevel=3)
-        return {
-            "coder_": factor.coder,
-            "labeller_": labeller,
-            "n_clusters_": int(labeller.n_clusters) if labeller else 1,
-            "affinity_": labeller.affinity if labeller else "none",
-            "outlier_threshold_": threshold,
-            "lam_": lam,
-            "rank_": rank,
-            "objective_": float(solution.objective),
-            "gap_": float(solution.gap),
-            "converged_": bool(solution.converged),
-            "n_passes_": len(solution.gaps),
-            "gaps_": solution.gaps,
-        }
-
     def summary(self) -> dict[str, Any]:
         facts = super().summary()
-        return {"samples": len(self.labels_), "outliers": int(self.outliers_.sum()), **facts}
+        return {
+            "samples": math.prod(self.labels_.shape),
+            "outliers": int(self.outliers_.sum()),
+            **facts,
+        }
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
-        source, columns = self._open_queries(X, **reading), {"label": job.COLUMNS["label"]}
-        return self._apply(source, passes.label_block, self.labeller_, columns, client)["label"]
+        source, columns = self._open_queries(X, **reading), {"label": _COLUMNS["label"]}
+        return self._apply(source, results.label_block, self._scorer(), columns, client)["label"]
 
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The length of each sample's error, to compare with `outlier_threshold_`."""
         source, name = self._open_queries(X, **reading), "outlier_score"
-        columns = {name: job.COLUMNS[name]}
-        return self._apply(source, passes.score_block, self.coder_, columns, client)[name]
+        state, columns = (self.lift_, self.coder_), {name: _COLUMNS[name]}
+        return self._apply(source, results.score_block, state, columns, client)[name]
 
     def transform(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The paper's embedding: unit-length rows, `rank_` wide, whose products are affinities."""
         source, name = self._open_queries(X, **reading), "embedding"
-        columns = {name: Column(np.float64, {"component": self.rank_})}
-        return self._apply(source, passes.embed_block, self.coder_.projection, columns, client)[
-            name
-        ]
+        state, columns = (self.lift_, self.coder_.projection), {name: self._factor_column}
+        return self._apply(source, results.embed_block, state, columns, client)[name]
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Fit, then embed the same samples, read the same way and on the same client."""
@@ -215,38 +219,63 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         return self.fit(X, **options).transform(X, **reuse)
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> "xarray.Dataset":
-        """A lazy Dataset in which ``clean + error`` is X and, for the training samples,
-        ``left @ right.T`` is Z."""
+        """A lazy Dataset in which ``clean + error`` is X.
+
+        For the training samples ``left @ right.T`` is Z. With a separate dictionary, `left` has a
+        row for each atom, and reads the dictionary again.
+        """
         import xarray
 
         from dasksub.engine.lazy import lazy_map
 
-        source = self._open_queries(X, **reading)
+        source, coder = self._open_queries(X, **reading), self.coder_
         like_data = Column(np.float64, source.feature_axes)
-        factor = Column(np.float64, {"component": self.rank_})
-        columns = {"clean": like_data, "error": like_data, "left": factor, "right": factor}
-        parts = lazy_map([source], passes.decompose_block, (self.coder_, source.shape[1:]), columns)
-        return xarray.Dataset(
-            {name: (("sample", *columns[name].axes), parts[name]) for name in parts}
-        )
+        columns = {"clean": like_data, "error": like_data, "right": self._factor_column}
+        state = (self.lift_, coder, source.shape[1:])
+        parts = lazy_map([source], results.split_block, state, columns)
+        variables = {name: (("sample", *columns[name].axes), parts[name]) for name in parts}
+
+        atoms = self._open_dictionary(source, reading.get("storage_options"))
+        projection = coder.projection if coder.atom_projection is None else coder.atom_projection
+        columns = {"left": self._factor_column}
+        left = lazy_map([atoms or source], results.project_block, (self.lift_, projection), columns)
+        variables["left"] = (("atom" if atoms else "sample", "component"), left["left"])
+        return xarray.Dataset(variables)
 
     @property
     def _n_features_out(self) -> int:
         return self.rank_
 
-    def _check_options(self) -> None:
-        require_count("n_clusters", self.n_clusters, None)
-        require_positive("lam", self.lam, "auto")
-        require_positive("tol", self.tol, below=1)
-        require_count("max_passes", self.max_passes)
-        require_choice("solver", self.solver, "auto", "factored")
-        require_choice("error", self.error, "l21")
-        require_positive("affinity_power", self.affinity_power, "auto")
-        require_seed(self.random_state)
+    @property
+    def _factor_column(self) -> Column:
+        return Column(np.float64, {"component": self.rank_})
 
-    def _require_samples(self, count: int, what: str) -> None:
-        if self.n_clusters is not None and self.n_clusters > count:
-            raise InputError(f"n_clusters={self.n_clusters} is more than the {count} {what}")
+    def _scorer(self) -> results.Clusters:
+        return results.Clusters(self.lift_, self.labeller_)
+
+    def _options_to_save(self) -> dict[str, Any]:
+        """A dictionary in a store is saved as its path, without secrets, and any other whole."""
+        options = self.get_params(deep=False)
+        if isinstance(self.dictionary, str | os.PathLike):
+            options["dictionary"] = str(Location.of(self.dictionary))
+        elif self.dictionary is not None:
+            from dasksub.engine.lazy import lazy_column
+
+            atoms = open_samples(self.dictionary)
+            stored = isinstance(atoms, ZarrSource) and atoms.locations
+            options["dictionary"] = str(atoms.locations[0]) if stored else lazy_column(atoms)
+        return options
+
+    def _open_dictionary(self, source: Source, options: dict[str, Any] | None) -> Source | None:
+        if self.dictionary is None:
+            return None
+        atoms = open_samples(self.dictionary, storage_options=options)
+        if atoms.n_features != source.n_features:
+            raise InputError(
+                f"the dictionary's atoms (its rows) have {atoms.n_features} features, but the "
+                f"samples have {source.n_features}"
+            )
+        return atoms
 
 
 def lrr(

@@ -1,77 +1,27 @@
-"""An LRR solution as a small factor, and what it gives for any sample, seen or new."""
+"""An LRR solution as one small matrix."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from dasksub.linalg.dense import tiles
 from dasksub.linalg.rowspace import RowSpace
-from dasksub.lowrank.sweep import solve_shifts
-
-# A residual found by subtracting squares is off by 1e-8, which matters only to errors near that.
-_CANCELLATION_FLOOR = 1e-5
-
-
-@dataclass(frozen=True)
-class Coder:
-    """Splits samples into clean part and error. It is all that workers and saved models need."""
-
-    projection: np.ndarray  # d x q: a sample's row of Z's left factor
-    axes: np.ndarray  # d x q: an orthonormal basis of the clean parts
-    stiffness: np.ndarray  # q: as in a sweep
-    floor: float
-    unit: float
-    lam: float
-
-    def cheapest_dtype(self, stored: np.dtype) -> type:
-        """A precision that keeps what data stored so can say, for sums of squares near one."""
-        return np.float32 if stored.itemsize <= 4 and 1e-15 < self.unit < 1e15 else np.float64
-
-    def _step(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The l2,1 step in float64: y along the axes (q x m), t, and the error's length."""
-        P = self.axes.T @ tile.T
-        if self.floor > _CANCELLATION_FLOOR:
-            rest = np.maximum(np.vecdot(tile, tile) - np.einsum("ij,ij->j", P, P), 0)
-        else:
-            residual = tile - P.T @ self.axes.T
-            rest = np.vecdot(residual, residual)
-        P /= self.unit
-        rest /= self.unit**2
-        t = np.empty(len(tile))
-        solve_shifts(P, rest, self.stiffness, self.floor, t)
-        P /= self.stiffness[:, None] + t
-        return P, t, self.unit * np.sqrt(rest + t * t * np.einsum("ij,ij->j", P, P))
-
-    def error_norms(self, rows: np.ndarray) -> np.ndarray:
-        """The length of each sample's error: the paper's outlier score."""
-        norms = np.empty(len(rows))
-        for span, tile in tiles(rows, np.float64):
-            norms[span] = self._step(tile)[2]
-        return norms
-
-    def codes(self, rows: np.ndarray) -> np.ndarray:
-        """Each sample's row of Z's right factor."""
-        codes = np.empty((len(rows), len(self.stiffness)))
-        gain = np.sqrt(self.stiffness * self.lam * self.unit)
-        for span, tile in tiles(rows, np.float64):
-            codes[span] = self._step(tile)[0].T * gain
-        return codes
-
-    def clean(self, codes: np.ndarray) -> np.ndarray:
-        """The samples without their errors, from their codes."""
-        return (codes * np.sqrt(self.stiffness * self.unit / self.lam)) @ self.axes.T
+from dasksub.lowrank.coder import Coder
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Z = (V L) Wᵀ for the data X = V S Uᵀ, where each row of W follows from its sample and L."""
+    """Z = (V L) Cᵀ for the dictionary V S Uᵀ, where each row of C follows from its sample and L."""
 
     lam: float
     L: np.ndarray  # r x q
     space: RowSpace
     unit: float  # the mean length of a sample
-    floor: float  # the least shift t, in that unit
+    floor: float  # the `Coder`'s shift
+    error: str = "l21"
+    # Samples that are not the atoms have no row of V L. They are embedded by the code that they
+    # would get at this typical shift, which for the atoms themselves comes to nearly the same.
+    embedding_shift: float | None = None
 
     @cached_property
     def coder(self) -> Coder:
@@ -80,13 +30,22 @@ class Factor:
         axes = basis @ Q
         # LAPACK's signs depend on rounding; these do not.
         signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(sigma))])
+        axes *= signs
+        left = basis @ (self.L @ turn.T * signs / scales[:, None])
+        stiffness = sigma**2 * self.lam / self.unit
+        projection, atom_projection = left, None
+        if self.embedding_shift is not None:
+            kept = stiffness / (stiffness + self.embedding_shift)
+            projection, atom_projection = axes * (kept / sigma), left
         return Coder(
-            projection=basis @ (self.L @ turn.T * signs / scales[:, None]),
-            axes=axes * signs,
-            stiffness=sigma**2 * self.lam / self.unit,
-            floor=self.floor,
-            unit=self.unit,
-            lam=self.lam,
+            self.error,
+            projection,
+            atom_projection,
+            axes,
+            stiffness,
+            self.floor,
+            self.unit,
+            self.lam,
         )
 
     @property
@@ -96,3 +55,12 @@ class Factor:
 
     def error_norms(self, rows: np.ndarray) -> np.ndarray:
         return self.coder.error_norms(rows)
+
+
+@dataclass(frozen=True)
+class Solution:
+    factor: Factor
+    objective: float
+    gap: float  # the objective is at most this share above the optimum
+    converged: bool
+    gaps: np.ndarray  # after each pass; NaN where a solver did not measure it

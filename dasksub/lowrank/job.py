@@ -1,125 +1,178 @@
-"""An LRR fit as passes over the data: survey, solve, draw landmarks, label."""
+"""An LRR fit as passes over the data: reduce the dictionary, solve, draw landmarks, cut."""
 
 import math
 import warnings
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 from sklearn.exceptions import ConvergenceWarning
 
-from dasksub.data.outputs import Column
 from dasksub.data.source import Source
-from dasksub.engine import Blocks, Needs
-from dasksub.errors import InputError
-from dasksub.linalg.dense import TILE_ROWS, row_norms
-from dasksub.linalg.rowspace import tall_row_space
-from dasksub.lowrank import passes
-from dasksub.lowrank.factor import Factor
+from dasksub.engine import Blocks, Engine
+from dasksub.engine.blas import threads_for
+from dasksub.errors import NotEnoughMemoryError
+from dasksub.linalg.dense import row_norms
+from dasksub.lowrank import budget, passes, reduction, solving
+from dasksub.lowrank.factor import Factor, Solution
+from dasksub.lowrank.flat_search import search_flats
+from dasksub.lowrank.flats import Flats
+from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.outliers import outlier_threshold
-from dasksub.lowrank.problem import Problem
 from dasksub.lowrank.sample import Sample
-from dasksub.lowrank.solver import Solution, solve
+from dasksub.lowrank.segmentation import segment
+from dasksub.lowrank.selection import choose_lam
+from dasksub.lowrank.settings import Settings
+from dasksub.lowrank.views import MAX_DENSE_ROWS
+from dasksub.model import seed_of
 
-# Only these two draws of rows reach the driver, however many rows there are.
-_SAMPLE_ROWS, _LANDMARK_ROWS, _DRAW_BYTES = 4000, 20_000, 128 << 20
-# Solving on the sample first pays once the data is this many times larger.
-_WARM_START_RATIO = 10
-
-COLUMNS = {
-    "label": Column(np.int32),
-    "outlier_score": Column(np.float64),
-    "outlier": Column(np.bool_),
-}
+# From a warning here to the user's call of `fit`.
+_CALLER = 4
 
 
-def _draw_size(source: Source, rows: int) -> int:
-    return min(source.n_rows, rows, max(1000, _DRAW_BYTES // source.row_bytes))
+def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -> Blocks:
+    """The data as blocks, once it is known that the whole fit has room."""
+    source, keeps_results = engine.sources[0], engine.output is None
+    atoms = dictionary or source
+    needs = budget.fit_needs(source, atoms, settings.max_rank, settings.affine, keeps_results)
+    if settings.method not in ("alm", "admm"):
+        return engine.blocks(needs, cache=True)
+    row_bytes = budget.iterate_row_bytes(source, atoms, settings.max_rank)
+    blocks = engine.blocks(replace(needs, row=needs.row + row_bytes), cache=True)
+    wanted, room = engine.data_bytes + source.n_rows * row_bytes, sum(blocks.plan.cache_bytes)
+    if wanted > room:
+        raise NotEnoughMemoryError(
+            f"solver={settings.method!r} keeps {format_bytes(wanted)} for {source.name} (shape "
+            f"{source.shape}), but the workers can keep {format_bytes(room)}. Add workers, or use "
+            "the default solver with error='l21' or 'fro', which keeps nothing per sample"
+        )
+    return blocks
 
 
-def memory_needs(source: Source, keeps_results: bool) -> Needs:
-    n, d = source.n_rows, source.n_features
-    r = min(n, d)
-    drawn = _draw_size(source, _LANDMARK_ROWS) * source.row_bytes
-    tile = 3 * 8 * min(n, TILE_ROWS) * d
-    # Tall: Gram matrices being combined. Wide: all the rows on one worker, and their basis.
-    factorising = 6 * 8 * d * d if n >= d else 2 * n * source.row_bytes + 3 * 8 * n * d
-    results = 2 * n * sum(column.row_bytes for column in COLUMNS.values())
-    return Needs(
-        task=max(factorising + tile, 2 * drawn),
-        row=64,
-        driver=8 * (40 * r * r + 4 * d * r) + 3 * drawn + keeps_results * results,
-        advice="Memory grows with min(samples, features) x features"
-        + ("; pass out= to keep the labels on disk" if keeps_results and results > drawn else ""),
+def fit(
+    blocks: Blocks, dictionary: Source | None, settings: Settings, client: Any
+) -> dict[str, Any]:
+    """The fitted attributes, other than those with a value for each sample."""
+    seed, max_rank = seed_of(settings.random_state), settings.max_rank
+    lift = reduction.find_lift(blocks) if settings.affine else None
+    blocks = reduction.lifted(blocks, lift)
+    with threads_for(budget.rank_bound(dictionary or blocks.engine.sources[0], max_rank)):
+        sample, atom_scale, share = (
+            reduction.reduce_own(blocks, max_rank, seed)
+            if dictionary is None
+            else reduction.reduce_separate(blocks, dictionary, lift, max_rank, seed, client)
+        )
+        settings.require_samples(sample.n_samples, "sample(s) that are not all zero")
+        lam, start, flats = _choose(blocks, sample, settings, atom_scale, seed)
+        solution = solving.solve(blocks, sample, settings, lam, start)
+        _warn_of_shortfalls(solution, settings)
+        factor = solution.factor
+        threshold = _threshold(sample, factor, settings)
+        labeller = flats or _cluster(blocks, sample, factor, threshold, settings, seed)
+
+    coder, rank = factor.coder, factor.L.shape[1]
+    if coder.atom_projection is not None:
+        coder = replace(coder, atom_projection=coder.atom_projection * atom_scale**2)
+    blocks.engine.progress.note(
+        f"rank {rank}, {labeller.n_clusters} cluster(s) by {labeller.affinity}"
     )
+    return {
+        "lift_": lift,
+        "coder_": coder,
+        "labeller_": labeller,
+        "n_clusters_": int(labeller.n_clusters),
+        "affinity_": labeller.affinity,
+        "outlier_threshold_": threshold,
+        "lam_": lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
+        "rank_": rank,
+        "row_space_share_": share,
+        "solver_": settings.method,
+        "objective_": float(solution.objective * atom_scale),
+        "gap_": float(solution.gap),
+        "converged_": bool(solution.converged),
+        "n_passes_": len(solution.gaps),
+        "gaps_": solution.gaps,
+    }
 
 
-def survey(blocks: Blocks, seed: int) -> Sample:
-    """The row space, which reduces the dictionary, and a uniform sample, from one pass."""
-    source = blocks.engine.sources[0]
-    blocks.engine.progress.step("finding the row space")
-    size, tall = _draw_size(source, _SAMPLE_ROWS), source.n_rows >= source.n_features
-    found = blocks.reduce(
-        passes.survey_block,
-        passes.SurveyRequest(tall, size if tall else source.n_rows, seed),
-        combine=passes.merge_surveys,
-        finalize=None if tall else partial(passes.finish_wide_survey, size),
-    )
-    if not found.n_samples:
-        raise InputError(f"every sample of {source.name} is zero")
-    space = found.space or tall_row_space(
-        found.gram, source.dtype, partial(blocks.reduce, passes.gram_block)
-    )
-    return Sample(found.sample.rows, space, found.n_samples, found.total_norm)
+def _choose(
+    blocks: Blocks, sample: Sample, settings: Settings, atom_scale: float, seed: int
+) -> tuple[float, Factor | None, Flats | None]:
+    """lam for the scaled dictionary, and what choosing it on the sample has found on the way."""
+    progress, k, power = blocks.engine.progress, settings.n_clusters, settings.affinity_power
+    lam = start = flats = None
+    if settings.lam == "theorem":
+        assert settings.outlier_share is not None
+        lam = 3 / (
+            7 * sample.space.scales[0] * math.sqrt(settings.outlier_share * sample.n_samples)
+        )
+    elif settings.lam != "auto":
+        lam = settings.lam / atom_scale
+
+    if settings.subspace_dim is not None:
+        progress.step(f"fitting subspaces of dimension {settings.subspace_dim}")
+        fixed = lam if settings.error == "l21" and lam != math.inf else None
+        start, flats = search_flats(
+            sample, k, settings.subspace_dim, settings.affine, fixed, power, seed
+        )
+    elif lam is None:
+        progress.step("choosing lam")
+        start = choose_lam(sample, k, power, seed)
+    if lam is None:
+        assert start is not None
+        lam = solving.convert_lam(sample, start.lam, settings.error)
+        progress.note(f"chose lam={lam * atom_scale:.4g} on {len(sample.rows)} rows")
+    return float(lam), start, flats
 
 
-def solve_on_blocks(
-    blocks: Blocks, sample: Sample, lam: float, start: Factor | None, tol: float, max_passes: int
-) -> Solution:
-    progress, space = blocks.engine.progress, sample.space
-    unit = sample.total_norm / sample.n_samples
-    if sample.n_samples > _WARM_START_RATIO * len(sample.rows):
-        start = sample.solve(lam, 3e-2, start).factor
-    reduced = None
-    if space.rank < len(space.basis) / 2:
-        reduced = blocks.derive(passes.coordinates_block, space.basis / unit, 8 * space.rank)
-    sweep = partial((reduced or blocks).reduce, passes.sweep_block)
-
-    def report(n_passes: int, gap: float) -> None:
-        share = math.log(max(gap, tol)) / math.log(tol)
-        progress.step(f"pass {n_passes}, gap {gap:.1e}", share)
-
-    problem = Problem(space, sample.n_samples, unit, sweep, reduced is not None)
-    solution = solve(problem, lam, tol, start=start, max_passes=max_passes, report=report)
+def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
     if not solution.converged:
         warnings.warn(
-            f"LRR stopped after {len(solution.gaps)} passes with a duality gap of "
-            f"{solution.gap:.1e}, above tol={tol:g}: raise max_passes or tol",
+            f"LRR did not converge in {settings.pass_limit} passes, and stopped at a duality gap "
+            f"of {solution.gap:.1e} (tol={settings.tol:g}): raise max_passes or tol",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=_CALLER,
         )
-    return solution
+    if not solution.factor.L.size:
+        warnings.warn("lam is so small that Z is zero and all is error", stacklevel=_CALLER)
 
 
-def find_threshold(sample: Sample, factor: Factor) -> float:
+def _threshold(sample: Sample, factor: Factor, settings: Settings) -> float:
+    if settings.outlier_threshold != "auto":
+        return float(settings.outlier_threshold)
     return float(outlier_threshold(factor.error_norms(sample.rows), row_norms(sample.rows)))
 
 
-def draw_landmarks(
+def _cluster(
+    blocks: Blocks, sample: Sample, factor: Factor, threshold: float, settings: Settings, seed: int
+) -> Labeller:
+    if not factor.L.size or settings.n_clusters == 1:
+        return Labeller.single(sample.rows.shape[1])
+    # The paper's graph has every sample in it.
+    if settings.affinity_power != "auto" and sample.n_samples <= MAX_DENSE_ROWS:
+        threshold = math.inf
+    rows = _draw_landmarks(blocks, sample, factor, threshold, settings.n_clusters or 1, seed)
+    blocks.engine.progress.step("cutting the graph")
+    return segment(rows, factor, settings.n_clusters, settings.affinity_power, seed)
+
+
+def _draw_landmarks(
     blocks: Blocks, sample: Sample, factor: Factor, threshold: float, least: int, seed: int
 ) -> np.ndarray:
     """Candidate landmarks from the whole store: inliers, unless there are fewer than `least`."""
     blocks.engine.progress.step("drawing landmarks")
-    size = max(least, _draw_size(blocks.engine.sources[0], _LANDMARK_ROWS))
+    size = max(least, budget.landmark_rows(blocks.engine.sources[0]))
     request = passes.LandmarkRequest(
         coder=factor.coder,
         threshold=threshold,
-        mean_leverage=float(np.vdot(factor.L, factor.L)) / sample.n_samples,
+        mean_leverage=float(np.mean(row_norms(sample.rows @ factor.projection) ** 2)),
         cutoff=2 * size / sample.n_samples,
         size=size,
         seed=seed + 1,
     )
     rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
     if len(rows) < least:
-        request = request._replace(threshold=np.inf, cutoff=np.inf)
+        request = request._replace(threshold=math.inf, cutoff=math.inf)
         rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
     return rows

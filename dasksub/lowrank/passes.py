@@ -5,17 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.engine.blocks import Block, Results, add
+from dasksub.engine.blocks import Block, add
 from dasksub.engine.sampling import Draw, draw, merge_draws, uniform
 from dasksub.errors import InputError
-from dasksub.linalg.dense import row_norms, tiles
-from dasksub.linalg.rowspace import RowSpace, gram, wide_row_space
-from dasksub.lowrank.factor import Coder
-from dasksub.lowrank.labeller import Labeller
+from dasksub.linalg.dense import row_norms, tiles, working_dtype
+from dasksub.linalg.rowspace import RowSpace, gram, power_step, reduce_rows, wide_row_space
+from dasksub.lowrank import alm
+from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.lift import Lift, Spread, spread_of
 from dasksub.lowrank.sweep import Frame, Sums, sweep
 
 # Squares of lengths, summed over the samples, must stay within float64.
 _LONGEST = 1e140
+
+
+def spread_block(block: Block, _: None) -> Spread:
+    return spread_of(block.rows)
+
+
+def lift_block(block: Block, lift: Lift) -> np.ndarray:
+    return lift.apply(block.rows)
 
 
 class SurveyRequest(NamedTuple):
@@ -29,7 +38,8 @@ class Survey(NamedTuple):
 
     n_samples: int
     total_norm: float
-    gram: np.ndarray | float  # 0 for wide data
+    total_square: float
+    gram: np.ndarray | float  # 0 unless the data is tall
     sample: Draw
     space: RowSpace | None = None
 
@@ -44,14 +54,15 @@ def survey_block(block: Block, request: SurveyRequest) -> Survey:
     return Survey(
         int(np.count_nonzero(norms)),
         float(norms.sum()),
+        float(norms @ norms),
         gram(block.rows) if request.tall else 0.0,
         draw(block.rows, priorities, request.size),
     )
 
 
 def merge_surveys(parts: Sequence[Survey]) -> Survey:
-    counts, norms, grams, samples, _ = zip(*parts, strict=True)
-    return Survey(add(counts), add(norms), add(grams), merge_draws(samples))
+    counts, norms, squares, grams, samples, _ = zip(*parts, strict=True)
+    return Survey(add(counts), add(norms), add(squares), add(grams), merge_draws(samples))
 
 
 def finish_wide_survey(size: int, survey: Survey) -> Survey:
@@ -63,16 +74,34 @@ def finish_wide_survey(size: int, survey: Survey) -> Survey:
     return survey._replace(sample=sample, space=wide_row_space(rows))
 
 
-def gram_block(block: Block, directions: np.ndarray) -> np.ndarray:
+def gram_block(block: Block, directions: np.ndarray | None) -> np.ndarray:
     return gram(block.rows, directions)
 
 
-def coordinates_block(block: Block, axes: np.ndarray) -> np.ndarray:
-    return np.concatenate([tile @ axes for _, tile in tiles(block.rows, np.float64)])
+def power_block(block: Block, directions: np.ndarray) -> np.ndarray:
+    return power_step(block.rows, directions)
+
+
+def reduce_block(block: Block, request: tuple[np.ndarray, float, bool]) -> np.ndarray:
+    return reduce_rows(block.rows, *request)
 
 
 def sweep_block(block: Block, frame: Frame) -> Sums:
     return sweep(block.rows, frame)
+
+
+def alm_block(
+    block: Block, old: tuple[np.ndarray, ...] | None, setting: alm.Setting, step: alm.Step
+) -> alm.Iterate:
+    return alm.update(block.rows, alm.Iterate(*old) if old else None, setting, step)
+
+
+def tally_block(block: Block, mu: float) -> alm.Tally:
+    return alm.tally(alm.Iterate(*block.views[1:]), mu)
+
+
+def evidence_block(block: Block, setting: alm.Setting) -> alm.Evidence:
+    return alm.evidence(block.rows, alm.Iterate(*block.views[1:]), setting)
 
 
 class LandmarkRequest(NamedTuple):
@@ -87,7 +116,7 @@ class LandmarkRequest(NamedTuple):
 def landmarks_block(block: Block, request: LandmarkRequest) -> Draw:
     """Inliers, drawn half uniformly and half by leverage, which gives small clusters their say."""
     leverage = np.empty(len(block.rows))
-    dtype = request.coder.cheapest_dtype(block.rows.dtype)
+    dtype = working_dtype(block.rows.dtype, request.coder.unit)
     projection = (request.coder.projection / np.sqrt(request.mean_leverage)).astype(dtype)
     for span, tile in tiles(block.rows, dtype):
         embedding = tile @ projection
@@ -97,47 +126,3 @@ def landmarks_block(block: Block, request: LandmarkRequest) -> Draw:
     rows, priorities = block.rows[near], priorities[near]
     priorities[request.coder.error_norms(rows) > request.threshold] = np.inf
     return draw(rows, priorities, request.size)
-
-
-class Judge(NamedTuple):
-    coder: Coder
-    threshold: float
-    labeller: Labeller | None  # None when Z is zero, and nothing tells samples apart
-
-
-def label_block(block: Block, labeller: Labeller | None) -> Results:
-    labels = np.zeros(len(block.rows), np.int32)
-    if labeller is not None:
-        for start in range(0, len(labels), 4096):
-            labels[start : start + 4096] = labeller.assign(block.rows[start : start + 4096])
-    # All-zero rows lie in every subspace. Few rows even begin with a zero, so test those alone.
-    suspects = np.flatnonzero(block.rows[:, 0] == 0)
-    labels[suspects[~block.rows[suspects].any(axis=1)]] = -1
-    return {"label": labels}
-
-
-def score_block(block: Block, coder: Coder) -> Results:
-    return {"outlier_score": coder.error_norms(block.rows)}
-
-
-def judge_block(block: Block, judge: Judge) -> Results:
-    scores = judge.coder.error_norms(block.rows)
-    labels = label_block(block, judge.labeller)
-    return {**labels, "outlier_score": scores, "outlier": scores > judge.threshold}
-
-
-def embed_block(block: Block, projection: np.ndarray) -> Results:
-    embedding = coordinates_block(block, projection)
-    return {"embedding": embedding / np.maximum(row_norms(embedding), 1e-300)[:, None]}
-
-
-def decompose_block(block: Block, state: tuple[Coder, tuple[int, ...]]) -> Results:
-    coder, sample_shape = state
-    right = coder.codes(block.rows)
-    clean = coder.clean(right)
-    return {
-        "clean": clean.reshape(-1, *sample_shape),
-        "error": (block.rows - clean).reshape(-1, *sample_shape),
-        "left": coordinates_block(block, coder.projection),
-        "right": right,
-    }

@@ -6,12 +6,15 @@ f(L) = ½|L|² + ½ lam Σ (p·y + t - floor), with gradient (I - G) L and G = l
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import brentq
 
 from dasksub.linalg.dense import largest_eigenvalue
 from dasksub.linalg.rowspace import RowSpace
+from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.sweep import Frame, Sums
 
 # `eigh` is accurate to 1e-16 of the largest stiffness, which must stay far below the floor.
@@ -63,15 +66,26 @@ class Point:
         return float(np.sqrt(np.maximum(squares, 0)).sum()) + self.penalty
 
 
+class Reach(NamedTuple):
+    """How the samples lie against a dictionary that is not simply the samples themselves.
+
+    A sweep then sees one more coordinate: the length of what the dictionary cannot reach.
+    """
+
+    energies: np.ndarray  # about the sum of squares along each of the r + 1 coordinates
+    separate: bool  # False if the atoms are the samples, cut down to a lower rank
+
+
 @dataclass(frozen=True)
 class Problem:
-    """The data as the solver sees it: its spectrum, and a way to sweep it."""
+    """The data as the solver sees it: the dictionary's spectrum, and a way to sweep the samples."""
 
     space: RowSpace
     n_samples: int
     unit: float  # the mean length of a sample
     sweep: Callable[[Frame], Sums]
     reduced: bool = False  # whether `sweep` sees coordinates in the row space, over `unit`
+    reach: Reach | None = None
 
     @cached_property
     def scales(self) -> np.ndarray:
@@ -80,17 +94,23 @@ class Problem:
     def equal_shift_solution(self, lam: float) -> tuple[np.ndarray, float]:
         """The diagonal of L Lᵀ, and t, if all samples shared one t. It is close, and free."""
         squares, lam = self.scales**2, lam * self.unit
+        energies = self.reach.energies if self.reach else np.append(squares, 0)
+        ceilings = np.append(1 / squares, np.inf)
 
         def excess(log_shift: float) -> float:
-            lengths = np.minimum(1 / squares, squares / np.exp(2 * log_shift))
+            lengths = np.minimum(ceilings, energies / np.exp(2 * log_shift))
             return float(np.log(lengths.sum() / (self.n_samples * lam**2)))
 
-        least = np.log(squares[-1])
-        if excess(least) <= 0:
-            return np.ones(len(squares)), 0.0
-        most = np.log(np.sqrt(squares.sum() / self.n_samples) / lam) + 1
-        shift = float(np.exp(brentq(excess, least, most, xtol=1e-10)))
-        return np.maximum(1 - shift / squares, 0), shift * lam
+        most = np.log(np.sqrt(energies.sum() / self.n_samples) / lam) + 1
+        shift = 0.0
+        if excess(most - 60) > 0:
+            shift = float(np.exp(brentq(excess, most - 60, most, xtol=1e-10)))
+        return np.maximum(np.sqrt(energies[:-1] * squares) - shift, 0) / squares, shift * lam
+
+    def factor(self, lam: float, L: np.ndarray, floor: float) -> Factor:
+        separate = self.reach is not None and self.reach.separate
+        shift = self.equal_shift_solution(lam)[1] if separate else None
+        return Factor(lam, L, self.space, self.unit, floor, embedding_shift=shift)
 
     def evaluate(self, L: np.ndarray, lam: float, floor: float, dtype: type) -> Point:
         """Sweep the data once at L."""
@@ -105,11 +125,13 @@ class Problem:
             stiffness = sigma**2
         Q[:, :q] = Q[:, :q] @ turn
         axes = Q.T if self.reduced else Q.T @ self.space.basis.T / self.unit
+        if self.reach:
+            axes = block_diag(axes, 1.0)
         stiffness = np.maximum(stiffness, 0)
         sums = self.sweep(Frame(axes.astype(dtype, order="C"), stiffness.astype(dtype), floor))
 
         SQ = ((lam * self.scales)[:, None] * Q).astype(dtype, copy=False)
-        G = SQ @ sums.gram.astype(dtype, copy=False) @ SQ.T
+        G = SQ @ sums.gram[:r, :r].astype(dtype, copy=False) @ SQ.T
         curvature = sums.curvature[np.minimum(np.arange(r), q)] / max(sums.weight, 1e-300)
         size = float(np.vdot(L, L))
         return Point(
@@ -123,5 +145,5 @@ class Problem:
             alignment=lam * sums.alignment,
             bias=lam * sums.bias / (size + lam * sums.error),
             # Rounded coordinates are divided by t, and G may be a difference of larger terms.
-            rounding=max(curvature[-1], (np.vecdot(SQ.T, SQ.T) * np.diag(sums.gram)).max()),
+            rounding=max(curvature[-1], (np.vecdot(SQ.T, SQ.T) * np.diag(sums.gram)[:r]).max()),
         )

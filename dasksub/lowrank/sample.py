@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from dasksub.linalg.dense import row_norms
-from dasksub.linalg.rowspace import RowSpace, row_space
-from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.problem import Problem
-from dasksub.lowrank.solver import Solution, solve
+from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
+from dasksub.lowrank.factor import Factor, Solution
+from dasksub.lowrank.problem import Problem, Reach
+from dasksub.lowrank.solver import solve
 from dasksub.lowrank.sweep import Frame, Sums, sweep
 
 
 @dataclass(frozen=True)
 class Sample:
     rows: np.ndarray  # in random order
-    space: RowSpace  # of all the data
+    space: RowSpace  # of the whole dictionary
     n_samples: int
     total_norm: float  # the lengths of all samples added up; lam times this has no units
+    # The dictionary: the samples themselves, the samples cut to a lower rank, or another matrix.
+    atoms: Literal["same", "truncated", "separate"] = "same"
 
     @classmethod
     def of(cls, X: np.ndarray, size: int = 4000, seed: int = 0) -> "Sample":
@@ -26,17 +29,25 @@ class Sample:
         drawn = np.random.default_rng(seed).permutation(len(X))[:size]
         return cls(X[drawn], row_space(X), len(X), float(row_norms(X).sum()))
 
+    @property
+    def unit(self) -> float:
+        return self.total_norm / self.n_samples
+
     @cached_property
     def problem(self) -> Problem:
-        unit, weight = self.total_norm / self.n_samples, self.n_samples / len(self.rows)
-        coordinates = self.rows @ (self.space.basis / unit)
-        if weight > 1:
-            coordinates = _match_spectrum(coordinates, self.space.scales / unit / np.sqrt(weight))
+        weight, reach = self.n_samples / len(self.rows), None
+        coordinates = reduce_rows(self.rows, self.space.basis, self.unit, self.atoms != "same")
+        if self.atoms != "same":
+            energies = weight * np.vecdot(coordinates.T, coordinates.T)
+            reach = Reach(energies, self.atoms == "separate")
+        elif weight > 1:
+            scales = self.space.scales / self.unit / np.sqrt(weight)
+            coordinates = _match_spectrum(coordinates, scales)
 
         def weighted_sweep(frame: Frame) -> Sums:
             return Sums._make(weight * field for field in sweep(coordinates, frame))
 
-        return Problem(self.space, self.n_samples, unit, weighted_sweep, reduced=True)
+        return Problem(self.space, self.n_samples, self.unit, weighted_sweep, True, reach)
 
     def expected_rank(self, lam: float) -> int:
         """An estimate of the solution's rank that costs no pass."""

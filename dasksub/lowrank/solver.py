@@ -1,12 +1,11 @@
 """The few-pass LRR solver: it minimises over a small factor until a duality gap certifies it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.linalg.dense import eigh_descending
-from dasksub.lowrank.factor import Factor
+from dasksub.linalg.dense import eigh_descending, working_dtype
+from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Point, Problem
 from dasksub.lowrank.steps import EMPTY, Stepper, trimmed
 
@@ -17,15 +16,6 @@ _SPARE_WEIGHT = 0.02
 # Single precision is used while its rounding stays this many times below the tolerance.
 _SAFETY = 30
 _SINGLE = float(np.finfo(np.float32).eps)
-
-
-@dataclass(frozen=True)
-class Solution:
-    factor: Factor
-    objective: float
-    gap: float  # the objective is at most this share above the optimum
-    converged: bool
-    gaps: np.ndarray  # after each pass
 
 
 class _Search:
@@ -41,7 +31,7 @@ class _Search:
     ) -> None:
         self.problem, self.lam, self.tol = problem, lam, tol
         self.max_passes, self.report = max_passes, report
-        self.dtype: type = np.float32 if 1e-15 < problem.unit < 1e15 else np.float64
+        self.dtype = working_dtype(np.float32, problem.unit)
         self.best: Point | None = None
         self.dual = 0.0
         self.gaps: list[float] = []
@@ -90,7 +80,7 @@ def solve(
     max_passes: int = 300,
     report: Callable[[int, float], None] | None = None,
 ) -> Solution:
-    """Minimise |Z|* + lam |E|₂,₁ subject to X = X Z + E, to a relative duality gap of `tol`.
+    """Minimise |Z|* + lam |E|₂,₁ subject to X = A Z + E, to a relative duality gap of `tol`.
 
     `start` is a solution for a sample of the rows. One for another lam is passed over, since the
     closed-form start is closer.
@@ -127,9 +117,7 @@ def solve(
         point = search.visit(leaner, best.floor)
         best = point if 1 - search.dual / point.primal <= tol else best
     weights, columns = eigh_descending(best.L.T @ best.L)
-    factor = Factor(
-        lam, best.L @ columns[:, weights > EMPTY], problem.space, problem.unit, best.floor
-    )
+    factor = problem.factor(lam, best.L @ columns[:, weights > EMPTY], best.floor)
     objective = best.objective()
     gap = max(0.0, 1 - search.dual / objective)
     return Solution(factor, objective, gap, gap <= tol, np.array(search.gaps))
@@ -143,4 +131,5 @@ def _settled(point: Point) -> bool:
 def _diagonal_factor(weights: np.ndarray) -> np.ndarray:
     r = len(weights)
     q = min(r, int(1.15 * np.count_nonzero(weights)) + 8)
-    return np.eye(r, q) * np.sqrt(np.maximum(weights[:q], _SPARE_WEIGHT))
+    heaviest = np.argsort(-weights, kind="stable")[:q]
+    return np.eye(r)[:, heaviest] * np.sqrt(np.maximum(weights[heaviest], _SPARE_WEIGHT))

@@ -184,7 +184,7 @@ def test_a_saved_model_is_whole(tmp_path):
 
 
 def test_it_warns_when_it_stops_short():
-    with pytest.warns(ConvergenceWarning, match="after 1 passes with a duality gap"):
+    with pytest.warns(ConvergenceWarning, match="did not converge in 1 passes"):
         fitted = dasksub.lrr(X, lam=0.04, max_passes=1)
     assert not fitted.converged_
     assert fitted.gap_ > fitted.tol

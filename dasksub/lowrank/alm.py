@@ -1,0 +1,200 @@
+"""The paper's inexact augmented Lagrange multiplier method, with the dictionary reduction.
+
+It solves min |J|* + lam penalty(E) subject to X = W Bᵀ + E and W = J, with samples as rows. Each
+row's update needs only that row and the singular value thresholding of W + Y₂ / mu, which the
+driver works out from an r x r Gram matrix.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, tiles
+from dasksub.linalg.rowspace import RowSpace
+from dasksub.lowrank.norms import conjugate, multipliers, penalty
+
+# The paper's stopping rule, on the largest entry by which either constraint is broken.
+_PAPER_TOLERANCE = 1e-8
+# The paper keeps Z's singular values above this share of the largest.
+_RANK_CUT = 1e-4
+_STEPS_PER_CERTIFICATE = 10
+# A tile's dozen temporaries should stay in cache.
+_TILE_VALUES = 1 << 15
+
+
+class Schedule(NamedTuple):
+    """The weights of the two constraints."""
+
+    first: float  # mu, on W = J
+    growth: float
+    last: float
+    data_ratio: float  # the weight on X = W Bᵀ + E, over mu
+
+    def at(self, step: int) -> float:
+        return min(self.first * self.growth ** min(step, 1000), self.last)
+
+
+PAPER = Schedule(1e-6, 1.1, 1e6, 1.0)
+
+
+def steady(shift: float) -> Schedule:
+    """Constant weights that suit a typical error of `shift` times its multiplier.
+
+    Growing weights freeze the iterates short of the optimum. These reach it, in any units.
+    """
+    return Schedule(0.7, 1.0, 0.7, 0.7 / shift)
+
+
+class Setting(NamedTuple):
+    """What stays the same from step to step."""
+
+    B: np.ndarray  # d x r, with orthogonal columns
+    squares: np.ndarray  # their squared lengths
+    lam: float
+    error: str
+
+
+class Step(NamedTuple):
+    directions: np.ndarray  # the right singular vectors of W + Y₂ / mu that survive thresholding
+    gains: np.ndarray
+    mu: float
+    nu: float
+
+
+class Iterate(NamedTuple):
+    W: np.ndarray
+    Y2: np.ndarray
+    E: np.ndarray
+    Y1: np.ndarray
+    violation: np.ndarray  # for each row, the most by which it breaks a constraint
+
+
+class Tally(NamedTuple):
+    gram: np.ndarray  # of W + Y₂ / mu
+    unsettled: int  # rows that fail the paper's stopping rule
+
+
+class Evidence(NamedTuple):
+    """Sums that bound the optimum from both sides."""
+
+    gram: np.ndarray  # of W
+    penalty: float  # of X - W Bᵀ
+    pull: np.ndarray  # the Gram matrix of Y₁ B
+    alignment: float
+    conjugate: float
+
+
+def update(rows: np.ndarray, old: Iterate | None, setting: Setting, step: Step) -> Iterate:
+    """One iteration for a block of rows."""
+    B, squares, lam, error = setting
+    directions, gains, mu, nu = step
+    (d, r), m = B.shape, len(rows)
+    shapes = (m, r), (m, r), (m, d), (m, d), (m,)
+    old = old or Iterate._make(map(np.zeros, shapes))
+    new = Iterate._make(map(np.empty, shapes))
+    for span, X in tiles(rows, np.float64, max(128, _TILE_VALUES // d)):
+        Y2, Y1 = old.Y2[span] / mu, old.Y1[span] / nu
+        J = ((old.W[span] + Y2) @ directions * gains) @ directions.T
+        W = ((X + Y1 - old.E[span]) @ B * (nu / mu) + J - Y2) / (1 + squares * (nu / mu))
+        Q = X - W @ B.T + Y1
+        new.Y1[span] = multipliers(error, Q, lam, nu)
+        moved = new.Y1[span] / nu
+        new.W[span], new.E[span] = W, Q - moved
+        W -= J
+        new.Y2[span] = (Y2 + W) * mu
+        new.violation[span] = np.maximum(np.abs(moved - Y1).max(axis=1), np.abs(W).max(axis=1))
+    return new
+
+
+def tally(iterate: Iterate, mu: float) -> Tally:
+    gram = np.zeros((iterate.W.shape[1],) * 2)
+    for span, W in tiles(iterate.W, np.float64):
+        shifted = W + iterate.Y2[span] / mu
+        gram += shifted.T @ shifted
+    return Tally(gram, int(np.count_nonzero(~(iterate.violation < _PAPER_TOLERANCE))))
+
+
+def evidence(rows: np.ndarray, iterate: Iterate, setting: Setting) -> Evidence:
+    X, W, Y1 = rows.astype(np.float64), iterate.W, iterate.Y1
+    pull = Y1 @ setting.B
+    return Evidence(
+        W.T @ W,
+        penalty(setting.error, X - W @ setting.B.T),
+        pull.T @ pull,
+        float(np.vdot(X, Y1)),
+        conjugate(setting.error, Y1, setting.lam),
+    )
+
+
+class Iterates(Protocol):
+    """The iterate of every row, wherever it is kept."""
+
+    def advance(self, step: Step, next_mu: float) -> Tally: ...
+
+    def evidence(self) -> Evidence: ...
+
+
+@dataclass
+class InMemory:
+    rows: np.ndarray
+    setting: Setting
+    iterate: Iterate | None = None
+
+    def advance(self, step: Step, next_mu: float) -> Tally:
+        self.iterate = update(self.rows, self.iterate, self.setting, step)
+        return tally(self.iterate, next_mu)
+
+    def evidence(self) -> Evidence:
+        assert self.iterate is not None
+        return evidence(self.rows, self.iterate, self.setting)
+
+
+class Outcome(NamedTuple):
+    L: np.ndarray
+    objective: float
+    converged: bool
+    gaps: np.ndarray
+
+
+def setting_of(space: RowSpace, lam: float, error: str) -> Setting:
+    return Setting(space.basis * space.scales, space.scales**2, lam, error)
+
+
+def solve(
+    iterates: Iterates,
+    setting: Setting,
+    schedule: Schedule,
+    tol: float | None,
+    max_steps: int,
+    report: Callable[[int, float], None] | None = None,
+) -> Outcome:
+    """Iterate to a relative duality gap of `tol` or, without one, to the paper's stopping rule."""
+    gram, dual, gaps = np.zeros((len(setting.squares),) * 2), 0.0, []
+    for count in range(1, max_steps + 1):
+        mu = schedule.at(count - 1)
+        squares, directions = eigh_descending(gram)
+        kept = squares > mu**-2
+        gains = 1 - 1 / (mu * np.sqrt(squares[kept]))
+        step = Step(directions[:, kept], gains, mu, mu * schedule.data_ratio)
+        gram, unsettled = iterates.advance(step, schedule.at(count))
+        converged = tol is None and not unsettled
+        gaps.append(np.nan)
+        if converged or count % _STEPS_PER_CERTIFICATE == 0 or count == max_steps:
+            found = iterates.evidence()
+            squares, directions = eigh_descending(found.gram)
+            singular_values = np.sqrt(np.maximum(squares, 0))
+            objective = float(singular_values.sum()) + setting.lam * found.penalty
+            shrink = 1 / np.sqrt(max(1, largest_eigenvalue(found.pull)))
+            dual = max(dual, shrink * found.alignment - shrink**2 * found.conjugate)
+            gaps[-1] = max(0.0, 1 - dual / objective)
+            if report:
+                report(count, gaps[-1])
+            converged = converged or (tol is not None and gaps[-1] <= tol)
+            if converged:
+                break
+    # J has the exact rank, which W only approaches.
+    rank = min(len(gains), np.count_nonzero(singular_values > _RANK_CUT * singular_values[0]))
+    L = directions[:, :rank] * np.sqrt(singular_values[:rank])
+    return Outcome(L, objective, converged, np.array(gaps))

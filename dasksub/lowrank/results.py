@@ -1,0 +1,90 @@
+"""What a fitted LRR gives for each block of samples, seen or new."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.engine.blocks import Block, Results
+from dasksub.linalg.dense import row_norms
+from dasksub.linalg.rowspace import reduce_rows
+from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.flats import Flats
+from dasksub.lowrank.labeller import Labeller
+from dasksub.lowrank.lift import Lift
+from dasksub.scorer import Scorer
+
+_LABEL_TILE = 4096
+
+
+def _lifted(rows: np.ndarray, lift: Lift | None) -> np.ndarray:
+    return rows if lift is None else lift.apply(rows)
+
+
+def _zero_rows(rows: np.ndarray) -> np.ndarray:
+    """The rows that lie in every subspace. Few even begin with a zero, so only those are tested."""
+    suspects = np.flatnonzero(rows[:, 0] == 0)
+    return suspects[~rows[suspects].any(axis=1)]
+
+
+@dataclass(frozen=True)
+class Clusters(Scorer):
+    lift: Lift | None
+    labeller: Labeller | Flats
+
+    @property
+    def n_classes(self) -> int:
+        return self.labeller.n_clusters
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        rows = _lifted(views[0], self.lift)
+        scores = self.labeller.scores(rows)
+        scores[_zero_rows(rows)] = np.nan
+        return scores
+
+
+def label_block(block: Block, clusters: Clusters) -> Results:
+    labels = np.empty(len(block.rows), np.int32)
+    for start in range(0, len(labels), _LABEL_TILE):
+        rows = _lifted(block.rows[start : start + _LABEL_TILE], clusters.lift)
+        labels[start : start + len(rows)] = clusters.labeller.assign(rows)
+        labels[start + _zero_rows(rows)] = -1
+    return {"label": labels}
+
+
+def score_block(block: Block, state: tuple[Lift | None, Coder]) -> Results:
+    lift, coder = state
+    return {"outlier_score": coder.error_norms(_lifted(block.rows, lift))}
+
+
+class Judge(NamedTuple):
+    clusters: Clusters
+    coder: Coder
+    threshold: float
+
+
+def judge_block(block: Block, judge: Judge) -> Results:
+    found = {**label_block(block, judge.clusters)}
+    found |= score_block(block, (judge.clusters.lift, judge.coder))
+    return found | {"outlier": found["outlier_score"] > judge.threshold}
+
+
+def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:
+    lift, projection = state
+    return {"left": reduce_rows(_lifted(block.rows, lift), projection, 1, with_rest=False)}
+
+
+def embed_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:
+    embedding = project_block(block, state)["left"]
+    return {"embedding": embedding / np.maximum(row_norms(embedding), 1e-300)[:, None]}
+
+
+def split_block(block: Block, state: tuple[Lift | None, Coder, tuple[int, ...]]) -> Results:
+    lift, coder, sample_shape = state
+    right = coder.codes(_lifted(block.rows, lift))
+    clean = coder.clean(right) if lift is None else lift.undo(coder.clean(right))
+    return {
+        "clean": clean.reshape(-1, *sample_shape),
+        "error": (block.rows - clean).reshape(-1, *sample_shape),
+        "right": right,
+    }

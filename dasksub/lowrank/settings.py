@@ -1,0 +1,104 @@
+"""LRR's options, checked, and the solver that they call for."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from dasksub.errors import InputError
+from dasksub.options import require_choice, require_count, require_positive, require_seed
+
+_MOST_PASSES = {"factored": 300, "alm": 2000, "admm": 2000}
+
+
+@dataclass(frozen=True)
+class Settings:
+    n_clusters: int | None
+    lam: Any
+    tol: float
+    max_passes: int | None
+    solver: str
+    error: str
+    dictionary: Any
+    max_rank: int | None
+    affine: bool
+    subspace_dim: int | None
+    affinity_power: Any
+    eigenvalue_threshold: float | None
+    outlier_threshold: Any
+    outlier_share: float | None
+    random_state: Any
+
+    def __post_init__(self) -> None:
+        require_count("n_clusters", self.n_clusters, None)
+        require_positive("lam", self.lam, "auto", "theorem", math.inf)
+        require_positive("tol", self.tol, below=1)
+        require_count("max_passes", self.max_passes, None)
+        require_choice("solver", self.solver, "auto", *_MOST_PASSES)
+        require_choice("error", self.error, "l21", "l1", "fro")
+        require_count("max_rank", self.max_rank, None)
+        require_choice("affine", self.affine, False, True)
+        require_count("subspace_dim", self.subspace_dim, None)
+        require_positive("affinity_power", self.affinity_power, "auto")
+        require_positive("eigenvalue_threshold", self.eigenvalue_threshold, None, below=1)
+        require_positive("outlier_threshold", self.outlier_threshold, "auto", math.inf)
+        require_positive("outlier_share", self.outlier_share, None, below=1)
+        require_seed(self.random_state)
+        for clash, message in self._clashes():
+            if clash:
+                raise InputError(message)
+
+    def _clashes(self) -> list[tuple[bool, str]]:
+        clean, theorem = self.lam == math.inf, self.lam == "theorem"
+        return [
+            (
+                self.solver == "factored" and self.error != "l21",
+                f"solver='factored' needs error='l21', not {self.error!r}",
+            ),
+            (clean and self.solver != "auto", "lam=inf has a closed form, so it takes no solver"),
+            (
+                clean and self.max_rank is not None,
+                "lam=inf allows no error, but max_rank leaves part of the data as error",
+            ),
+            (
+                theorem != (self.outlier_share is not None),
+                "lam='theorem' and outlier_share go together: give both or neither",
+            ),
+            (
+                theorem and (self.error != "l21" or self.dictionary is not None),
+                "lam='theorem' holds only for error='l21' with the data as its own dictionary",
+            ),
+            (
+                self.eigenvalue_threshold is not None
+                and (self.affinity_power == "auto" or self.subspace_dim is not None),
+                "eigenvalue_threshold counts clusters in the paper's graph: give a numeric "
+                "affinity_power, and no subspace_dim",
+            ),
+            (
+                self.eigenvalue_threshold is not None and self.n_clusters is not None,
+                "eigenvalue_threshold estimates n_clusters: give one or the other",
+            ),
+        ]
+
+    @property
+    def method(self) -> str:
+        """The solver to use: if it is left open, the fastest that applies."""
+        if self.solver != "auto":
+            return self.solver
+        if self.lam == math.inf or self.error == "fro":
+            return "gram"
+        return "factored" if self.error == "l21" else "admm"
+
+    @property
+    def pass_limit(self) -> int:
+        return self.max_passes or _MOST_PASSES.get(self.method, _MOST_PASSES["admm"])
+
+    def require_shape(self, n_samples: int, n_features: int) -> None:
+        self.require_samples(n_samples, "sample(s)")
+        if self.subspace_dim is not None and self.subspace_dim >= n_features:
+            raise InputError(
+                f"subspace_dim={self.subspace_dim} must be less than the {n_features} feature(s)"
+            )
+
+    def require_samples(self, count: int, what: str) -> None:
+        if self.n_clusters is not None and self.n_clusters > count:
+            raise InputError(f"n_clusters={self.n_clusters} is more than the {count} {what}")
