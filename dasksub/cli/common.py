@@ -3,46 +3,23 @@
 import json
 import logging
 import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import click
 
-from dasksub.errors import InputError
+from dasksub.cli.exits import tidy_exits
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-class BadInput(click.ClickException):
-    exit_code = 2
 
 
 class Commands(click.Group):
     """Turns the errors that a user can put right into one line, with no traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = _show_warning
-                return super().invoke(ctx)
-        except click.UsageError as error:
-            raise BadInput(error.format_message()) from None
-        except InputError as error:
-            raise BadInput(_one_line(error)) from None
-        except OSError as error:
-            raise click.ClickException(_one_line(error)) from None
-
-
-def _one_line(error: BaseException | str) -> str:
-    from dasksub.data.location import redact
-
-    return redact(" ".join(str(error).split()))
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {_one_line(message)}", err=True)
+        with tidy_exits():
+            return super().invoke(ctx)
 
 
 class NumberOrAuto(click.ParamType):
@@ -81,6 +58,7 @@ reading_options = _together(
     ),
 )
 
+
 def _kept(*names: str, **details: Any) -> Decorator:
     """An option that is kept in the context, so that commands need not pass it along."""
 
@@ -97,14 +75,34 @@ def _given() -> dict[str, Any]:
 # `show` reads this one, and `connect` the cluster options. Neither reaches the command's function.
 json_option = _kept("--json", is_flag=True, help="Print the summary as JSON.")
 cluster_options = _together(
-    _kept("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
     _kept(
-        "--workers",
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run on this Dask scheduler.  [default: DASK_SCHEDULER_ADDRESS, or else threads]",
+    ),
+    _kept("--scheduler-file", metavar="FILE", help="Run on the scheduler that writes this file."),
+    _kept(
+        "--min-workers",
         metavar="N",
         type=click.IntRange(min=1),
-        help="Start N local worker processes. With neither this nor --scheduler, use threads.",
+        help="Start once the scheduler has N workers.  [default: 1]",
+    ),
+    _kept(
+        "--wait",
+        metavar="TIME",
+        help="How long to wait for the scheduler and for workers.  [default: 30s and 10m]",
+    ),
+    _kept(
+        "--workers", metavar="N", type=click.IntRange(min=1), help="Start N local worker processes."
     ),
     _kept("--memory-limit", metavar="SIZE", help="For each local worker, as in 2GB."),
+    _kept(
+        "--checkpoint",
+        metavar="FOLDER",
+        help="Keep progress there, so that the same command continues after a kill.  "
+        "[default: beside the output]",
+    ),
+    _kept("--no-checkpoint", is_flag=True, help="Keep none."),
     json_option,
     click.option(
         "--quiet", is_flag=True, expose_value=False, callback=_quieten, help="Show no progress."
@@ -112,22 +110,13 @@ cluster_options = _together(
 )
 
 
-@contextmanager
-def connect(*, default_workers: int | None = None) -> Iterator[Any]:
-    """The client that the cluster options ask for, or None for threads."""
-    scheduler, workers, memory_limit = map(_given().get, ("scheduler", "workers", "memory_limit"))
-    if scheduler and workers:
-        raise InputError("give --scheduler or --workers, not both")
-    workers = None if scheduler else workers or default_workers
-    if memory_limit and not workers:
-        raise InputError("--memory-limit applies to the workers that --workers starts")
-    if not scheduler and not workers:
-        yield None
-        return
-    from dasksub.engine.launch import local_client, remote_client
+def connect(*, default_workers: int | None = None) -> AbstractContextManager[Any]:
+    """The client that the cluster options ask for, or None for threads, and their checkpoint."""
+    from dasksub.cli.connection import Connection
 
-    with remote_client(scheduler) if scheduler else local_client(workers, memory_limit) as client:
-        yield client
+    options = {name: value for name, value in _given().items() if name != "json"}
+    params = click.get_current_context().params
+    return Connection(**options).open(params.get("out") or params.get("model"), default_workers)
 
 
 def show(facts: Mapping[str, Any]) -> None:

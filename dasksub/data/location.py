@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
+from dasksub.data.retries import patiently
 from dasksub.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -18,7 +20,8 @@ PathLike = str | os.PathLike[str]
 
 def redact(text: str) -> str:
     """Drop the credentials and query strings of any URLs in the text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    # A password may hold a slash, but a port is not followed by one that leads to an "@".
+    text = re.sub(r"(?<=://)([^/\s]*|[^/\s:]*:(?!\d*/)[^\s@]*)@", "", text)
     return re.sub(r"(://[^?\s]*)\?[^\s'\"]*", r"\1", text)
 
 
@@ -27,11 +30,16 @@ class Location:
     """An absolute path with its links resolved, or a URL."""
 
     url: str = field(repr=False)
-    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> "Location":
         text = os.fspath(path).removeprefix("file://")
+        if re.search(r"\bs3a?://[^/]*[:@]", text):  # the client would quote it as a bucket's name
+            raise InputError(
+                "an S3 URL cannot hold credentials: set AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or pass storage_options"
+            )
         if "://" in text:
             return cls(text.rstrip("/"), storage_options or {})
         if not text:
@@ -49,7 +57,10 @@ class Location:
         if isinstance(store, ZipStore):
             return cls.of(store.path)
         if isinstance(store, FsspecStore):
-            return cls.of(store.fs.unstrip_protocol(f"{store.path}/{path.path}"))
+            # Without its options, a worker would look for it at the provider's default endpoint.
+            filesystem = getattr(store.fs, "sync_fs", store.fs)
+            options = {k: v for k, v in filesystem.storage_options.items() if k != "asynchronous"}
+            return cls.of(filesystem.unstrip_protocol(f"{store.path}/{path.path}"), options)
         return None
 
     def __str__(self) -> str:
@@ -78,7 +89,7 @@ class Location:
         filesystem, path = self.filesystem()
         # Object stores and web servers may have no folders, but a Zarr node always has metadata.
         marks = ("/zarr.json", "/.zarray", "")
-        return any(filesystem.exists(path + mark) for mark in marks)
+        return any(patiently(partial(filesystem.exists, path + mark)) for mark in marks)
 
     def store(self, *, read_only: bool = True) -> StorePath:
         if not self.is_local:

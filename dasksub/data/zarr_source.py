@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath, WrapperStore
 
 from dasksub.data.location import redact
+from dasksub.data.retries import is_store_error, patiently
 from dasksub.data.source import ReadableSource
 from dasksub.errors import InputError
 
@@ -48,6 +49,25 @@ def unpack(stored: np.ndarray, packing: dict[str, Any]) -> np.ndarray:
     return xarray.decode_cf(packed)["values"].to_numpy()
 
 
+class _Misses(WrapperStore[Any]):
+    """Notes the files that a store did not have, which Zarr reads as the fill value."""
+
+    def __init__(self, store: Any) -> None:
+        super().__init__(store)
+        self.keys: set[str] = set()
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
+        return self._noted(key, await self._store.get(key, *args, **kwargs))
+
+    def get_sync(self, key: str, **kwargs: Any) -> Any:
+        return self._noted(key, self._store.get_sync(key, **kwargs))
+
+    def _noted(self, key: str, content: Any) -> Any:
+        if content is None:
+            self.keys.add(key)
+        return content
+
+
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(ReadableSource):
     path: StorePath = field(repr=False)
@@ -74,9 +94,9 @@ class ZarrSource(ReadableSource):
     def read_overhead(self) -> int:
         return 2 * self._chunk_bytes
 
-    def open(self) -> zarr.Array:
+    def _open(self, store: Any) -> zarr.Array:
         try:
-            array = reopen(self.path, self.zarr_format)
+            array = reopen(StorePath(store, self.path.path), self.zarr_format)
         except FileNotFoundError:
             raise InputError(
                 f"a worker cannot see {self.name}: put it on storage that all workers share"
@@ -86,20 +106,27 @@ class ZarrSource(ReadableSource):
         return array
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        array = self.open()
+        rows = np.ascontiguousarray(patiently(lambda: self._read_once(start, stop)))
+        return unpack(rows.reshape(stop - start, self.n_features), self.packing)
+
+    def _read_once(self, start: int, stop: int) -> np.ndarray:
+        misses = _Misses(self.path.store)
+        array = self._open(misses)
+        misses.keys.clear()
         try:
             stored = self._fetch(array, start, stop)
-        except (OSError, MemoryError):
-            raise
         except Exception as error:  # each codec has its own exception for bytes it cannot decode
+            if is_store_error(error) or isinstance(error, MemoryError):
+                raise
             raise InputError(
                 f"{self.name} is damaged or half copied in rows {start} to {stop - 1}: "
                 + redact(str(error))
             ) from error
-        if not self.allow_missing_chunks:
-            self._refuse_missing_chunks(array, stored, start)
-        rows = np.ascontiguousarray(stored).reshape(stop - start, self.n_features)
-        return unpack(rows, self.packing)
+        if any(sync(misses.exists(key)) for key in misses.keys):
+            raise OSError(f"{self.name} did not give a chunk that it has, in rows {start} onward")
+        if misses.keys and not self.allow_missing_chunks:
+            self._refuse_missing_chunks(array, misses.keys, start, stop)
+        return stored
 
     def _fetch(self, array: zarr.Array, start: int, stop: int) -> np.ndarray:
         def part(*slices: slice) -> np.ndarray:
@@ -115,10 +142,10 @@ class ZarrSource(ReadableSource):
             stored[:, *features] = part(slice(start, stop), *features)
         return stored
 
-    def _refuse_missing_chunks(self, array: zarr.Array, stored: np.ndarray, start: int) -> None:
-        """A missing file reads as the fill value, so only files that begin with it are looked for.
-
-        Zarr leaves all-fill chunks unwritten, so other people's stores may lack some of a
+    def _refuse_missing_chunks(
+        self, array: zarr.Array, missing: set[str], start: int, stop: int
+    ) -> None:
+        """Zarr leaves all-fill chunks unwritten, so other people's stores may lack some of a
         sample's chunks. Ours are written in full.
         """
         files = self._samples_first(array.shards or array.chunks)
@@ -128,13 +155,10 @@ class ZarrSource(ReadableSource):
 
         def absent(corner: tuple[int, ...]) -> bool:
             index = self._as_stored(tuple(at // n for at, n in zip(corner, files, strict=True)))
-            return not sync((self.path / array.metadata.encode_chunk_key(index)).exists())
+            return (self.path / array.metadata.encode_chunk_key(index)).path in missing
 
-        for first in range(start - start % files[0], start + len(stored), files[0]):
-            probes = [stored[max(first - start, 0), *corner] for corner in corners]
-            blank = [value == fill or value != value for value in probes]
-            suspects = itertools.compress(corners, blank)
-            if lacking(blank) and lacking(absent((first, *corner)) for corner in suspects):
+        for first in range(start - start % files[0], stop, files[0]):
+            if lacking(absent((first, *corner)) for corner in corners):
                 raise InputError(
                     f"{self.name} has no data for rows {first} to "
                     f"{min(first + files[0], self.n_rows) - 1}, as if half copied. If they really "

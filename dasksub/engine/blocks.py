@@ -19,6 +19,8 @@ T = TypeVar("T")
 Results = Mapping[str, np.ndarray]
 # How many partial results one task combines.
 FAN_IN = 4
+# A slow pass is checkpointed in at most this many parts, however many blocks it has.
+_MILESTONES = 16
 
 
 class Block(NamedTuple):
@@ -47,16 +49,16 @@ def add(parts: Sequence[Any]) -> Any:
 
 
 def make_block(start: int, require_finite: bool, *views: np.ndarray) -> Block:
-    for view in views:
+    for at, view in enumerate(views):
         if require_finite and view.dtype.kind == "f":
-            _require_finite(view, start)
+            _require_finite(view, start, f"view {at}" if len(views) > 1 else "the data")
     views = tuple(view.view() for view in views)
     for view in views:
         view.flags.writeable = False
     return Block(start, views)
 
 
-def _require_finite(rows: np.ndarray, start: int) -> None:
+def _require_finite(rows: np.ndarray, start: int, name: str) -> None:
     # One dot product finds any NaN or infinity; a false alarm by overflow is sorted out below.
     flat = rows.ravel(order="K")
     with np.errstate(all="ignore"):
@@ -66,7 +68,7 @@ def _require_finite(rows: np.ndarray, start: int) -> None:
     if not finite.all():
         row, feature = divmod(int(finite.argmin()), rows.shape[1])
         what = "NaN" if np.isnan(rows[row, feature]) else "infinity"
-        raise InputError(f"the data has {what} in row {start + row} (feature {feature})")
+        raise InputError(f"{name} has {what} in row {start + row} (feature {feature})")
 
 
 def block_nodes(
@@ -107,6 +109,11 @@ class Blocks:
         graph, nodes = block_nodes(
             engine.sources, plan.block_rows, require_finite, engine.runner.remote
         )
+        # A block is known by its data, however that reaches the task.
+        cut = engine.replay.digest((engine.sources, plan.block_rows, require_finite))
+        for at, node in enumerate(nodes):
+            node.key = engine.key("block")
+            engine.replay.assign(node.key, cut and f"{cut}/{at}")
         # Blocks that are simply read go to a chosen worker, so that all get the same load.
         groups: dict[str | None, list[int]] = {}
         for at, home in enumerate(plan.homes):
@@ -130,7 +137,10 @@ class Blocks:
         engine, graph = self.engine, dict(self.graph)
         shared = engine.share(state).handle
         keys = [engine.task(graph, kernel.__name__, kernel, node, shared) for node in self.nodes]
+        milestones: list[Any] = []
         while len(keys) > 1:
+            if not milestones and len(keys) <= _MILESTONES:
+                milestones = keys
             groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
             keys = [
                 engine.task(graph, "combine", _combine, combine, *map(TaskRef, group))
@@ -140,7 +150,7 @@ class Blocks:
             ]
         if finalize:
             keys = [engine.task(graph, "finalize", finalize, TaskRef(keys[0]))]
-        return engine.compute(graph, keys)[0]
+        return engine.compute(graph, keys, milestones)[0]
 
     def map(
         self, kernel: Callable[[Block, Any], Results], state: Any, columns: Mapping[str, Column]

@@ -1,15 +1,23 @@
-"""Task graphs on a Dask client, after a check that its workers can do the job."""
+"""Task graphs on a Dask client, after a check that its workers can do the job.
 
+A cluster that is lost, or has no workers for too long, raises `ConnectionError`.
+"""
+
+import pkgutil
+import threading
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-import dask
 import dask.config
-import psutil
 from dask.utils import parse_timedelta
-from distributed import Client, as_completed
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, Future, KilledWorker, as_completed
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 import dasksub
 from dasksub.data.location import Location
@@ -17,23 +25,23 @@ from dasksub.data.source import Graph
 from dasksub.engine.plan import Worker
 from dasksub.engine.progress import Progress
 from dasksub.engine.runners import OnDone
+from dasksub.engine.worker import survey
 from dasksub.errors import InputError
 
-# NumPy, SciPy, Zarr and Numba's compiler, which a fresh worker has yet to load.
-_LIBRARY_BYTES = 250 << 20
+_WATCH_SECONDS = 2.0
+# A question that any process can answer, whichever release it has.
+_RELEASE = (pkgutil.resolve_name, "dasksub:__version__")
 
 
-def _describe(locations: Sequence[Location], dask_worker: Any) -> tuple[str, list[str], Worker]:
-    """Runs on each worker: its release, the stores that it cannot see, and its memory."""
-    unseen = [str(location) for location in locations if not location.exists()]
-    used = psutil.Process().memory_info().rss - dask_worker.state.nbytes
-    worker = Worker(
-        dask_worker.address,
-        dask_worker.state.nthreads,
-        dask_worker.memory_manager.memory_limit or MEMORY_LIMIT,
-        max(used, _LIBRARY_BYTES),
-    )
-    return dasksub.__version__, unseen, worker
+def worker_timeout() -> float:
+    return parse_timedelta(dask.config.get("dasksub.worker-timeout", "10 minutes"))
+
+
+def _require_release(who: str, reply: Any) -> None:
+    if isinstance(reply, ImportError | AttributeError):
+        raise InputError(f"{who} needs dasksub {dasksub.__version__}: {reply}")
+    if isinstance(reply, str) and reply != dasksub.__version__:
+        raise InputError(f"{who} has dasksub {reply}, but this is {dasksub.__version__}")
 
 
 class ClusterRunner:
@@ -44,66 +52,144 @@ class ClusterRunner:
             raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
         if client.status != "running":
             raise InputError(f"the Dask client is {client.status}")
-        self._client = client
-        if not client.nthreads():
-            self._wait_for_a_worker(progress)
-        self._workers = self._survey(locations)
+        self._client, self._progress, self._timeout = client, progress, worker_timeout()
+        self._awaited: dict[Any, Future] = {}
+        self._failure: Exception | None = None
+        with self._explaining_losses():
+            self._check_scheduler()
+            self._workers: list[Worker] = []
+            while not self._workers:
+                self._wait_for_a_worker()
+                self._workers = self._survey(locations)
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, name="dasksub-watch", daemon=True).start()
 
-    def _wait_for_a_worker(self, progress: Progress) -> None:
-        seconds = parse_timedelta(dask.config.get("dasksub.worker-timeout", "10 minutes"))
-        progress.step(f"waiting up to {seconds:g} s for a worker")
+    def _check_scheduler(self) -> None:
+        """It unpacks each graph, so it imports dasksub as the workers do."""
+        try:
+            reply = self._client.run_on_scheduler(*_RELEASE)
+        except (ImportError, AttributeError) as error:
+            reply = error
+        _require_release("the scheduler", reply)
+
+    def _wait_for_a_worker(self) -> None:
+        if self._client.nthreads():
+            return
+        self._progress.step(f"waiting up to {self._timeout:g} s for a worker")
         try:
             # An adaptive cluster starts workers only when there is a task.
-            self._client.submit(int, pure=False).result(timeout=seconds)
+            self._client.submit(int, pure=False).result(timeout=self._timeout)
         except TimeoutError:
-            raise InputError(f"no worker joined the cluster in {seconds:g} s") from None
+            raise ConnectionError(f"no worker joined the cluster in {self._timeout:g} s") from None
+
+    def _check_releases(self, workers: list[str]) -> None:
+        for worker, reply in self._client.run(
+            *_RELEASE, workers=workers, on_error="return"
+        ).items():
+            _require_release(f"worker {worker}", reply)
 
     def _survey(self, locations: Sequence[Location]) -> list[Worker]:
         workers = []
-        for address, reply in self._client.run(_describe, locations, on_error="return").items():
-            if isinstance(reply, ImportError):
-                raise InputError(f"worker {address} needs dasksub {dasksub.__version__}: {reply}")
-            if isinstance(reply, OSError):  # it has just left, and the job goes on without it
-                continue
+        for address, reply in self._client.run(survey, locations, on_error="return").items():
             if isinstance(reply, BaseException):
-                raise reply
-            version, unseen, worker = reply
-            if version != dasksub.__version__:
-                raise InputError(
-                    f"worker {address} has dasksub {version}, but this is {dasksub.__version__}"
-                )
+                self._check_releases([address])
+                if self._answers(address):
+                    raise reply
+                continue  # it has just left, and the job goes on without it
+            release, unseen, worker = reply
+            _require_release(f"worker {address}", release)
             if unseen:
                 raise InputError(
                     f"worker {address} cannot see {unseen[0]}: use storage that all workers share"
                 )
             workers.append(worker)
-        if not workers:
-            raise InputError("no worker of the cluster answers")
         return workers
+
+    def _answers(self, worker: str) -> bool:
+        return bool(self._client.run(int, workers=[worker], on_error="ignore"))
+
+    def _watch(self) -> None:
+        """Vet workers that join, and end the wait for results if none is left for too long."""
+        known, last_seen = {worker.address for worker in self._workers}, time.monotonic()
+        while not self._closed.wait(_WATCH_SECONDS):
+            with suppress(Exception):  # a lost scheduler cancels the futures by itself
+                present = set(self._client.nthreads())
+                if present != known and not self._closed.is_set():
+                    self._progress.note(f"the cluster now has {len(present)} worker(s)")
+                if present:
+                    last_seen = time.monotonic()
+                elif time.monotonic() > last_seen + self._timeout:
+                    message = f"the cluster has had no workers for {self._timeout:g} s"
+                    self._failure = ConnectionError(message)
+                try:
+                    if joined := present - known:
+                        self._check_releases(sorted(joined))
+                except InputError as error:
+                    self._failure = error
+                known = present
+                if self._failure:
+                    self._client.cancel(list(self._awaited.values()))
+
+    @contextmanager
+    def _explaining_losses(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker as error:
+            raise self._failure or ConnectionError(
+                f"{error.allowed_failures + 1} workers died in turn while they had the same task. "
+                "If they ran out of memory, give them more; if they were pre-empted, raise Dask's "
+                "distributed.scheduler.allowed-failures"
+            ) from error
+        except (CancelledError, ClosedClientError, CommClosedError) as error:
+            message = "lost the connection to the scheduler, or it cancelled the job"
+            raise self._failure or ConnectionError(message) from error
 
     def workers(self, expected_bytes: int) -> list[Worker]:
         return self._workers
 
-    def compute(self, graph: Graph, keys: Sequence[Any], on_done: OnDone | None) -> list[Any]:
-        futures = self.persist(graph, keys)
+    def compute(
+        self,
+        graph: Graph,
+        keys: Sequence[Any],
+        on_done: OnDone | None,
+        milestones: Sequence[Any] = (),
+    ) -> list[Any]:
+        watched = list(dict.fromkeys([*keys, *milestones]))
+        self._awaited = futures = dict(zip(watched, self.persist(graph, watched), strict=True))
+        values: dict[Any, Any] = {}
+        wanted = set(keys)
         try:
-            if on_done:
-                for future in as_completed(futures, loop=self._client.loop):
-                    if future.status != "finished":
-                        future.result()
-                    on_done()
-            return self._client.gather(futures)
+            with self._explaining_losses():
+                batches: Any = [list(futures.values())]
+                if len(futures) > 1:
+                    batches = as_completed(futures.values(), loop=self._client.loop).batches()
+                for batch in batches:
+                    due = {
+                        f.key: f
+                        for f in batch
+                        if f.key in wanted or f.status in ("error", "cancelled")
+                    }
+                    values |= zip(due, self._client.gather(list(due.values())), strict=True)
+                    for future in batch:
+                        fetch = partial(values.get, future.key) if future.key in due else None
+                        if on_done:
+                            on_done(future.key, fetch or future.result)
+                        future.release()
+                    if len(values) == len(wanted):
+                        break
+            return [values[key] for key in keys]
         finally:
             # An exception's traceback would keep them, and the rest of the job, alive.
-            for future in futures:
+            for future in futures.values():
                 future.release()
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
         placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), self._explaining_losses():
             # Shared matrices travel as tasks on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.get(graph, list(keys), sync=False, **placement)
 
     def close(self) -> None:
         """The client is the caller's."""
+        self._closed.set()

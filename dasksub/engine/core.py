@@ -1,22 +1,28 @@
 """One job's hold on a Dask client or on local threads."""
 
+import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 from typing import Any, Self
 
 from dask.task_spec import DataNode, Task
 from dask.utils import format_bytes
 
+import dasksub
 from dasksub.data.outputs import Output
-from dasksub.data.source import Graph, Source
+from dasksub.data.source import Graph, ReadableSource, Source
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks, Shared
-from dasksub.engine.plan import Needs, plan_blocks
+from dasksub.engine.journal import SUFFIX, Journal, current_journal
+from dasksub.engine.plan import Needs, Plan, Worker, plan_blocks
 from dasksub.engine.progress import Progress
+from dasksub.engine.replay import Replay
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
-from dasksub.errors import NotEnoughMemoryError
+from dasksub.engine.worker import run_task
+from dasksub.errors import InputError, NotEnoughMemoryError
 
 # An array in memory that is smaller than this is done sooner here than sent to a cluster.
 _WORTH_SENDING = 16 << 20
@@ -26,7 +32,8 @@ class Engine:
     """Runs a job over `sources`, which have the same rows, within a `with` block.
 
     With no `client` it uses the current Dask client if there is one, and else threads. Entering
-    checks that every worker can see the sources and the `output`.
+    checks that every worker can see the sources and the `output`. Results are checkpointed in the
+    current journal, or beside the output; see `journal`.
     """
 
     def __init__(
@@ -45,6 +52,7 @@ class Engine:
         with ExitStack() as stack:
             self.progress.open()
             stack.callback(self.progress.close)
+            self.replay = Replay(self._open_journal(stack), self.progress, self._made_here)
             self.runner = self._connect()
             stack.callback(self.runner.close)
             stack.callback(self._release)
@@ -53,8 +61,8 @@ class Engine:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
 
     def blocks(
         self,
@@ -71,7 +79,7 @@ class Engine:
         self.require_on_driver(needs.driver, needs.advice)
         row_bytes = self.sources[0].n_rows * needs.row
         workers = self.runner.workers(self.data_bytes + needs.task + row_bytes)
-        plan = plan_blocks(self.sources, needs, workers, cache=cache, block_rows=block_rows)
+        plan = self._plan(needs, workers, cache, block_rows)
         sent = self.runner.remote and any(source.on_driver for source in self.sources)
         if sent and cache and len(plan.homes) < plan.n_blocks:
             raise NotEnoughMemoryError(
@@ -100,33 +108,90 @@ class Engine:
         if isinstance(value, Shared):
             return value
         key = self.key("shared")
-        return Shared(self.runner.persist({key: DataNode(key, value)}, [key])[0])
+        return Shared(self.hold({key: DataNode(key, value)}, [key])[0])
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
         """Keep results until the job ends, as handles that later tasks can take as arguments."""
-        handles = self.runner.persist(graph, keys, worker)
+        handles = self.hold(graph, keys, worker)
         self._handles += handles
         return handles
 
-    def compute(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
-        """The values of the keys, with progress counted by key."""
-        if len(keys) == 1:
-            return self.runner.compute(graph, keys, None)
-        done = count(1)
-        return self.runner.compute(
-            graph, keys, lambda: self.progress.advance(next(done), len(keys))
-        )
+    def hold(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
+        """As `persist`, but each result is freed once its handle is dropped."""
+        digests = self.replay.digests(graph, keys)
+        handles = self.runner.persist(graph, keys, worker)
+        for key, handle in zip(keys, handles, strict=True):
+            self.replay.assign(handle.key, digests.get(key))
+        return handles
+
+    def compute(
+        self, graph: Graph, keys: Sequence[Any], milestones: Sequence[Any] = ()
+    ) -> list[Any]:
+        """The values of the keys, each of which is checkpointed.
+
+        Progress is counted by key, or by `milestones`: tasks on the way to the keys, whose values
+        are fetched and checkpointed too once the work has proved slow.
+        """
+        journal, digests = self.replay.journal, self.replay.digests(graph, keys)
+        values = self.replay.recall(graph, keys, digests)
+        missing = [key for key in keys if key not in values]
+        if not missing:
+            return [values[key] for key in keys]
+        if values:
+            graph = graph | {key: DataNode(key, value) for key, value in values.items()}
+        counted = set(milestones or keys)
+        done, wanted = count(len(counted & values.keys()) + 1), set(missing)
+        slow_from = time.monotonic() + journal.interval
+
+        def on_done(key: Any, fetch: Callable[[], Any]) -> None:
+            matters = key in wanted or time.monotonic() >= slow_from
+            if matters and (digest := digests.get(key)):
+                journal.record(digest, fetch())
+            if key in counted and (position := next(done)) and matters and len(counted) > 1:
+                self.progress.advance(position, len(counted))
+
+        ahead = [key for key in milestones if key not in values]
+        values |= zip(missing, self.runner.compute(graph, missing, on_done, ahead), strict=True)
+        return [values[key] for key in keys]
 
     def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add a task to the graph and return its key. Arguments may be handles or `TaskRef`s."""
         key = self.key(name)
         if self.runner.remote:
-            function, arguments = _on_one_thread, (function, *arguments)
+            function, arguments = run_task, (dasksub.__version__, function, *arguments)
         graph[key] = Task(key, function, *arguments)
         return key
 
     def key(self, name: str) -> tuple[str, int]:
         return f"{name.strip('_')}-{self._token}", next(self._serial)
+
+    def _made_here(self, key: Any) -> bool:
+        return isinstance(key, tuple) and str(key[0]).endswith(self._token)
+
+    def _plan(self, needs: Needs, workers: Sequence[Worker], cache: bool, rows: int | None) -> Plan:
+        """A job that continues keeps its blocks if they fit, though its workers may differ."""
+        plan, journal = (
+            partial(plan_blocks, self.sources, needs, workers, cache=cache),
+            self.replay.journal,
+        )
+        if rows is not None or not (digest := self.replay.digest(("rows", self.sources, needs))):
+            return plan(block_rows=rows)
+        with suppress(KeyError, NotEnoughMemoryError):
+            return plan(block_rows=journal.recall({digest})[digest])
+        fresh = plan()
+        journal.record(digest, fresh.block_rows)
+        return fresh
+
+    def _open_journal(self, stack: ExitStack) -> Journal:
+        if (journal := current_journal()) is None:
+            stored = all(s.locations and isinstance(s, ReadableSource) for s in self.sources)
+            place = self.output.location.suffixed(SUFFIX) if self.output and stored else None
+            return stack.enter_context(Journal(place))
+        stores = [location for source in self.sources for location in source.locations]
+        for store in stores + ([self.output.location] if self.output else []):
+            if journal.location and store.holds(journal.location):
+                raise InputError(f"the checkpoint {journal.location} must lie outside {store}")
+        return journal
 
     def _connect(self) -> Runner:
         if self._client is None:
@@ -140,9 +205,3 @@ class Engine:
     def _release(self) -> None:
         while self._handles and self.runner.remote:
             self._handles.pop().release()
-
-
-def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A worker has a thread for each of its cores, and not every launcher tells BLAS so."""
-    with blas_threads(1):
-        return function(*arguments)

@@ -1,32 +1,44 @@
 """Dask clients for the command line, the examples and the benchmarks."""
 
+import json
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from dask.utils import parse_bytes
+import dask.config
+from dask.utils import parse_bytes, parse_timedelta
 from distributed import Client, LocalCluster
+from distributed.comm import parse_address
+from distributed.comm.core import FatalCommClosedError
+from distributed.exceptions import WorkerStartTimeoutError
 
+from dasksub.engine.cluster import worker_timeout
 from dasksub.errors import InputError
 
 # Under this a worker is killed while it is still loading its libraries.
 _LEAST_MEMORY = 300 << 20
 
 
+def worker_memory(text: str) -> int:
+    try:
+        limit = parse_bytes(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not an amount of memory, such as 2GB") from None
+    if limit < _LEAST_MEMORY:
+        raise InputError(f"a worker needs at least {_LEAST_MEMORY >> 20} MiB, not {text}")
+    return limit
+
+
 @contextmanager
 def local_client(n_workers: int | None, memory_limit: str | None = None) -> Iterator[Client]:
     """Start single-thread worker processes on loopback, and stop them on the way out."""
-    try:
-        limit = parse_bytes(memory_limit) if memory_limit else None
-    except ValueError:
-        raise InputError(f"{memory_limit!r} is not an amount of memory, such as 2GB") from None
-    if limit is not None and limit < _LEAST_MEMORY:
-        raise InputError(f"a worker needs at least {_LEAST_MEMORY >> 20} MiB, not {memory_limit}")
     with (
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
-            memory_limit=limit or "auto",
+            memory_limit=worker_memory(memory_limit) if memory_limit else "auto",
             host="127.0.0.1",
             # The scheduler serves HTTP even without a dashboard, by default on every interface.
             dashboard_address="127.0.0.1:0",
@@ -39,11 +51,47 @@ def local_client(n_workers: int | None, memory_limit: str | None = None) -> Iter
 
 
 @contextmanager
-def remote_client(address: str) -> Iterator[Client]:
-    """Connect to a running scheduler."""
+def remote_client(
+    address: str | None, scheduler_file: str | None = None, min_workers: int | None = None
+) -> Iterator[Client]:
+    """Connect to a scheduler with Dask's own TLS settings, waiting for it and for its workers."""
+    address = address or _address_in(Path(str(scheduler_file)))
     try:
+        parse_address(address)
         client = Client(address)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach the scheduler at {address}: {error}") from None
+    except (ValueError, TypeError, RuntimeError, FileNotFoundError, FatalCommClosedError) as error:
+        raise InputError(f"cannot connect to the scheduler at {address}: {error}") from None
+    except OSError as error:
+        raise ConnectionError(f"cannot reach the scheduler at {address}: {error}") from None
     with client:
+        if min_workers:
+            _wait_for_workers(client, min_workers)
         yield client
+
+
+def _address_in(scheduler_file: Path) -> str:
+    """Dask itself would wait for ever for a file that is never written."""
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if text := scheduler_file.read_text():
+                return str(json.loads(text)["address"])
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, KeyError, TypeError):
+            if time.time() > scheduler_file.stat().st_mtime + 1:  # else it may be half written
+                raise InputError(f"{scheduler_file} is not a Dask scheduler file") from None
+        if time.monotonic() > deadline:
+            raise ConnectionError(f"no scheduler wrote {scheduler_file} in {seconds:g} s")
+        time.sleep(0.1)
+
+
+def _wait_for_workers(client: Client, count: int) -> None:
+    seconds = worker_timeout()
+    try:
+        client.wait_for_workers(count, seconds)
+    except WorkerStartTimeoutError as error:
+        raise ConnectionError(
+            f"only {error.available_workers} of {count} workers joined the cluster in {seconds:g} s"
+        ) from None

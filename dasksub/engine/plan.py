@@ -16,6 +16,8 @@ _BLOCK_BYTES = 64 << 20
 _LEAST_BLOCK_BYTES = 1 << 20
 # Reading holds the compressed bytes, the decoded chunks and the block at once.
 _READ_COPIES = 3
+# NumPy, SciPy, Zarr and Numba's compiler, which a fresh worker has yet to load.
+LIBRARY_BYTES = 250 << 20
 # Dask pauses a worker at 80% of its limit, and starts to spill at 70%.
 _WORK_SHARE, _CACHE_SHARE = 0.8, 0.7
 

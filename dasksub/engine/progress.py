@@ -60,10 +60,10 @@ class Progress:
             self.note(description)
 
     def advance(self, done: int, total: int) -> None:
-        """Count the blocks of the current step."""
+        """Count the parts of the current step."""
         if not self._redraw(done / total) and time.monotonic() > self._last_line + _LINE_SECONDS:
             self._last_line = time.monotonic()
-            self.note(f"{self._step}: {done} of {total} blocks")
+            self.note(f"{self._step}: {done / total:.0%}")
 
     def _redraw(self, share: float | None) -> bool:
         self._share = self._share if share is None else share

@@ -14,7 +14,8 @@ from dasksub.data.source import Graph
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.plan import Worker
 
-OnDone = Callable[[], None]
+# Is given a key that has finished, and a function that fetches its value.
+OnDone = Callable[[Any, Callable[[], Any]], None]
 
 
 class Runner(Protocol):
@@ -23,8 +24,14 @@ class Runner(Protocol):
     def workers(self, expected_bytes: int) -> list[Worker]:
         """Who will do a job of about that size, and the memory that each has."""
 
-    def compute(self, graph: Graph, keys: Sequence[Any], on_done: OnDone | None) -> list[Any]:
-        """The values of the keys. `on_done` is called as each one is ready."""
+    def compute(
+        self,
+        graph: Graph,
+        keys: Sequence[Any],
+        on_done: OnDone | None,
+        milestones: Sequence[Any] = (),
+    ) -> list[Any]:
+        """The values of the keys. `on_done` hears of each, and of milestones on the way."""
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
         """Keep the keys' values, as handles that later tasks can take as arguments."""
@@ -58,14 +65,23 @@ class ThreadRunner:
     def workers(self, expected_bytes: int) -> list[Worker]:
         return [this_process(self._threads, expected_bytes)]
 
-    def compute(self, graph: Graph, keys: Sequence[Any], on_done: OnDone | None) -> list[Any]:
+    def compute(
+        self,
+        graph: Graph,
+        keys: Sequence[Any],
+        on_done: OnDone | None,
+        milestones: Sequence[Any] = (),
+    ) -> list[Any]:
         if len(keys) == 1 and not graph[keys[0]].dependencies:
-            return [graph[keys[0]]()]
-        wanted = set(keys)
+            value = graph[keys[0]]()
+            if on_done:
+                on_done(keys[0], lambda: value)
+            return [value]
+        watched = {*keys, *milestones}
 
-        def after_task(key: Any, *_: Any) -> None:
-            if on_done and key in wanted:
-                on_done()
+        def after_task(key: Any, value: Any, *_: Any) -> None:
+            if on_done and key in watched:
+                on_done(key, lambda: value)
 
         callbacks = [(None, None, None, after_task, None)]
         with blas_threads(1):

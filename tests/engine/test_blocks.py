@@ -152,7 +152,7 @@ def test_a_cluster_without_workers_fails_in_time(source):
         start_cluster(0) as cluster,
         Client(cluster, set_as_default=False) as client,
         dask.config.set({"dasksub.worker-timeout": "0.1s"}),
-        pytest.raises(InputError, match="no worker joined"),
+        pytest.raises(ConnectionError, match="no worker joined"),
     ):
         Engine(source, client=client, title="test").__enter__()
 

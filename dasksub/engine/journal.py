@@ -1,0 +1,198 @@
+"""A job's checkpoint: the results of its finished tasks, each filed under its lineage's digest.
+
+The driver is deterministic, so a job that is run again asks for the same results in the same
+order, and is given them until it reaches new work. Other data or settings ask for other digests.
+An entry that is missing or damaged is simply computed again.
+"""
+
+import io
+import json
+import os
+import threading
+import time
+import uuid
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Self
+
+import dask.config
+import numpy as np
+from dask.utils import parse_timedelta
+
+from dasksub.data.location import Location, PathLike, redact
+from dasksub.engine.plain import NotPlainError, flatten, rebuild
+from dasksub.errors import InputError
+
+SUFFIX = ".checkpoint"
+_FILE_SUFFIX = ".dasksub-journal.zip"
+# Results are left out while the journal is ahead of this rate, which keeps its cost small.
+_FIRST_BYTES, _BYTES_PER_SECOND = 64 << 20, 10 << 20
+
+_current: ContextVar["Journal | None"] = ContextVar("dasksub-journal", default=None)
+current_journal = _current.get
+
+
+class Journal:
+    """Leaving the `with` block removes it, or on error keeps it. With no location it is off."""
+
+    def __init__(self, location: Location | None) -> None:
+        self.location = location
+        self.interval = parse_timedelta(dask.config.get("dasksub.checkpoint-interval", "5 s"))
+        self._began, self._bytes = time.monotonic(), 0
+        self._files: dict[str, str] = {}  # the file that holds each earlier run's digest
+        self._pending: dict[str, bytes] = {}
+        self._timer: threading.Timer | None = None
+        self._pending_lock, self._writing_lock = threading.Lock(), threading.Lock()
+        self._warned = False
+
+    def __enter__(self) -> Self:
+        for path in self._list():
+            with suppress(Exception), self._open(path) as archive:
+                self._files |= {name: path for name in archive.namelist() if "." not in name}
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if timer := self._timer:
+            timer.cancel()
+        if kind is None:
+            self._remove()
+        elif issubclass(kind, KeyboardInterrupt) or self._age > self.interval:
+            self._flush()
+        with self._writing_lock:
+            self._pending.clear()
+
+    def __contains__(self, digest: object) -> bool:
+        return digest in self._files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def recall(self, digests: set[str]) -> dict[str, Any]:
+        """The values of those of the digests that an earlier run recorded."""
+        values = {}
+        wanted: dict[str, list[str]] = {}
+        for digest in digests & self._files.keys():
+            wanted.setdefault(self._files[digest], []).append(digest)
+        for path, members in wanted.items():
+            with suppress(Exception), self._open(path) as archive:
+                for digest in members:
+                    values[digest] = _read_entry(archive, digest)
+        return values
+
+    def record(self, digest: str, value: Any) -> None:
+        """Copy the value now, and write it within the interval."""
+        arrays: list[np.ndarray] = []
+        try:
+            tree = flatten(value, arrays)
+        except NotPlainError:
+            return
+        size = self._bytes + sum(array.nbytes for array in arrays)
+        if size > _FIRST_BYTES + _BYTES_PER_SECOND * self._age:
+            return
+        members = {f"{digest}.{at}.npy": _as_npy(array) for at, array in enumerate(arrays)}
+        members[digest] = json.dumps({"arrays": len(arrays), "value": tree}).encode()
+        with self._pending_lock:
+            self._bytes = size
+            self._pending |= members
+            if self._timer is None:
+                # The pause grows with the job, so that one of days leaves under 1,000 files.
+                self._timer = threading.Timer(max(self.interval, self._age / 100), self._flush)
+                self._timer.daemon = True
+                self._timer.start()
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._began
+
+    def _flush(self) -> None:
+        with self._writing_lock:
+            with self._pending_lock:
+                members, self._pending, self._timer = self._pending, {}, None
+            try:
+                if members:
+                    self._write(members)
+            except Exception as error:  # the job itself can still finish
+                if not self._warned:
+                    reason = redact(str(error))
+                    warnings.warn(f"cannot checkpoint to {self.location}: {reason}", stacklevel=1)
+                self._warned = True
+
+    def _write(self, members: dict[str, bytes]) -> None:
+        """A zip file's index comes last and has checksums, so a torn one is never read."""
+        assert self.location
+        filesystem, folder = self.location.filesystem()
+        if self.location.is_local:
+            os.makedirs(folder, exist_ok=True)
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        path = f"{folder}/{uuid.uuid4().hex}{_FILE_SUFFIX}"
+        try:
+            filesystem.pipe_file(path, content.getvalue())
+        except OSError:
+            filesystem.rm_file(path)  # on a full disk, the job needs the room more
+            raise
+
+    @contextmanager
+    def _open(self, path: str) -> Iterator[zipfile.ZipFile]:
+        assert self.location
+        filesystem, _ = self.location.filesystem()
+        with filesystem.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+            yield archive
+
+    def _list(self) -> list[str]:
+        if self.location is None:
+            return []
+        filesystem, folder = self.location.filesystem()
+        try:
+            return [path for path in filesystem.ls(folder, False) if path.endswith(_FILE_SUFFIX)]
+        except Exception:  # usually there is none yet
+            return []
+
+    def _remove(self) -> None:
+        """Only the journal's own files go, and the folder if that leaves it empty."""
+        with self._writing_lock, suppress(Exception):
+            self._pending.clear()
+            if self.location and (paths := self._list()):
+                filesystem, folder = self.location.filesystem()
+                filesystem.rm(paths)
+                if self.location.is_local:
+                    os.rmdir(folder)
+
+
+@contextmanager
+def checkpoint(
+    path: PathLike | None, *, storage_options: dict[str, Any] | None = None
+) -> Iterator[None]:
+    """Keep the progress of the fits in this block in the folder or URL `path`.
+
+    If the process is killed or interrupted, the same code continues from there. Progress on other
+    data or with other settings is never used. The files are removed when the block ends without
+    an error. A fit of a Zarr store with `out=` does this unasked, in ``OUT.checkpoint``;
+    ``checkpoint(None)`` turns that off.
+    """
+    location = None if path is None else Location.of(path, storage_options)
+    if location and location.is_local and os.path.isfile(location.url):
+        raise InputError(f"the checkpoint {location} must be a folder, but is a file")
+    with Journal(location) as journal:
+        token = _current.set(journal)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def _as_npy(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _read_entry(archive: zipfile.ZipFile, digest: str) -> Any:
+    entry = json.loads(archive.read(digest))
+    files = (io.BytesIO(archive.read(f"{digest}.{at}.npy")) for at in range(entry["arrays"]))
+    return rebuild(entry["value"], [np.load(file, allow_pickle=False) for file in files])
