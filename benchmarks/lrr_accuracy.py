@@ -1,4 +1,7 @@
-"""LRR's defaults, given only k, beside k-means and kNN spectral clustering. Name sets to run only those."""
+"""LRR's defaults, given only k, beside k-means and kNN spectral clustering.
+
+Name data sets to run only those.
+"""
 
 import sys
 import warnings

@@ -16,6 +16,7 @@ _HOMES = {
     "SRMPClassifier": "dasksub.pursuit.classifier",
     "SRMPClustering": "dasksub.pursuit.clustering",
     "TwoDLPP": "dasksub.projection.estimator",
+    "checkpoint": "dasksub.engine.journal",
     "clustering_accuracy": "dasksub.graph.metrics",
     "convert": "dasksub.data.conversion",
     "load": "dasksub.data.models",

@@ -42,7 +42,7 @@ def reduce_own(blocks: Blocks, max_rank: int | None, seed: int) -> Reduction:
     gram_along = partial(blocks.reduce, passes.gram_block)
     rows, unit = found.sample.rows, found.total_norm / found.n_samples
     if route != "truncated":
-        space = found.space or tall_row_space(found.gram, source.dtype, gram_along)
+        space = found.space or tall_row_space(np.asarray(found.gram), source.dtype, gram_along)
         return Reduction(Sample(rows, space, found.n_samples, found.total_norm), 1.0, 1.0)
     assert max_rank is not None
     power_along = partial(blocks.reduce, passes.power_block)
