@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -13,6 +14,7 @@ import zarr
 from zarr.abc.store import Store
 from zarr.storage import LocalStore, StorePath
 
+from dasksub.data import coordinates
 from dasksub.data.location import Location, redact
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.data.zarr_source import MARK, ZarrSource, packing_of, unpack
@@ -66,7 +68,7 @@ def open_source(data: Any, **reading: Unpack[Reading]) -> Source:
     if isinstance(data, zarr.Group):
         data = _array_in(data)
     if isinstance(data, zarr.Array):
-        return _from_zarr(data, axis, reading.get("allow_missing_chunks", False))
+        return _from_zarr(data, axis, reading)
     if _is(data, "xarray", "Dataset"):
         data = data[_choose(dict(data.data_vars), "the Dataset")]
     if _is(data, "xarray", "DataArray"):
@@ -142,13 +144,12 @@ def _first(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     return (items[axis], *items[:axis], *items[axis + 1 :])
 
 
-def _from_zarr(array: zarr.Array, axis: int | str | None, allow_missing_chunks: bool) -> Source:
+def _from_zarr(array: zarr.Array, axis: int | str | None, reading: Reading) -> Source:
     path, location = array.store_path, Location.of_store(array.store_path)
     if location and isinstance(path.store, LocalStore):
         path = location.store()
-    names: Any = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
-    dims = tuple(names) if names and all(names) else None
-    axis = _sample_axis(axis, array.ndim, dims)
+    dims = coordinates.dims_of(array)
+    axis, options = _sample_axis(axis, array.ndim, dims), reading.get("storage_options")
     packing = packing_of(array) if array.dtype.kind in _NUMERIC else {}
     return ZarrSource(
         shape=_first(array.shape, axis),
@@ -156,14 +157,32 @@ def _from_zarr(array: zarr.Array, axis: int | str | None, allow_missing_chunks: 
         name=str(location or "the Zarr array"),
         dims=dims and _first(dims, axis),
         locations=(location,) if location else (),
+        coordinates=partial(_zarr_coordinates, array, dims[axis : axis + 1], options)
+        if dims
+        else dict,
         path=path,
         zarr_format=array.metadata.zarr_format,
         axis=axis,
         chunks=_first(array.chunks, axis),
         packing=packing,
-        allow_missing_chunks=allow_missing_chunks,
+        allow_missing_chunks=reading.get("allow_missing_chunks", False),
         mark=array.attrs.get(MARK),
     )
+
+
+def _zarr_coordinates(
+    array: zarr.Array, dims: tuple[str, ...], options: dict[str, Any] | None
+) -> coordinates.Coordinates:
+    path = array.store_path
+    if path.path:
+        path = StorePath(path.store, path.path.rpartition("/")[0])
+    elif location := Location.of_store(path):
+        path = Location(os.path.dirname(location.url), options or location.options).store()
+    try:
+        group = zarr.open_group(path, mode="r", use_consolidated=False)
+    except (OSError, ValueError):  # the array stands alone
+        return {}
+    return coordinates.beside(array, group, dims)
 
 
 def _from_xarray(array: Any, axis: int | str | None) -> Source:
@@ -171,7 +190,8 @@ def _from_xarray(array: Any, axis: int | str | None) -> Source:
     axis = _sample_axis(axis, array.ndim, dims)
     if array.chunks is None and "preferred_chunks" in array.encoding:
         array = array.chunk({})  # still on disk: `.data` would load it all
-    return replace(_from_array(array.data, axis), dims=_first(dims, axis))
+    found = partial(coordinates.of_xarray, array, dims[axis : axis + 1])
+    return replace(_from_array(array.data, axis), dims=_first(dims, axis), coordinates=found)
 
 
 def _from_table(table: Any, axis: int | str | None) -> Source:
@@ -181,7 +201,11 @@ def _from_table(table: Any, axis: int | str | None) -> Source:
         table = table.astype(np.float64)
     lazy = hasattr(table, "to_dask_array")
     source = _from_array(table.to_dask_array(lengths=True) if lazy else table.to_numpy(), axis)
-    if axis in (None, 0, -2) and all(isinstance(name, str) for name in table.columns):
+    if axis not in (None, 0, -2):
+        return source
+    if not lazy:
+        source = replace(source, coordinates=partial(coordinates.of_table, table))
+    if all(isinstance(name, str) for name in table.columns):
         return replace(source, feature_names=np.asarray(table.columns, object))
     return source
 

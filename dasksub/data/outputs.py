@@ -1,12 +1,13 @@
 """Zarr groups that are either whole or absent.
 
 A group is built beside its destination, marked complete, and only then moved into place, so a
-failed job neither looks finished nor costs the result that it was to replace.
+failed job neither looks finished nor costs the result that it was to replace. A job that states
+its identity builds under a name derived from it, where the same job, and no other, finds the
+chunks again. Those are the same whoever writes them, so two such jobs may even run at once.
 """
 
 import itertools
 import math
-import os
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,18 +20,23 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.errors import ContainsArrayError, ContainsGroupError
 from zarr.storage import StorePath
 
 import dasksub
+from dasksub.data import staging
+from dasksub.data.coordinates import storable
+from dasksub.data.identity import digest
 from dasksub.data.inputs import open_node, open_source
 from dasksub.data.location import Location, PathLike
-from dasksub.data.source import Source
+from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.zarr_source import MARK, reopen
 from dasksub.errors import InputError
 
 FORMAT_VERSION = 1
 # Without this an all-zero chunk is left out, and cannot be told from a lost one.
 _WRITE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
+_COORDINATE_ROWS = 1 << 18
 
 
 class Column(NamedTuple):
@@ -50,20 +56,45 @@ class Writer:
 
     path: StorePath
     name: str
+    chunk_rows: int
 
     def __call__(self, start: int, results: Mapping[str, np.ndarray]) -> None:
         for name, values in results.items():
+            self._open(name).with_config(_WRITE_EVERY_CHUNK)[start : start + len(values)] = values
+
+    def read_back(self, start: int, names: Iterable[str]) -> dict[str, np.ndarray] | None:
+        """The block that an earlier run wrote, or None if any of it is missing or damaged."""
+        results = {}
+        for name in names:
+            source = open_source(self._open(name), sample_axis=0)
+            assert isinstance(source, ReadableSource)
             try:
-                array = reopen(self.path / name)
-            except FileNotFoundError:
-                raise InputError(
-                    f"a worker cannot see {self.name}: write to storage that all workers share"
-                ) from None
-            array.with_config(_WRITE_EVERY_CHUNK)[start : start + len(values)] = values
+                rows = source.read(start, min(start + self.chunk_rows, source.n_rows))
+            except InputError:
+                return None
+            results[name] = rows.reshape(len(rows), *source.shape[1:])
+        return results
+
+    def _open(self, name: str) -> zarr.Array:
+        try:
+            array = reopen(self.path / name)
+        except FileNotFoundError:
+            raise InputError(
+                f"a worker cannot see {self.name}: write to storage that all workers share, and "
+                "where no other job does"
+            ) from None
+        if array.chunks[0] != self.chunk_rows:
+            raise InputError(f"another job is writing {self.name}")
+        return array
 
 
 class Output:
-    """A group under construction. Leaving the `with` block publishes it, or on error removes it."""
+    """A group under construction. Leaving the `with` block publishes it.
+
+    Per-sample arrays take their axis and coordinates from the first of the `inputs`. On an error
+    the group is removed, unless it has an `identity`: anything that `digest` takes, which with the
+    values of the inputs decides every value that is written.
+    """
 
     def __init__(
         self,
@@ -73,43 +104,60 @@ class Output:
         overwrite: bool = False,
         inputs: Iterable[Source] = (),
         storage_options: dict[str, Any] | None = None,
+        identity: Any = None,
     ) -> None:
         self.location = Location.of(out, storage_options)
         self.kind, self.overwrite = kind, overwrite
         self.attrs: dict[str, Any] = {}
-        self._run = uuid.uuid4().hex[:12]
+        self._inputs = tuple(inputs)
         self._arrays: list[str] = []
-        self.staging = self.location.suffixed(f".partial-{self._run}")
-        for used in (location for source in inputs for location in source.locations):
+        for used in (location for source in self._inputs for location in source.locations):
             if self.location.holds(used) or used.holds(self.location):
                 raise InputError(
                     f"{self.location} is, holds or lies inside the input {used}: write elsewhere"
                 )
-        self._check_destination()
+        replacing = staging.check_destination(self.location, kind, overwrite)
+        self._replaced = staging.finished_mark(self.location) if replacing else {}
+        self._fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
+        self.resumable = identity is not None and None not in self._fingerprints
+        self.resumed = False
+        self._job = uuid.uuid4().hex[:24]
+        if self.resumable:
+            frame = [(source.sample_dim, sorted(source.coordinates())) for source in self._inputs]
+            self._job = digest(dasksub.__version__, kind, identity, self._fingerprints, frame)
+        self.staging = self.location.suffixed(f".partial-{self._job}")
 
     def __enter__(self) -> Self:
+        # Names this folder's lifetime: one that was removed and made again has lost chunks.
+        self._folder = uuid.uuid4().hex
         try:
             self._group = zarr.create_group(
                 self.staging.store(read_only=False), zarr_format=3, attributes=self._mark(False)
             )
+        except ContainsGroupError:
+            self._group, self.resumed = self._reopen(), True
+            self._folder = _folder_of(self._group)
         except OSError as error:
             raise InputError(f"cannot write {self.location}: {error.strerror or error}") from None
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    ) -> bool:
         try:
-            if error is None:
-                self._group.update_attributes({**self.attrs, **self._mark(True)})
-                with warnings.catch_warnings():
-                    # xarray looks for this summary, which is not yet in Zarr's specification.
-                    warnings.filterwarnings("ignore", "Consolidated metadata")
-                    zarr.consolidate_metadata(self._group.store)
-                self._publish()
-        finally:
-            with suppress(OSError):
-                _remove(self.staging)
+            if error is not None:
+                raise error
+            self._publish()
+        except BaseException as failure:
+            if not (isinstance(failure, Exception) and self._twin_finished()):
+                if not self.resumable or not (self.resumed or self._arrays):
+                    with suppress(OSError):
+                        staging.remove(self.staging)
+                if failure is error:
+                    return False
+                raise
+        staging.sweep(self.location)
+        return True
 
     def create(
         self,
@@ -118,26 +166,52 @@ class Output:
         dtype: DTypeLike,
         chunk_rows: int,
         dims: tuple[str, ...] | None = None,
+        attrs: Mapping[str, Any] = {},
     ) -> zarr.Array:
         """Add an array whose chunks are whole rows, each with a checksum."""
         self._arrays.append(name)
         chunks = tuple(max(1, length) for length in (min(chunk_rows, shape[0]), *shape[1:]))
-        return self._group.create_array(
-            name,
-            shape=shape,
-            dtype=str if np.dtype(dtype).kind in "OUT" else np.dtype(dtype),
-            chunks=chunks,
-            compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
-            dimension_names=dims,
-            attributes={MARK: self._run},
-            config=_WRITE_EVERY_CHUNK,
-        )
+        try:
+            return self._group.create_array(
+                name,
+                shape=shape,
+                dtype=str if np.dtype(dtype).kind in "OUT" else np.dtype(dtype),
+                chunks=chunks,
+                compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
+                dimension_names=dims,
+                attributes={**attrs, MARK: self._job},
+                config=_WRITE_EVERY_CHUNK,
+            )
+        except ContainsArrayError:
+            if not self.resumable:
+                raise
+            return reopen(self._group.store_path / name).with_config(_WRITE_EVERY_CHUNK)
+
+    def chunk_rows(self, name: str) -> int | None:
+        """The rows in each chunk of an array that an earlier run began, whose blocks must match."""
+        begun = self._group.get(name) if self.resumed else None
+        return begun.chunks[0] if isinstance(begun, zarr.Array) else None
 
     def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
         """Add an array for each column, chunked so that no two blocks share a chunk."""
+        taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
+
+        def free(name: str) -> str:
+            return f"input_{name}" if name in taken else name.replace("/", "_")
+
+        dim = free(self._inputs[0].sample_dim) if self._inputs else "sample"
+        found = self._inputs[0].coordinates() if self._inputs else {}
+        listed = " ".join(free(name) for name in found if free(name) != dim)
+        attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():
-            self.create(name, (n_rows, *axes.values()), dtype, block_rows, ("sample", *axes))
-        return Writer(self._group.store_path, str(self.location))
+            self.create(name, (n_rows, *axes.values()), dtype, block_rows, (dim, *axes), attrs)
+        for name, (_, values, notes) in found.items():
+            if free(name) not in self._arrays:
+                dtype = storable(values[:1]).dtype
+                copy = self.create(free(name), values.shape, dtype, _COORDINATE_ROWS, (dim,), notes)
+                for start, stop in spans(n_rows, _COORDINATE_ROWS):
+                    copy[start:stop] = storable(values[start:stop])
+        return Writer(self._group.store_path, str(self.location), max(1, min(block_rows, n_rows)))
 
     def published(self, name: str) -> Source:
         """One of the arrays, once the group is in place."""
@@ -145,54 +219,43 @@ class Output:
 
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
-        return {MARK: {**mark, "written_by": dasksub.__version__, "arrays": self._arrays}}
+        mark |= {"written_by": dasksub.__version__, "job": self._job, "folder": self._folder}
+        return {MARK: {**mark, "arrays": self._arrays}}
 
-    def _check_destination(self) -> bool:
-        """Whether an earlier result is there to be replaced. Anything else there is an error."""
-        filesystem, path = self.location.filesystem()
-        if not filesystem.exists(path):
-            return False
-        entries = {os.path.basename(entry.rstrip("/")) for entry in filesystem.ls(path, False)}
-        if not entries:
-            return False
-        if not self.overwrite:
-            raise InputError(
-                f"{self.location} exists: pass overwrite=True (--overwrite) or write elsewhere"
-            )
-        mark: Any = None
-        with suppress(InputError):
-            mark = open_node(self.location).attrs.get(MARK)
-        if not isinstance(mark, dict) or mark.get("kind") != self.kind:
-            raise InputError(
-                f"{self.location} is not a dasksub {self.kind}, so overwrite will not replace it"
-            )
-        if foreign := entries - {"zarr.json", *mark.get("arrays", ())}:
-            raise InputError(
-                f"{self.location} holds {', '.join(sorted(foreign))}, which dasksub did not "
-                "write, so overwrite will not replace it"
-            )
-        return True
+    def _reopen(self) -> zarr.Group:
+        store = self.staging.store(read_only=False)
+        return zarr.open_group(store, mode="r+", zarr_format=3, use_consolidated=False)
+
+    def _twin_finished(self) -> bool:
+        """Whether the same job, run at the same time, has put this very result in place."""
+        mark = staging.finished_mark(self.location) if self.resumable else {}
+        return mark.get("job") == self._job and mark != self._replaced
 
     def _publish(self) -> None:
-        replacing = self._check_destination()
-        if self.location.is_local:
-            old = self.location.suffixed(f".replaced-{self._run}")
-            if replacing:
-                os.rename(self.location.url, old.url)
-            # Fails, where a move would nest the folders, if another job has just finished here.
-            os.rename(self.staging.url, self.location.url)
-            _remove(old)
+        if self._twin_finished():
             return
-        # Object stores cannot rename. The group's metadata goes first and comes back last.
-        filesystem, path = self.location.filesystem()
-        staged = self.staging.filesystem()[1]
-        if replacing:
-            filesystem.rm_file(f"{path}/zarr.json")
-            _remove(self.location)
-        files = [name for name in filesystem.find(staged) if name != f"{staged}/zarr.json"]
-        if files:
-            filesystem.copy(files, [path + name.removeprefix(staged) for name in files])
-        filesystem.cp_file(f"{staged}/zarr.json", f"{path}/zarr.json")
+        replacing = staging.check_destination(self.location, self.kind, self.overwrite)
+        for source, before in zip(self._inputs, self._fingerprints, strict=False):
+            if source.locations and source.fingerprint() != before:
+                self.resumable = False
+                raise InputError(f"{source.name} changed while the job read it: run the job again")
+        try:
+            intact = _folder_of(self._reopen()) == self._folder
+        except FileNotFoundError:
+            intact = False
+        if not intact:
+            raise InputError(f"another job has written {self.location} in the meantime")
+        self._group.update_attributes({**self.attrs, **self._mark(True)})
+        with warnings.catch_warnings():
+            # xarray looks for this summary, which is not yet in Zarr's specification.
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(self._group.store)
+        staging.move_in(self.staging, self.location, replacing)
+
+
+def _folder_of(group: zarr.Group) -> Any:
+    mark = group.attrs.get(MARK)
+    return mark.get("folder") if isinstance(mark, dict) else None
 
 
 def check_destinations(
@@ -222,9 +285,3 @@ def open_result(location: Location, kind: str) -> zarr.Group:
             f"release reads up to format {FORMAT_VERSION}: upgrade dasksub"
         )
     return group
-
-
-def _remove(location: Location) -> None:
-    filesystem, path = location.filesystem()
-    if filesystem.exists(path):
-        filesystem.rm(path, recursive=True)

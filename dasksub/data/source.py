@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,6 +10,8 @@ import numpy as np
 import scipy.sparse
 from dask.task_spec import GraphNode, Task, TaskRef
 
+from dasksub.data.coordinates import Coordinates
+from dasksub.data.identity import digest, files_digest
 from dasksub.data.location import Location
 
 Graph = dict[Any, Any]
@@ -24,9 +27,27 @@ class Source(ABC):
     dims: tuple[str, ...] | None = None
     feature_names: np.ndarray | None = None
     locations: tuple[Location, ...] = ()  # the stores that it reads
+    # Finds the samples' coordinates when an output wants them. It stays on the driver.
+    coordinates: Callable[[], Coordinates] = field(default=dict, repr=False, compare=False)
 
     # Whether the rows sit in this process, so that workers must be sent them.
     on_driver: ClassVar[bool] = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "coordinates": dict}
+
+    def fingerprint(self) -> str | None:
+        """A name for the values that changes when any is rewritten; None if there is none."""
+        stores = [files_digest(location) for location in self.locations]
+        if not stores or None in stores:
+            return None
+        # A zip file holds many arrays, and a square array can be read along either axis.
+        within = getattr(getattr(self, "path", None), "path", None), getattr(self, "axis", 0)
+        return digest(stores, within, self.shape)
+
+    @property
+    def sample_dim(self) -> str:
+        return self.dims[0] if self.dims else "sample"
 
     @property
     def n_rows(self) -> int:
@@ -83,6 +104,9 @@ class ArraySource(ReadableSource):
     array: Any = field(repr=False)
     on_driver: ClassVar[bool] = True
 
+    def fingerprint(self) -> str:
+        return digest(self.array)
+
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self.array[start:stop]
         rows = rows.toarray() if scipy.sparse.issparse(rows) else np.asarray(rows)
@@ -94,6 +118,15 @@ class DaskSource(Source):
     """A Dask array with known chunks. Its graph runs on the workers as part of each pass."""
 
     array: Any = field(repr=False)
+
+    def fingerprint(self) -> str | None:
+        # Dask's name for an array covers its steps, but not the files that those steps read.
+        roots = [name for name, needs in self.array.dask.dependencies.items() if not needs]
+        stored = [name for name in roots if not name.startswith("array-")]
+        if len(stored) != len(self.locations):
+            return None
+        files = super().fingerprint() if stored else "in memory"
+        return files and digest(files, self.array.name)
 
     @property
     def grain(self) -> int:
