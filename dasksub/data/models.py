@@ -19,12 +19,22 @@ from dasksub.errors import InputError
 
 _KIND = "model"
 _CHUNK_BYTES = 16 << 20
+_LAZY_BYTES = 256 * 10**6
 
 
 def save(
-    model: Any, path: PathLike, overwrite: bool, storage_options: dict[str, Any] | None
+    model: Any,
+    path: PathLike,
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
 ) -> None:
-    """Store a model's parameters and its attributes whose names end in an underscore."""
+    """Store a fitted estimator, or a `Pipeline` of them, as a Zarr group that `load` opens.
+
+    An estimator is stored as its parameters and its attributes whose names end in an underscore.
+    """
+    from dasksub.pipeline import as_model
+
+    as_model(model)
     with Output(path, _KIND, overwrite=overwrite, storage_options=storage_options) as output:
         tree = _encode(model, "model", output)
         output.attrs.update(model=tree, checksum=_checksum(tree))
@@ -33,6 +43,7 @@ def save(
 def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Any:
     """Open a model that `save` stored. It runs no code from the file.
 
+    Per-sample results of more than 256 MB, such as `labels_`, come as Dask arrays that read it.
     Raises `InputError` if the model is damaged, incomplete or from a newer release.
     """
     location = Location.of(path, storage_options)
@@ -76,12 +87,16 @@ def _encode(value: Any, name: str, output: Output) -> Any:
         return None  # it seeded the fit, and has moved on since
     if _public_class(type(value).__name__) is type(value):
         fitted = {key: item for key, item in vars(value).items() if key.endswith("_")}
-        options = value.get_params(deep=False)
+        choosy = hasattr(value, "_options_to_save")
+        options = value._options_to_save() if choosy else value.get_params(deep=False)
         return {
             "estimator": type(value).__name__,
             "options": members(options),
             "fitted": members(fitted),
         }
+    if type(value) is _pipeline_class():
+        steps = members({str(at): step for at, (_, step) in enumerate(value.steps)})
+        return {"pipeline": list(steps.values()), "names": [label for label, _ in value.steps]}
     raise InputError(f"cannot save {name}: only code could rebuild a {type(value).__name__}")
 
 
@@ -93,6 +108,12 @@ def _encode_array(value: Any, name: str, output: Output) -> Any:
     for start, stop in spans(len(value), chunk_rows):
         array[start:stop] = np.asarray(value[start:stop])
     return {"array": name, "dtype": value.dtype.str, "shape": list(value.shape)}
+
+
+def _pipeline_class() -> type:
+    from sklearn.pipeline import Pipeline
+
+    return Pipeline
 
 
 def _public_class(name: str) -> Any:
@@ -126,6 +147,22 @@ def _decode(tree: Any, group: zarr.Group, records: Mapping[str, type]) -> Any:
                 raise KeyError(name)
             records = {record.__name__: record for record in kind._records}
             model = kind(**members(options))
-            vars(model).update(members(state))
+            for key, item in state.items():
+                vars(model)[key] = _decode_fitted(item, group, records)
             return model
+        case {"pipeline": steps, "names": names}:
+            steps = [_decode(step, group, {}) for step in steps]
+            return _pipeline_class()(list(zip(names, steps, strict=True)))
     return tree
+
+
+def _decode_fitted(tree: Any, group: zarr.Group, records: Mapping[str, type]) -> Any:
+    """An attribute that is one very long column of numbers is a result for each sample."""
+    match tree:
+        case {"array": name, "dtype": dtype, "shape": [length]} if (
+            np.dtype(dtype).kind in "biuf" and length * np.dtype(dtype).itemsize > _LAZY_BYTES
+        ):
+            from dasksub.engine.lazy import lazy_column
+
+            return lazy_column(open_source(group[name], sample_axis=0))
+    return _decode(tree, group, records)

@@ -1,0 +1,167 @@
+"""A pass over every pair of blocks, in bounded memory.
+
+Each thread keeps a panel of as many blocks as it has room for, and the blocks that follow stream
+past it. When all have passed, the next wave of panels is loaded. Data that fits is read a few
+times, and larger data once more for each panel. Tasks keep no state, so any can be run again.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+from dask.task_spec import DataNode, GraphNode
+
+from dasksub.data.source import spans
+from dasksub.engine.blocks import Block, Blocks
+from dasksub.engine.core import Engine
+from dasksub.engine.plan import Needs, Worker, plan_blocks
+
+# Of a thread's room for blocks. A panel is in constant use, so it must never have to spill.
+_PANEL_SHARE = 0.65
+# Larger panels would save little more reading.
+_LARGEST_PANEL = 1 << 30
+# Every worker meets every block, so blocks are kept only if each worker can hold them all.
+_KEPT_SHARE = 0.2
+# The bytes that stream past a panel in one task.
+_STRETCH_BYTES = 256 << 20
+_LEAST_BLOCK_BYTES = 1 << 20
+
+Span = tuple[int, int]
+# Blocks in row order, each with its note. A block is read only when its turn comes.
+Stream = Iterator[tuple[Block, Any]]
+
+
+class _Unread(NamedTuple):
+    read: Callable[[], Block]
+
+
+@dataclass(frozen=True)
+class BlockPairs:
+    blocks: Blocks
+    lanes: tuple[str, ...]  # the worker of each thread
+    panel_bytes: int
+
+    @classmethod
+    def of(cls, engine: Engine, needs: Needs) -> "BlockPairs":
+        """Cut the engine's source into blocks that suit such passes, or refuse the job."""
+        source = engine.sources[0]
+        workers = engine.runner.workers(engine.data_bytes + needs.task + source.n_rows * needs.row)
+        keep = engine.data_bytes < _KEPT_SHARE * min(worker.limit for worker in workers)
+        keep |= engine.runner.remote and source.on_driver
+        block_rows = _block_rows(engine, needs, workers)
+        blocks = engine.blocks(needs, cache=keep, block_rows=block_rows)
+        rooms = zip(blocks.plan.cache_bytes, workers, strict=True)
+        kept = min(keep * engine.data_bytes, max(blocks.plan.cache_bytes) // 2)
+        room = min((room - kept) / worker.threads for room, worker in rooms)
+        # Blocks that a task does not read itself all arrive before the panel is built from them.
+        room /= 2 if blocks.graph else 1
+        lanes = tuple(worker.address for worker in workers for _ in range(worker.threads))
+        # In coarse steps, so that a job which continues from a checkpoint gets the same panels.
+        coarse = 2 ** (math.floor(4 * math.log2(max(1, _PANEL_SHARE * room))) / 4)
+        return cls(blocks, lanes, min(_LARGEST_PANEL, int(coarse)))
+
+    def notes(self, kernel: Callable[[Block, Any], Any], state: Any) -> list[Any]:
+        """One pass whose small results stay on the workers, to travel with their blocks."""
+        engine, graph = self.blocks.engine, dict(self.blocks.graph)
+        shared, nodes = engine.share(state).handle, self.blocks.nodes
+        keys = [engine.task(graph, kernel.__name__, kernel, node, shared) for node in nodes]
+        return engine.persist(graph, keys)
+
+    def sweep(
+        self,
+        hold: Callable[[Stream, int, Any], Any],
+        meet: Callable[[Any, Stream, Any, Any], Any],
+        state: Any,
+        *,
+        brief: Callable[[Sequence[Span], Sequence[Span]], Any],
+        held_row_bytes: int,
+        notes: Sequence[Any] | None = None,
+    ) -> Iterator[Any]:
+        """Yield results that cover each pair of blocks i <= j once, with i in the panel.
+
+        `hold(stream, n_rows, state)` builds a panel, and `meet(panel, stream, briefing, state)`
+        gives a result. A briefing is `brief(rows held, rows passing)`. It is made on the driver as
+        late as possible, so it can use earlier results.
+        """
+        engine, nodes = self.blocks.engine, self.blocks.nodes
+        source, block_rows = engine.sources[0], self.blocks.plan.block_rows
+        rows, shared = spans(source.n_rows, block_rows), engine.share(state).handle
+        depth = max(1, self.panel_bytes // (block_rows * held_row_bytes))
+        length = max(
+            1, min(_STRETCH_BYTES, self.panel_bytes // 3) // block_rows // source.row_bytes
+        )
+        waves = [range(*wave) for wave in spans(len(nodes), depth * len(self.lanes))]
+        done, total = 0, sum(len(nodes) - wave.start for wave in waves)
+
+        def stream(members: Iterable[int]) -> list[Any]:
+            return [x for at in members for x in (_deferred(nodes[at]), notes and notes[at])]
+
+        def load(members: Sequence[int], graph: dict[Any, Any]) -> Any:
+            n_rows = sum(rows[at][1] - rows[at][0] for at in members)
+            return engine.task(graph, "panel", _hold, hold, n_rows, shared, *stream(members))
+
+        for wave in waves:
+            dealt, panels = _deal(wave, len(self.lanes)), {}
+            try:
+                for worker in dict.fromkeys(self.lanes[lane] for lane in dealt):
+                    graph = dict(self.blocks.graph)
+                    own = [lane for lane in dealt if self.lanes[lane] == worker]
+                    keys = [load(dealt[lane], graph) for lane in own]
+                    panels.update(zip(own, engine.hold(graph, keys, worker), strict=True))
+                for first in range(wave.start, len(nodes), length):
+                    stretch = range(first, min(first + length, len(nodes)))
+                    graph, keys = dict(self.blocks.graph), []
+                    for lane, held in dealt.items():
+                        if passing := [at for at in stretch if at >= held[0]]:
+                            briefing = brief(
+                                [rows[at] for at in held], [rows[at] for at in passing]
+                            )
+                            arguments = meet, panels[lane], briefing, shared, *stream(passing)
+                            keys.append(engine.task(graph, meet.__name__, _meet, *arguments))
+                    # One milestone, so that progress is counted here and not by lane.
+                    yield from engine.compute(graph, keys, keys[:1])
+                    done += len(stretch)
+                    engine.progress.advance(done, total)
+            finally:
+                while panels and engine.runner.remote:
+                    panels.popitem()[1].release()
+            graph = arguments = {}  # they refer to this wave's panels
+
+
+def _block_rows(engine: Engine, needs: Needs, workers: Sequence[Worker]) -> int:
+    """Two blocks or more for each thread, since an early block meets more than a late one."""
+    source = engine.sources[0]
+    usual = plan_blocks(engine.sources, needs, workers, cache=False).block_rows
+    even = math.ceil(source.n_rows / (2 * sum(worker.threads for worker in workers)))
+    even = max(even, _LEAST_BLOCK_BYTES // max(source.row_bytes, needs.row))
+    whole_chunks = source.grain if 4 * source.grain <= even else 1
+    return min(usual, math.ceil(even / whole_chunks) * whole_chunks)
+
+
+def _deal(wave: range, n_lanes: int) -> dict[int, list[int]]:
+    """Deal blocks back and forth, which evens out the lanes' work."""
+    dealt: dict[int, list[int]] = {}
+    turns = cycle([*range(n_lanes), *reversed(range(n_lanes))])
+    for lane, at in zip(islice(turns, len(wave)), wave, strict=True):
+        dealt.setdefault(lane, []).append(at)
+    return dealt
+
+
+def _deferred(node: Any) -> Any:
+    alone = isinstance(node, GraphNode) and not node.dependencies
+    return DataNode(None, _Unread(node)) if alone else node
+
+
+def _stream(items: Sequence[Any]) -> Stream:
+    for block, note in zip(items[::2], items[1::2], strict=True):
+        yield block.read() if isinstance(block, _Unread) else block, note
+
+
+def _hold(hold: Callable[..., Any], n_rows: int, state: Any, *items: Any) -> Any:
+    return hold(_stream(items), n_rows, state)
+
+
+def _meet(meet: Callable[..., Any], panel: Any, briefing: Any, state: Any, *items: Any) -> Any:
+    return meet(panel, _stream(items), briefing, state)

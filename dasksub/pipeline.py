@@ -1,0 +1,129 @@
+"""A scikit-learn `Pipeline` of dasksub steps as one model, which takes a block through them all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.data.inputs import Reading
+from dasksub.data.source import Source
+from dasksub.errors import InputError
+from dasksub.model import Model
+from dasksub.scorer import Scorer
+from dasksub.transformer import Transformer
+
+# Features are made for runs of rows, so that their memory does not grow with the block.
+_RUN_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Chain(Transformer):
+    steps: tuple[Transformer, ...]
+
+    @property
+    def n_outputs(self) -> int:
+        return self.steps[-1].n_outputs
+
+    def dtype_for(self, given: np.dtype) -> np.dtype:
+        for step in self.steps:
+            given = step.dtype_for(given)
+        return given
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        for step in self.steps:
+            rows = step.features(rows)
+        return rows
+
+
+@dataclass(frozen=True)
+class ChainScorer(Scorer):
+    chain: Chain
+    last: Scorer
+
+    @property
+    def n_classes(self) -> int:
+        return self.last.n_classes
+
+    @property
+    def task_bytes(self) -> int:
+        return self.last.task_bytes + 16 * self._run_rows * self._widest
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        rows, step = views[0], self._run_rows
+        runs = (self.chain.features(rows[at : at + step]) for at in range(0, len(rows), step))
+        return np.concatenate([self.last.scores(features) for features in runs])
+
+    @property
+    def _widest(self) -> int:
+        return max(step.n_outputs for step in self.chain.steps)
+
+    @property
+    def _run_rows(self) -> int:
+        return max(1024, _RUN_VALUES // self._widest)
+
+
+class Composed(Model):
+    """Two or more fitted steps, each of which takes the features of the one before."""
+
+    def __init__(self, steps: list[Model]) -> None:
+        self.steps = steps
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.steps[-1].classes_
+
+    def summary(self) -> dict[str, Any]:
+        names = ", ".join(type(step).__name__ for step in self.steps)
+        return {"steps": names, **self.steps[-1].summary(), **self.steps[0].summary()}
+
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Source:
+        return self.steps[0]._open_queries(X, **reading)
+
+    def _transformer(self) -> Chain:
+        return self._chain(len(self.steps))
+
+    def _scorer(self) -> ChainScorer:
+        return ChainScorer(self._chain(len(self.steps) - 1), self.steps[-1]._scorer())
+
+    def _chain(self, length: int) -> Chain:
+        chain = Chain(tuple(transformer_of(step) for step in self.steps[:length]))
+        for before, step in zip(chain.steps, self.steps[1:], strict=False):
+            if before.n_outputs != step.n_features_in_:
+                raise InputError(
+                    f"the pipeline's {type(step).__name__} was fitted on {step.n_features_in_} "
+                    f"features, but the step before it gives {before.n_outputs}"
+                )
+        return chain
+
+
+def as_model(model: Any) -> Model:
+    """A fitted dasksub estimator as it is, or a fitted pipeline of them as one."""
+    steps = list(_steps(model))
+    if not steps:
+        raise InputError("the pipeline has no steps")
+    for step in steps:
+        if not isinstance(step, Model):
+            raise InputError(
+                f"{type(step).__name__} is not a dasksub estimator, and only those and pipelines "
+                "of them can be saved or run on the workers"
+            )
+        check_is_fitted(step)
+    return steps[0] if len(steps) == 1 else Composed(steps)
+
+
+def transformer_of(model: Model) -> Transformer:
+    if not hasattr(model, "_transformer"):
+        raise InputError(f"a {type(model).__name__} makes no features, so it cannot transform")
+    return model._transformer()
+
+
+def _steps(model: Any) -> Iterator[Any]:
+    if not isinstance(model, Pipeline):
+        yield model
+        return
+    for _, step in model.steps:
+        if step not in (None, "passthrough"):
+            yield from _steps(step)

@@ -1,0 +1,315 @@
+"""Two-dimensional locality preserving projections as a scikit-learn transformer."""
+
+from typing import Any, Self, Unpack
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.location import PathLike
+from dasksub.data.source import Source
+from dasksub.engine import Engine, Needs
+from dasksub.engine.blas import threads_for
+from dasksub.engine.pairs import BlockPairs
+from dasksub.errors import InputError
+from dasksub.features import features_output, transform
+from dasksub.graph.search import Request, find_neighbors
+from dasksub.graph.weights import given_graph
+from dasksub.model import Model, seed_of
+from dasksub.options import require_choice, require_count, require_positive
+from dasksub.projection import job
+from dasksub.projection.directions import Projector, Scatter, locality_directions
+
+_USUAL_COMPONENTS = 8
+# Whether images are transposed, for each side that is projected.
+_SIDES = {"rows": (False,), "columns": (True,), "both": (True, False)}
+
+
+class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """Project images so that those which are near each other stay near.
+
+    For a graph with weights S, degrees D and Laplacian L it solves ``A a = λ B a``, where
+    ``A = Σ Lᵢⱼ XᵢᵀXⱼ`` and ``B = Σ Dᵢᵢ XᵢᵀXᵢ``, and keeps the smallest λ. An image's features are
+    ``X @ components_``, flattened.
+
+    Parameters
+    ----------
+    n_components : int, (int, int) or None
+        What is left of each projected side; a pair is (height, width). None keeps 8, or as many
+        as there are.
+    n_neighbors : int
+        Two images are linked if either is among the other's nearest.
+    project : "rows", "columns" or "both"
+        Projecting rows makes images narrower, and projecting columns makes them shorter.
+    scaling : "unit" or "constraint"
+        Components have length 1, or meet the paper's constraint ``aᵀB a = 1``.
+    supervised : bool
+        Take each image's neighbours from its own class, which `y` gives.
+    kernel_width : float or "auto"
+        The t in the weights ``exp(-distance² / t)``. "auto" is the mean squared distance to a
+        neighbour.
+    search : "auto", "exact" or "approximate"
+        "auto" is exact while images² x pixels is at most 10¹³.
+    recall : float
+        The share of true neighbours that an approximate search aims to find.
+    image_shape : (height, width) or None
+        For images that come as flat rows. One of the two may be -1.
+    random_state : int, generator or None
+        Seeds the approximate search. An exact one does not depend on it.
+
+    Attributes
+    ----------
+    components_, eigenvalues_ : (width, n_components), (n_components,)
+        The projection of rows; None if only columns are projected.
+    column_components_, column_eigenvalues_ : (height, n_components), (n_components,)
+        The projection of columns; None if only rows are projected.
+    image_shape_, feature_shape_ : (int, int)
+        An image's shape before and after.
+    search_, recall_, kernel_width_
+        How the graph was made. For a given graph they are "given", None and None.
+
+    Examples
+    --------
+    >>> images = np.random.default_rng(0).random((50, 12, 10))
+    >>> model = TwoDLPP(n_components=3).fit(images)
+    >>> model.components_.shape, model.transform(images).shape
+    ((10, 3), (50, 36))
+    """
+
+    def __init__(
+        self,
+        n_components: int | tuple[int, int] | None = None,
+        n_neighbors: int = 5,
+        *,
+        project: str = "rows",
+        scaling: str = "unit",
+        supervised: bool = False,
+        kernel_width: float | str = "auto",
+        search: str = "auto",
+        recall: float = 0.95,
+        image_shape: tuple[int, int] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.project = project
+        self.scaling = scaling
+        self.supervised = supervised
+        self.kernel_width = kernel_width
+        self.search = search
+        self.recall = recall
+        self.image_shape = image_shape
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.input_tags.two_d_array = self.image_shape is not None
+        tags.target_tags.required = bool(self.supervised)
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        graph: Any = None,
+        client: Any = None,
+        **reading: Unpack[Reading],
+    ) -> Self:
+        """Fit on a stack of images, (n, height, width), of any kind that dasksub reads.
+
+        `y` is used only if `supervised`, and defaults to the `y` stored beside X. `graph` is an
+        n x n matrix of weights, sparse or dense, to use in place of the neighbour graph.
+        """
+        source = open_samples(X, **reading)
+        shape, counts = self._check(source)
+        sides, request, weights = _SIDES[self.project], None, None
+        if graph is None:
+            request = self._request(source, X, y, reading)
+            needs = request.needs(source)
+        elif self.supervised:
+            raise InputError("give a graph or set supervised=True, not both")
+        else:
+            weights = given_graph(graph, source.n_rows)
+            needs = Needs(row=24 * weights.nnz // source.n_rows, driver=48 * weights.nnz)
+
+        search, recall, width = "given", None, None
+        with Engine(source, client=client, title="2DLPP") as engine:
+            pairs = BlockPairs.of(engine, job.memory_needs(source, shape, sides, needs))
+            if request:
+                found = find_neighbors(pairs, request)
+                search, recall = found.search, found.recall
+                width = found.kernel_width if self.kernel_width == "auto" else self.kernel_width
+                weights = found.heat_kernel(width := float(width))
+                del found
+            scatters = job.scatter_matrices(pairs, weights, shape, sides)
+            with threads_for(max(shape)):
+                solved = {
+                    transposed: self._solve(scatter, counts[transposed], transposed)
+                    for transposed, scatter in zip(sides, scatters, strict=True)
+                }
+            engine.progress.note("done")
+        # Nothing is set until here, so a failed fit leaves the estimator as it was.
+        self.eigenvalues_, self.components_ = solved.get(False, (None, None))
+        self.column_eigenvalues_, self.column_components_ = solved.get(True, (None, None))
+        self.search_, self.recall_, self.kernel_width_ = search, recall, width
+        self.n_samples_, self.image_shape_ = source.n_rows, shape
+        self._remember_features(source)
+        return self
+
+    def transform(
+        self,
+        X: Any,
+        *,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """Each image's features as one row, which reshapes to `feature_shape_`.
+
+        The result is a NumPy array, or a lazy Dask array for Dask input. With `out`, the workers
+        write it to that Zarr group as `X`, and the result is a Dask array that reads it.
+        """
+        return transform(self, X, client=client, out=out, overwrite=overwrite, **reading)
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        graph: Any = None,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """Fit, then transform the same images, read the same way and on the same client."""
+        if out is not None:  # so that a long fit is not lost to a taken path
+            options = reading.get("storage_options")
+            features_output(out, overwrite, open_samples(X, **reading), options)
+        self.fit(X, y, graph=graph, client=client, **reading)
+        return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
+
+    def memory_needs(self, source: Source) -> Needs:
+        """What a fit with the neighbour graph would need, from the data's shape alone."""
+        request = Request(self.n_neighbors, self.search, self.recall, 0, None).checked(source)
+        shape = self._check(source)[0]
+        return job.memory_needs(source, shape, _SIDES[self.project], request.needs(source))
+
+    @property
+    def feature_shape_(self) -> tuple[int, int]:
+        return self._transformer().feature_shape
+
+    def summary(self) -> dict[str, Any]:
+        facts = super().summary()
+        shapes = {"image_shape": self.image_shape_, "feature_shape": self.feature_shape_}
+        return {**facts, **{name: "{} x {}".format(*shape) for name, shape in shapes.items()}}
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._transformer().n_outputs
+
+    def _transformer(self) -> Projector:
+        return Projector(self.image_shape_, self.column_components_, self.components_)
+
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Source:
+        check_is_fitted(self, "image_shape_")
+        source = open_samples(X, **reading)
+        given, fitted = _image_axes(source), "{} x {}".format(*self.image_shape_)
+        if given is not None and given != self.image_shape_:
+            raise InputError(
+                f"the images are {given[0]} x {given[1]}, but the model was fitted on {fitted}"
+            )
+        if source.shape == self.image_shape_ and source.n_features != self.n_features_in_:
+            raise InputError(f"X is one image of {fitted}, not a stack: pass X[None]")
+        return super()._open_queries(source)
+
+    def _check(self, source: Source) -> tuple[tuple[int, int], dict[bool, int | None]]:
+        """The images' shape, and the components wanted of the plain and the transposed side."""
+        require_choice("project", self.project, *_SIDES)
+        require_choice("scaling", self.scaling, "unit", "constraint")
+        require_choice("supervised", self.supervised, True, False, np.True_, np.False_)
+        require_positive("kernel_width", self.kernel_width, "auto")
+        shape = _image_shape(source, self.image_shape)
+        wanted: Any = self.n_components
+        if self.project != "both" or not _is_pair(wanted):
+            wanted = wanted, wanted
+        counts = {True: wanted[0], False: wanted[1]}
+        for transposed in _SIDES[self.project]:
+            count, most = counts[transposed], shape[0 if transposed else 1]
+            require_count("n_components", count, None)
+            if count is not None and count > most:
+                raise InputError(
+                    f"n_components={count} is more than the images' {most} {_lines(transposed)}"
+                )
+        return shape, counts
+
+    def _request(self, source: Source, X: Any, y: Any, reading: Reading) -> Request:
+        classes = None
+        if self.supervised:
+            from dasksub.data.labels import open_labels
+
+            classes = open_labels(y, source, X, **reading).codes
+        seed = seed_of(self.random_state)
+        return Request(self.n_neighbors, self.search, self.recall, seed, classes).checked(source)
+
+    def _solve(self, scatter: Scatter, count: int | None, transposed: bool) -> tuple[Any, Any]:
+        values, vectors = locality_directions(scatter, self.scaling)
+        if not len(values):
+            raise InputError("the images that the graph links are all the same")
+        if count is not None and count > len(values):
+            raise InputError(
+                f"n_components={count} is more than the {len(values)} direction(s) along which the "
+                f"images differ: the rest of their {len(vectors)} {_lines(transposed)} are blank or "
+                "repeat others"
+            )
+        kept = slice(count or _USUAL_COMPONENTS)
+        return values[kept].copy(), vectors[:, kept].copy()
+
+
+def _lines(transposed: bool) -> str:
+    return "rows" if transposed else "columns"
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list | np.ndarray) and np.shape(value) == (2,)
+
+
+def _image_axes(source: Source) -> tuple[int, int] | None:
+    """The height and width that the data itself has, or None for flat rows."""
+    axes = source.shape[1:]
+    if len(axes) == 3 and 1 in (axes[0], axes[2]):  # a single channel
+        axes = axes[:2] if axes[2] == 1 else axes[1:]
+    if len(axes) > 2:
+        raise InputError(
+            f"{source.name} has shape {source.shape}, but a stack of images is (n, height, width): "
+            "make colour images grey, or lay their channels one above another"
+        )
+    return (int(axes[0]), int(axes[1])) if len(axes) == 2 else None
+
+
+def _image_shape(source: Source, option: Any) -> tuple[int, int]:
+    own, pixels = _image_axes(source), source.n_features
+    if option is None:
+        if own is None:
+            raise InputError(
+                f"{source.name} has flat rows of {pixels} values, and 2DLPP needs images: pass "
+                "image_shape=(height, width) (--image-shape HxW), or reshape to (n, height, width)"
+            )
+        return own
+    if not _is_pair(option):
+        raise InputError(f"image_shape must be (height, width), not {option!r}")
+    for length in option:
+        require_count("each length in image_shape", length, -1)
+    height, width = map(int, option)
+    shape = (pixels // width, width) if height == -1 else (height, pixels // height)
+    if shape[0] * shape[1] != pixels or width not in (-1, shape[1]) or min(shape) < 1:
+        raise InputError(f"image_shape={height, width} does not fit samples of {pixels} values")
+    if own not in (None, shape):
+        raise InputError(f"image_shape={height, width}, but the images are {own}")
+    return shape

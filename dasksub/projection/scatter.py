@@ -1,0 +1,123 @@
+"""The sums over images from which 2DLPP's scatter matrices follow.
+
+An image is used as it is to project its rows, and transposed to project its columns. Images are
+taken relative to one of them, which leaves A as it is and keeps a common background out of it.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import scipy.sparse
+
+from dasksub.engine.blocks import Block
+from dasksub.engine.pairs import Stream
+from dasksub.graph.links import measurable
+
+# Two tiles of this many float64 values stay in a core's cache.
+_TILE_VALUES = 1 << 15
+
+
+class Frame(NamedTuple):
+    origin: np.ndarray  # height x width, float64
+    transposed: tuple[bool, ...]  # one for each scatter matrix wanted
+
+
+class Moments(NamedTuple):
+    """Σ Dᵢᵢ Xᵢ, and Σ Dᵢᵢ XᵢᵀXᵢ for each side, one after another in a flat array."""
+
+    first: np.ndarray
+    second: np.ndarray
+
+
+def split_sides(flat: np.ndarray, frame: Frame) -> list[np.ndarray]:
+    """Views of the square matrices that lie one after another in `flat`."""
+    sizes = _sizes(frame)
+    parts = np.split(flat, np.cumsum(np.square(sizes))[:-1])
+    return [part.reshape(size, size) for part, size in zip(parts, sizes, strict=True)]
+
+
+def moments_block(block: Block, state: tuple[Frame, np.ndarray]) -> Moments:
+    frame, degrees = state
+    origin, step = frame.origin.ravel(), _tile_rows(frame)
+    roots = np.sqrt(degrees[block.start : block.start + len(block.rows)])
+    first, second = np.zeros(len(origin)), _zeros(frame)
+    totals = split_sides(second, frame)
+    for start in range(0, len(roots), step):
+        span = slice(start, start + step)
+        tile = np.subtract(block.rows[span], origin, dtype=np.float64)
+        tile *= roots[span, None]
+        first += roots[span] @ tile
+        _add_products(totals, tile, tile, frame)
+    return Moments(first.reshape(frame.origin.shape), second)
+
+
+def hold_images(stream: Stream, n_rows: int, frame: Frame) -> np.ndarray:
+    images, filled = None, 0
+    for block, _ in stream:
+        if images is None:
+            images = np.empty((n_rows, frame.origin.size), measurable(block.rows.dtype))
+        images[filled : filled + len(block.rows)] = block.rows
+        filled += len(block.rows)
+    assert images is not None
+    return images
+
+
+def cross_blocks(
+    held: np.ndarray, stream: Stream, edges: list[scipy.sparse.csr_array], frame: Frame
+) -> np.ndarray:
+    """Σ Sᵢⱼ XᵢᵀXⱼ for each side, over the edges from each passing block to the images held."""
+    origin, step, cross = frame.origin.ravel(), _tile_rows(frame), _zeros(frame)
+    totals, buffer = split_sides(cross, frame), np.empty((step, len(origin)))
+    for (block, _), weights in zip(stream, edges, strict=True):
+        ends, others = weights.indptr.astype(np.int64), weights.indices.astype(np.int64)
+        linked = np.flatnonzero(np.diff(ends))
+        for start in range(0, len(linked), step):
+            rows = linked[start : start + step]
+            sums = buffer[: len(rows)]
+            _weigh(held, origin, rows, ends, others, weights.data, sums)
+            _add_products(totals, np.subtract(block.rows[rows], origin, dtype="f8"), sums, frame)
+    return cross
+
+
+@numba.njit(nogil=True, cache=True)
+def _weigh(
+    images: np.ndarray,
+    origin: np.ndarray,
+    rows: np.ndarray,
+    ends: np.ndarray,
+    others: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Some rows of a CSR matrix times `images - origin`, with no float64 copy of the images."""
+    for at in range(len(rows)):
+        total = sums[at]
+        total[:] = 0
+        for edge in range(ends[rows[at]], ends[rows[at] + 1]):
+            image, weight = images[others[edge]], weights[edge]
+            for pixel in range(len(total)):
+                total[pixel] += weight * (image[pixel] - origin[pixel])
+
+
+def _add_products(totals: list[np.ndarray], a: np.ndarray, b: np.ndarray, frame: Frame) -> None:
+    def lines(images: np.ndarray, transposed: bool) -> np.ndarray:
+        images = images.reshape(-1, *frame.origin.shape)
+        images = images.mT if transposed else images
+        return images.reshape(-1, images.shape[2])
+
+    for total, transposed in zip(totals, frame.transposed, strict=True):
+        total += lines(a, transposed).T @ lines(b, transposed)
+
+
+def _sizes(frame: Frame) -> list[int]:
+    return [frame.origin.shape[0 if transposed else 1] for transposed in frame.transposed]
+
+
+def _zeros(frame: Frame) -> np.ndarray:
+    return np.zeros(sum(size * size for size in _sizes(frame)))
+
+
+def _tile_rows(frame: Frame) -> int:
+    # At least 256 lines to a product, for images that are a few long rows.
+    return max(_TILE_VALUES // frame.origin.size, -(-256 // min(frame.origin.shape)))
