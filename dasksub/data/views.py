@@ -37,10 +37,12 @@ class Views:
     def label(self, at: int) -> str:
         return f"view {self.names[at]!r}" if self.names else f"view {at}"
 
-    def matching(self, widths: Sequence[int], names: Sequence[str] | None, owner: str) -> "Views":
+    def matching(
+        self, widths: Sequence[int], names: Sequence[str] | None, owner: str, me: str = "X"
+    ) -> "Views":
         """These views in the order of `owner`'s, or an error if they are not the same kinds."""
         if len(self.sources) != len(widths):
-            raise InputError(f"X has {len(self.sources)} view(s), but {owner} has {len(widths)}")
+            raise InputError(f"{me} has {len(self.sources)} view(s), but {owner} has {len(widths)}")
         views = self
         if names and self.names and tuple(names) != self.names:
             if set(names) == set(self.names):
@@ -48,11 +50,11 @@ class Views:
                 views = Views(ordered, tuple(names))
             else:
                 raise InputError(
-                    f"X has the views {', '.join(self.names)}, but {owner} has {', '.join(names)}"
+                    f"{me} has the views {', '.join(self.names)}, but {owner} has {', '.join(names)}"
                 )
         for at, (given, expected) in enumerate(zip(views.widths, widths, strict=True)):
             if given != expected:
-                which = "X" if len(widths) == 1 else f"{views.label(at)} of X"
+                which = me if len(widths) == 1 else f"{views.label(at)} of {me}"
                 raise InputError(
                     f"{which} has {given} features, but {owner} is expecting {expected} features "
                     "as input"

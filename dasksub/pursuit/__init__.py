@@ -1,0 +1,1 @@
+"""Simultaneous robust matching pursuit: sparse coding, classification and clustering."""

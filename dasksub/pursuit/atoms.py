@@ -1,0 +1,36 @@
+"""Reads a dictionary or a gallery, which unlike the signals must fit in memory."""
+
+from typing import Any
+
+import numpy as np
+
+from dasksub.data.outputs import Column
+from dasksub.data.source import ArraySource
+from dasksub.data.views import Views
+from dasksub.engine import Engine, Needs
+from dasksub.engine.blocks import make_block
+from dasksub.errors import InputError
+from dasksub.pursuit import passes
+
+
+def read_atoms(views: Views, client: Any) -> list[np.ndarray]:
+    """Each view's rows, checked to be finite, or a refusal if there is no room to work on them."""
+    sources, n_rows = views.sources, views.n_rows
+    engine = Engine(*sources, client=client, title="reading atoms")
+    needs = Needs(
+        row=sum(source.row_bytes for source in sources),
+        driver=2 * engine.data_bytes + 8 * n_rows * sum(views.widths),
+        advice="Every atom is held in memory, here and on each worker",
+    )
+    arrays = [source for source in sources if isinstance(source, ArraySource)]
+    if len(arrays) == len(sources):
+        engine.require_on_driver(needs.driver, needs.advice)
+        return list(make_block(0, True, *(array.read(0, n_rows) for array in arrays)).views)
+    columns = {str(at): Column(s.dtype, {"feature": s.n_features}) for at, s in enumerate(sources)}
+    with engine:
+        return list(engine.blocks(needs).map(passes.copy_block, None, columns).values())
+
+
+def require_atoms(n_nonzero: int | None, available: int, what: str) -> None:
+    if n_nonzero is not None and n_nonzero > available:
+        raise InputError(f"n_nonzero={n_nonzero} is more than the {available} {what}")

@@ -1,0 +1,199 @@
+"""Clustering of samples with several views, by coding each on the others."""
+
+from contextlib import nullcontext
+from typing import Any, Self, Unpack
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from dasksub.data.inputs import Reading
+from dasksub.data.location import PathLike
+from dasksub.data.outputs import Column, Output
+from dasksub.data.views import Views, open_views
+from dasksub.engine import Blocks, Engine, Needs
+from dasksub.errors import InputError
+from dasksub.model import plain_facts, seed_of
+from dasksub.options import require_count
+from dasksub.pursuit import passes
+from dasksub.pursuit.atoms import require_atoms
+from dasksub.pursuit.gallery import RUN_VALUES, ResidualScorer
+from dasksub.pursuit.landmarks import cluster_landmarks, draw_landmarks, landmark_count
+from dasksub.pursuit.model import PursuitModel
+
+N_NONZERO = 5
+# (standardize, n_neighbors, ridge): for clusters that are curved or clumped, as most are; and the
+# paper's way, for subspaces in which a sample's nearest others may belong to other clusters.
+DEFAULTS = ((True, 20, 0.1), (False, None, 0.01))
+COLUMNS = {"label": Column(np.int32)}
+
+
+class SRMPClustering(ClusterMixin, PursuitModel):
+    """Cluster samples that have one or more views, in any units.
+
+    Each landmark is coded on the others by `dasksub.srmp`, and the graph of the coefficients is
+    cut. Any other sample is coded on the landmarks, and joins the cluster that explains it best.
+
+    Parameters
+    ----------
+    n_clusters : int or None
+        None estimates it.
+    n_nonzero : int or None
+        The most samples in a code. None is 5.
+    loss : "welsch", "huber", "cauchy" or "squared"
+    n_neighbors : int, None or "auto"
+        Offer a sample only its nearest others; None offers all.
+    ridge : float or "auto"
+        A penalty on the squared coefficients.
+    standardize : bool or "auto"
+        Clip, centre and scale the features of views that are not sparse. With "auto" for these
+        three, it takes the clearer graph of (20, 0.1, True) and (None, 0.01, False).
+    max_landmarks : int or None
+        The most samples in the graph. None is 10,000, or fewer if the rows are very wide.
+    random_state : int, generator or None
+        Seeds the draw of landmarks and the cut.
+
+    Attributes
+    ----------
+    labels_ : (n,) int32
+        Each sample's cluster, or -1 for a sample that is zero in every view and has no direction.
+    n_clusters_, n_landmarks_, n_nonzero_, n_neighbors_, ridge_, standardize_
+        What was found or used.
+    graph_neighbors_, graph_weights_ : (n_landmarks, n_nonzero)
+        The others in each landmark's code, and their shares of it.
+    graph_labels_, eigenvalues_
+        Each landmark's cluster, and the low end of the graph's Laplacian spectrum.
+    n_views_, view_widths_, view_names_
+        What it was fitted on.
+
+    Examples
+    --------
+    >>> from dasksub import clustering_accuracy, make_subspaces
+    >>> X, y = make_subspaces(300, 60, n_clusters=3, outliers=0)
+    >>> model = SRMPClustering().fit([X[:, :40], 1000 * X[:, 40:]])
+    >>> model.n_clusters_, clustering_accuracy(y, model.labels_)
+    (3, 1.0)
+    """
+
+    graph_labels_: np.ndarray
+    n_clusters_: int
+
+    def __init__(
+        self,
+        n_clusters: int | None = None,
+        *,
+        n_nonzero: int | None = None,
+        loss: str = "welsch",
+        n_neighbors: int | str | None = "auto",
+        ridge: float | str = "auto",
+        standardize: bool | str = "auto",
+        max_landmarks: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_nonzero = n_nonzero
+        self.loss = loss
+        self.n_neighbors = n_neighbors
+        self.ridge = ridge
+        self.standardize = standardize
+        self.max_landmarks = max_landmarks
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Self:
+        """Fit on one input, a list of views, a Dataset or a group of views. `y` is ignored.
+
+        With `out`, the workers write `label` to that Zarr group, and `labels_` reads it lazily.
+        """
+        self._check_options()
+        require_count("n_clusters", self.n_clusters, None)
+        require_count("max_landmarks", self.max_landmarks, None, least=2)
+        views = open_views(X, **reading)
+        size = landmark_count(views, self.max_landmarks, self.n_clusters)
+        self._require_samples(size, "sample(s)" if size == views.n_rows else "landmarks")
+        output = None
+        if out is not None:
+            options, inputs = reading.get("storage_options"), views.sources
+            output = Output(
+                out, "result", overwrite=overwrite, inputs=inputs, storage_options=options
+            )
+        with (
+            output or nullcontext(),
+            Engine(*views.sources, client=client, title="SRMP", output=output) as engine,
+        ):
+            blocks = engine.blocks(memory_needs(views, size, output is None))
+            fitted = self._fit_model(blocks, views, size)
+            engine.progress.step("labelling", 0)
+            scorer = ResidualScorer(
+                fitted["gallery_"], fitted["graph_labels_"], fitted["n_clusters_"], True
+            )
+            results = blocks.map(passes.cluster_block, scorer, COLUMNS)
+            if output:
+                eigenvalues = fitted["eigenvalues_"].tolist()
+                output.attrs = plain_facts(fitted) | {"eigenvalues": eigenvalues}
+        if output:
+            from dasksub.engine.lazy import lazy_column
+
+            results = {"label": lazy_column(output.published("label"))}
+        vars(self).update(fitted)
+        self.labels_ = results["label"]
+        self._remember_views(views)
+        return self
+
+    def _fit_model(self, blocks: Blocks, views: Views, size: int) -> dict[str, Any]:
+        progress, seed = blocks.engine.progress, seed_of(self.random_state)
+        progress.step("drawing landmarks")
+        landmarks = draw_landmarks(blocks, views, size, seed)
+        count = len(landmarks[0])
+        if not count:
+            raise InputError("every sample that was drawn is zero in every view")
+        self._require_samples(count, "different sample(s) that are not all zero")
+        progress.step("cutting the graph")
+        recipes = self._recipes(DEFAULTS, min(N_NONZERO, max(count - 1, 1)))
+        best = cluster_landmarks(blocks.engine, landmarks, recipes, self.n_clusters, seed)
+        progress.note(f"{best.cut.n_clusters} cluster(s) among {count:,} landmarks")
+        return best.recipe.facts() | {
+            "gallery_": best.gallery,
+            "graph_labels_": best.cut.labels,
+            "n_clusters_": int(best.cut.n_clusters),
+            "n_landmarks_": count,
+            "graph_neighbors_": best.edges.neighbors,
+            "graph_weights_": best.edges.weights,
+            "eigenvalues_": best.cut.eigenvalues,
+        }
+
+    def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
+        """The cluster of each sample, by the rule that labelled the training samples."""
+        views, scorer = self._open_views(X, **reading), self._scorer()
+        results = self._apply(
+            views, passes.cluster_block, scorer, COLUMNS, client, scorer.task_bytes
+        )
+        return results["label"]
+
+    def summary(self) -> dict[str, Any]:
+        return {"samples": len(self.labels_), **super().summary()}
+
+    def _scorer(self) -> ResidualScorer:
+        return ResidualScorer(self.gallery_, self.graph_labels_, self.n_clusters_, clusters=True)
+
+    def _require_samples(self, count: int, what: str) -> None:
+        if self.n_clusters is not None and self.n_clusters > count:
+            raise InputError(f"n_clusters={self.n_clusters} is more than the {count} {what}")
+        require_atoms(self.n_nonzero, count - 1, f"others of the {count} {what}")
+
+
+def memory_needs(views: Views, n_landmarks: int, keeps_labels: bool) -> Needs:
+    values = n_landmarks * sum(views.widths)
+    return Needs(
+        task=16 * values + 32 * min(RUN_VALUES, views.n_rows * sum(views.widths)),
+        row=32,
+        driver=32 * values + keeps_labels * 8 * views.n_rows,
+        advice="Memory grows with max_landmarks x features",
+    )

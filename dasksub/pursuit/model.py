@@ -1,0 +1,85 @@
+"""What SRMP's two estimators share: their options, and checking the views of new samples."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.data.inputs import Reading
+from dasksub.data.source import Source
+from dasksub.data.views import Views, open_views
+from dasksub.errors import InputError
+from dasksub.model import Model
+from dasksub.options import require_choice, require_count, require_positive
+from dasksub.pursuit.coder import Coder, Settings
+from dasksub.pursuit.gallery import Gallery, Recipe
+from dasksub.pursuit.loops import LOSSES
+from dasksub.pursuit.standardize import Standardizer
+
+
+class PursuitModel(Model):
+    _records = (Gallery, Coder, Settings, Standardizer)
+
+    n_nonzero: int | None
+    loss: str
+    n_neighbors: int | str | None
+    ridge: float | str
+    standardize: bool | str
+    gallery_: Gallery
+
+    def _check_options(self) -> None:
+        require_count("n_nonzero", self.n_nonzero, None)
+        require_choice("loss", self.loss, *LOSSES)
+        require_count("n_neighbors", self.n_neighbors, None, "auto")
+        require_positive("ridge", self.ridge, 0, 0.0, "auto")
+        require_choice("standardize", self.standardize, "auto", True, False)
+        if self.n_neighbors not in (None, "auto") and (self.n_nonzero or 0) > int(self.n_neighbors):
+            raise InputError(
+                f"n_nonzero={self.n_nonzero} is more than n_neighbors={self.n_neighbors}"
+            )
+
+    def _recipes(
+        self, defaults: Iterable[tuple[bool, int | None, float]], n_nonzero: int
+    ) -> list[Recipe]:
+        """Each default (standardize, n_neighbors, ridge) as the options that were set amend it."""
+        recipes, wanted = [], int(self.n_nonzero or n_nonzero)
+        for standardize, n_neighbors, ridge in defaults:
+            if self.n_neighbors != "auto":
+                n_neighbors = None if self.n_neighbors is None else int(self.n_neighbors)
+            elif n_neighbors:
+                n_neighbors = max(n_neighbors, 2 * wanted)
+            recipes.append(
+                Recipe(
+                    standardize=standardize
+                    if self.standardize == "auto"
+                    else bool(self.standardize),
+                    n_neighbors=n_neighbors,
+                    ridge=ridge if self.ridge == "auto" else float(self.ridge),
+                    n_nonzero=min(wanted, n_neighbors or wanted),
+                    loss=self.loss,
+                )
+            )
+        return list(dict.fromkeys(recipes))
+
+    def _remember_views(self, views: Views) -> None:
+        self._remember_features(views.sources[0])
+        self.n_views_, self.n_features_in_ = len(views.sources), sum(views.widths)
+        self.view_widths_, self.view_names_ = views.widths, views.names
+        self.view_feature_names_ = [source.feature_names for source in views.sources]
+        if self.n_views_ > 1:
+            vars(self).pop("feature_names_in_", None)
+
+    def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
+        if "gallery_" not in vars(self):
+            check_is_fitted(self, "gallery_")
+        views = open_views(X, **reading)
+        views = views.matching(self.view_widths_, self.view_names_, type(self).__name__)
+        for at, expected in enumerate(self.view_feature_names_):
+            given = views.sources[at].feature_names
+            if expected is not None and given is not None and (expected != given).any():
+                column = int((expected != given).argmax())
+                raise InputError(
+                    f"column {column} of {views.label(at)} is {given[column]!r}, but was "
+                    f"{expected[column]!r} in fit"
+                )
+        return views.sources
