@@ -1,0 +1,74 @@
+"""Labels, gathered as small codes and stored as the user wrote them."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dasksub.data.conversion.names import natural_order
+from dasksub.data.conversion.request import NONE, option
+from dasksub.errors import InputError
+from dasksub.report import listed
+
+# Not "None", which is often a class.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
+
+
+class Labels:
+    """Whole numbers with -1 for an unlabelled sample, or else text with "" for one."""
+
+    def __init__(self, origin: str, unlabelled: Any) -> None:
+        self._origin = origin
+        self._unlabelled = None if unlabelled is None else _tidy(unlabelled)
+        self._code_of: dict[str | int | None, int] = {}
+        self._parts: list[np.ndarray] = []
+
+    def add(self, values: np.ndarray) -> None:
+        codes, distinct = pd.factorize(values.ravel(), use_na_sentinel=False)
+        known = [self._code(value) for value in distinct]
+        self._parts.append(np.array(known, np.int32)[codes].reshape(values.shape))
+
+    def _code(self, value: Any) -> int:
+        if isinstance(value, float | np.floating) and value % 1 > 0:
+            raise InputError(
+                f"the labels in {self._origin} include {value:g}, which is no class: pass "
+                f"{option('labels')} with other labels, or {NONE!r}"
+            )
+        return self._code_of.setdefault(_tidy(value), len(self._code_of))
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray, str]:
+        """Each sample's code, each code's label, and a description."""
+        if self._unlabelled is not None and self._unlabelled not in self._code_of:
+            raise InputError(f"unlabelled={self._unlabelled!r} is not a label in {self._origin}")
+        codes = np.concatenate(self._parts)
+        found = [None if value == self._unlabelled else value for value in self._code_of]
+        named = [value for value in found if value is not None]
+        if any(isinstance(value, str) for value in named):
+            table = np.array(["" if value is None else str(value) for value in found], object)
+            classes: list[Any] = sorted(map(str, named), key=natural_order)
+        else:
+            table = np.array([-1 if value is None else value for value in found], np.int64)
+            classes = sorted(named)
+        text = f"{len(classes):,} class(es) from {self._origin}: {listed(classes)}"
+        if None in found:
+            blank = np.array([value is None for value in found])
+            text += f"; {np.count_nonzero(blank[codes]):,} unlabelled"
+        elif codes.ndim > 1 and 0 in classes:
+            text += f"; if 0 is the background, pass {option('unlabelled', 0)}"
+        return codes, table, text
+
+
+def _tidy(value: Any) -> str | int | None:
+    """3, 3.0 and " 3" are one label."""
+    if pd.isna(value):
+        return None
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    text = unicodedata.normalize("NFC", text).strip()
+    if whole := re.fullmatch(r"([-+]?(?:0|[1-9][0-9]{0,17}))(?:[.,]0*)?", text):
+        return int(whole[1])
+    # As numpy.savetxt and MATLAB write whole numbers.
+    if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+0+[0-9]?", text) and float(text).is_integer():
+        return int(float(text))
+    return None if text in MISSING else text

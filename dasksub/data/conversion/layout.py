@@ -1,0 +1,222 @@
+"""How a text table is laid out, judged from its first lines: separator, header, decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasksub.data.conversion import names
+from dasksub.data.conversion.classes import MISSING
+from dasksub.data.conversion.columns import Column
+from dasksub.data.conversion.request import Request, option
+from dasksub.errors import InputError
+
+SPACES = " "  # as a delimiter: any run of spaces and tabs
+DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_LINES_COMPARED = 40
+
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
+# A number with a unit or in some other dress, which must not pass for a word.
+_DRESSED = re.compile(r"[-+\u2212($€£ ]*\d[\d.,'\u2019\s]*(?:[%)$€£-]*|\s[^\W\d]{1,3})")
+_GROUPED = re.compile(
+    r"[-+]?[1-9][0-9]{0,2}(?P<separator>[.,'\s])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
+    r"(?:(?P<mark>[.,])[0-9]*)?"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    decimal: str
+    first_line: int  # of data, from 0
+    header_line: int | None
+    columns: list[Column]
+
+    def __str__(self) -> str:
+        parts = [f"text separated by {DELIMITERS.get(self.delimiter, repr(self.delimiter))}"]
+        parts += ["decimal commas"] * (self.decimal == ",")
+        parts += [
+            "no header" if self.header_line is None else f"header in line {self.header_line + 1}"
+        ]
+        parts += [f"data from line {self.first_line + 1}"]
+        return ", ".join(parts)
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """A line's cells. It has none if it is blank."""
+    if '"' in line:
+        line = line.replace("\n", " ")
+        line = line.strip().replace("\t", " ") if delimiter == SPACES else line
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    else:
+        cells = line.split(None if delimiter == SPACES else delimiter)
+    cells = [cell.strip() for cell in cells]
+    return cells if any(cells) else []
+
+
+def is_number(cell: str) -> bool:
+    """With either decimal mark."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def plain_number(cell: str, decimal: str) -> str | None:
+    """The cell as a parser wants it, or None if with this decimal mark it is no number.
+
+    >>> plain_number("1,234.5", "."), plain_number("1,23", ".")
+    ('1234.5', None)
+    """
+    other = ".,".replace(decimal, "")
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if other not in cell and is_number(cell):
+        return cell
+    grouped = _GROUPED.fullmatch(cell)
+    if grouped and grouped["separator"] != decimal and grouped["mark"] in (None, decimal):
+        return cell.replace(grouped["separator"], "")
+    return None
+
+
+def find_layout(lines: list[str], request: Request) -> Layout:
+    """`lines` are whole records, so one with a quoted line break in it is a single item."""
+    skipped = request.skip_rows or 0
+    kept = {at: line for at, line in enumerate(lines) if at >= skipped and line.strip()}
+    delimiter = _delimiter(list(kept.values()), request.delimiter)
+    rows = {at: cells for at, line in kept.items() if (cells := split(_bare(line), delimiter))}
+    body = {at: cells for at, cells in rows.items() if not is_comment(kept[at], cells)}
+    if not body:
+        raise InputError("there are no samples in it")
+    width = _usual_width(list(body.values()))
+    body = {at: cells for at, cells in body.items() if len(cells) == width}
+    # The later rows say what a row of data looks like.
+    later = list(body.values())[len(body) // 2 :][-_LINES_COMPARED:]
+    numeric = [_mostly_numbers(cells) for cells in zip(*later, strict=True)]
+    if not any(numeric):
+        raise InputError(f"it has no rows of numbers; if it should, see {option('delimiter')}")
+
+    data = [at for at, cells in body.items() if _is_data(cells, numeric)]
+    above = {at: cells for at, cells in rows.items() if at < min(data, default=len(lines))}
+    header_line = _header_line(above, width) if request.header is not False else None
+    if header_line is None and data and request.header is not False:
+        header_line = data.pop(0) if request.header or _names_columns(body[data[0]]) else None
+    if not data:
+        raise InputError("there are no samples in it")
+    for at, cells in above.items():
+        is_title = is_comment(kept[at], cells) or at < (header_line or 0)
+        if at != header_line and not is_title and 2 * sum(map(is_number, cells)) > len(cells):
+            raise InputError(
+                f"line {at + 1} has {len(cells)} values, but most have {width}; if it is not "
+                f"data, pass {option('skip_rows', at + 1)}"
+            )
+    titles: list[str | None] = [None] * width
+    if header_line is not None:
+        titles = _fit_header(rows[header_line], later, header_line)
+    table = list(zip(*(cells for at, cells in body.items() if at >= data[0]), strict=True))
+    decimal = request.decimal or _decimal_mark(table, numeric, delimiter)
+    columns = [_column(at, titles[at], cells, decimal) for at, cells in enumerate(table)]
+    return Layout(delimiter, decimal, data[0], header_line, columns)
+
+
+def _bare(line: str) -> str:
+    """numpy.savetxt writes its header as a comment."""
+    return line.removeprefix("# ")
+
+
+def is_comment(line: str, cells: list[str]) -> bool:
+    return line.startswith(("# ", "##", "% ", "//", "```")) or (line[0] in "#%" and len(cells) == 1)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """Ties go to the later rows, since titles come first."""
+    with_numbers = [cells for cells in rows if any(map(is_number, cells))] or rows
+    return Counter(map(len, reversed(with_numbers))).most_common(1)[0][0]
+
+
+def _delimiter(lines: list[str], given: str | None) -> str:
+    """The one that leaves the greatest share of the cells as numbers."""
+    if given is not None:
+        given = _SPELLED.get(given, given)
+        if len(given) != 1 or not given.isascii() or given in '"\r\n':
+            raise InputError(f"delimiter must be one character, 'tab' or 'space', not {given!r}")
+        return given
+
+    def merit(delimiter: str) -> float:
+        rows = [split(line[:4096], delimiter) for line in lines[-_LINES_COMPARED:]]
+        cells = [cell for row in rows if len(row) > 1 for cell in row if cell not in MISSING]
+        if 2 * sum(len(row) > 1 for row in rows) < sum(map(bool, rows)) or not cells:
+            return -1
+        return sum(map(is_number, cells)) / len(cells)
+
+    return max(DELIMITERS, key=merit)
+
+
+def _mostly_numbers(cells: tuple[str, ...]) -> bool:
+    present = [cell for cell in cells if cell not in MISSING]
+    numbers = sum(is_number(cell) or bool(_DRESSED.fullmatch(cell)) for cell in present)
+    return bool(present) and 2 * numbers >= len(present)
+
+
+def _is_data(cells: list[str], numeric: list[bool]) -> bool:
+    telling = tuple(cell for cell, wanted in zip(cells, numeric, strict=True) if wanted)
+    only_gaps = all(cell in MISSING for cell in telling) and any(telling)
+    return only_gaps or (any(cell for cell in telling) and _mostly_numbers(telling))
+
+
+def _header_line(above: dict[int, list[str]], width: int) -> int | None:
+    """The line that names the most columns. A line of units may follow it, and titles precede."""
+    named = {at: len(set(cells) - {""}) for at, cells in above.items() if _may_head(cells, width)}
+    return max(named, key=named.__getitem__, default=None)
+
+
+def _may_head(cells: list[str], width: int) -> bool:
+    filled = [cell for cell in cells if cell]
+    wordy = not all(map(is_number, filled))
+    return wordy and abs(len(cells) - width) <= 1 and 2 * len(filled) > width - (width == 2)
+
+
+def _names_columns(cells: list[str]) -> bool:
+    """A header that is mostly numbers: wavelengths beside "id", or the 0, 1, 2 of pandas."""
+    if any(
+        names.means_ids(c) or (names.means_labels(c) and len(c) > 1) for c in cells if c.isalpha()
+    ):
+        return True
+    numbers = [cell for cell in cells if is_number(cell)]
+    return len(numbers) > 2 and numbers == [str(at) for at in range(len(numbers))]
+
+
+def _fit_header(titles: list[str], rows: list[list[str]], line: int) -> list[str | None]:
+    width = len(rows[0])
+    if len(titles) == width - 1:
+        # Either the rows end in a separator, or they start with R's row names.
+        return [*titles, ""] if not any(row[-1] for row in rows) else ["", *titles]
+    if any(titles[width:]):
+        raise InputError(f"line {line + 1} names {len(titles)} columns, but the rows have {width}")
+    return list(titles[:width])
+
+
+def _decimal_mark(table: list[tuple[str, ...]], numeric: list[bool], delimiter: str) -> str:
+    text = [cell for cells, wanted in zip(table, numeric, strict=True) if wanted for cell in cells]
+    marked = {mark: [cell for cell in text if mark in cell] for mark in ".,"}
+    for mark, other in sorted([(".", ","), (",", ".")], key=lambda marks: -len(marked[marks[0]])):
+        if any(plain_number(c, mark) and not plain_number(c, other) for c in marked[mark]):
+            return mark
+    # 1.234 may be over a thousand only where semicolons hint at a decimal comma.
+    suspects = marked[","] + (marked["."] if delimiter == ";" else [])
+    if unclear := [cell for cell in suspects if _GROUPED.fullmatch(cell)]:
+        raise InputError(
+            f"{unclear[0]!r} could be a fraction or have a thousands separator: name the decimal "
+            f"mark with {option('decimal')}"
+        )
+    return "."
+
+
+def _column(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> Column:
+    present = [cell for cell in cells if cell not in MISSING]
+    with suppress(ValueError):
+        return Column(at, name, np.array(present, float))
+    if not _mostly_numbers(cells):
+        return Column(at, name, np.array(present, object))
+    plain = filter(None, (plain_number(cell, decimal) for cell in present))
+    return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or [np.nan], float))

@@ -1,0 +1,164 @@
+"""Writes a data set as it is read, in chunks of whole samples."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dasksub.data.conversion.classes import Labels
+from dasksub.data.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.data.outputs import Output
+from dasksub.data.source import spans
+from dasksub.engine.progress import Progress
+from dasksub.errors import InputError
+from dasksub.report import times
+
+# Large enough to read at full speed, and small enough to make blocks of any size from.
+CHUNK_BYTES = 4 << 20
+_COLUMN_CHUNK = 1 << 17  # labels or ids
+
+_SAMPLE_DIMS = {1: ("sample",), 2: ("sample_row", "sample_column")}
+_FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
+
+
+class _Appender:
+    """An array that grows by whole chunks, so that each is written once."""
+
+    def __init__(self, output: Output, name: str, chunk_rows: int, dims: tuple[str, ...]) -> None:
+        self._output, self._name, self._chunk_rows, self._dims = output, name, chunk_rows, dims
+        self._array: zarr.Array | None = None
+        self._held: list[np.ndarray] = []
+        self._written = 0
+
+    def add(self, values: np.ndarray) -> None:
+        # Only the chunk that straddles two batches is copied.
+        room = -sum(map(len, self._held)) % self._chunk_rows
+        if self._held:
+            self._held.append(values[:room])
+            if len(values) < room:
+                return
+            self._write(np.concatenate(self._held))
+        whole = room + (len(values) - room) // self._chunk_rows * self._chunk_rows
+        if whole > room:
+            self._write(values[room:whole])
+        self._held = [values[whole:].copy()] if whole < len(values) else []
+
+    def close(self) -> zarr.Array:
+        if self._held:
+            self._write(np.concatenate(self._held))
+        assert self._array is not None
+        self._resize(self._array, self._written)
+        return self._array
+
+    def _write(self, values: np.ndarray) -> None:
+        if self._array is None:
+            self._array = self._output.create(
+                self._name, values.shape, values.dtype, self._chunk_rows, self._dims
+            )
+        stop = self._written + len(values)
+        if stop > self._array.shape[0]:
+            self._resize(self._array, 2 * stop)
+        self._array[self._written : stop] = values
+        self._written = stop
+
+    @staticmethod
+    def _resize(array: zarr.Array, rows: int) -> None:
+        if rows != array.shape[0]:
+            array.resize((rows, *array.shape[1:]))
+
+
+def write(
+    contents: Contents, output: Output, dtype: Any, unlabelled: Any, progress: Progress
+) -> dict[str, str]:
+    """Store everything, and return the facts about what was stored."""
+    k = contents.sample_ndim
+    sample_dims = _SAMPLE_DIMS.get(k) or tuple(f"sample_{at}" for at in range(k))
+    labels = Labels(contents.label_origin, unlabelled)
+    if contents.labels is not None:
+        labels.add(contents.labels)
+    ids = _Appender(output, "id", _COLUMN_CHUNK, sample_dims)
+    views: dict[str, _Appender] = {}
+    present: set[str] = set()
+    done = not_finite = 0
+    for batch in contents.batches:
+        samples = {key: _cast(batch[key], dtype) for key in batch if key not in ("y", "id")}
+        if not (count := len(next(iter(samples.values())))):
+            continue
+        views = views or _start_views(output, samples, sample_dims)
+        for key, values in samples.items():
+            views[key].add(values)
+            if values.dtype.kind == "f":
+                not_finite += values.size - int(np.count_nonzero(np.isfinite(values)))
+        if "y" in batch:
+            labels.add(batch["y"])
+        if "id" in batch:
+            ids.add(batch["id"])
+        present |= batch.keys()
+        done += count
+        progress.advance(done, max(done, contents.n_samples or 0))
+    if not done:
+        raise InputError("there are no samples in it")
+
+    arrays = {key: view.close() for key, view in views.items()}
+    sample_shape = next(iter(arrays.values())).shape[:k]
+    facts = {"samples": times(sample_shape), **_describe(arrays, k), "labels": "none"}
+    if contents.labels is not None or "y" in present:
+        facts["labels"] = _write_labels(output, labels, sample_shape, sample_dims)
+    elif unlabelled is not None:
+        raise InputError("unlabelled was given, but there are no labels")
+    if contents.ids is not None:
+        ids.add(contents.ids)
+    if contents.ids is not None or "id" in present:
+        ids.close()
+    if (names := contents.feature_names) and arrays["X"].shape[k:] == (len(names),):
+        stored = output.create("feature_name", (len(names),), str, len(names), ("feature",))
+        stored[:] = np.array(names, object)
+    if not_finite:
+        facts["missing"] = (
+            f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
+        )
+    return facts
+
+
+def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(dtype or values.dtype.newbyteorder("="), copy=False)
+    except FloatingPointError:
+        raise InputError(f"some values are too large for {np.dtype(dtype)}") from None
+
+
+def _start_views(
+    output: Output, samples: Batch, sample_dims: tuple[str, ...]
+) -> dict[str, _Appender]:
+    """Views share their chunks' rows, so that a block of samples reads whole chunks of each."""
+    chunk_rows = max(1, CHUNK_BYTES // max(values[0].nbytes for values in samples.values()))
+    views = {}
+    for key, values in samples.items():
+        n = values.ndim - len(sample_dims)
+        names: Iterable[str] = _FEATURE_DIMS.get(n) or (f"axis_{at + 1}" for at in range(n))
+        # xarray wants axes of one name to be of one length.
+        dims = tuple(name if key == "X" else f"{key}_{name}" for name in names)
+        views[key] = _Appender(output, key, chunk_rows, sample_dims + dims)
+    return views
+
+
+def _describe(arrays: dict[str, zarr.Array], k: int) -> dict[str, str]:
+    shapes = [f"{times(array.shape[k:])} ({array.dtype})" for array in arrays.values()]
+    return {"features": ("" if len(shapes) == 1 else f"{len(shapes)} views: ") + ", ".join(shapes)}
+
+
+def _write_labels(
+    output: Output, labels: Labels, shape: tuple[int, ...], dims: tuple[str, ...]
+) -> str:
+    codes, table, description = labels.finish()
+    if codes.shape != shape:
+        raise InputError(f"there are {times(shape)} samples, but {times(codes.shape)} labels")
+    line = math.prod(shape[1:])
+    chunk_rows = max(1, _COLUMN_CHUNK // line)
+    stored = output.create("y", shape, table.dtype, chunk_rows, dims)
+    for start, stop in spans(shape[0], chunk_rows * (BATCH_BYTES // (32 * _COLUMN_CHUNK))):
+        stored[start:stop] = table[codes[start:stop]]
+    return description

@@ -1,0 +1,151 @@
+"""Which of a file's arrays are the samples, the labels and the names."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from dasksub.data.conversion import names
+from dasksub.data.conversion.request import NONE, option
+from dasksub.data.conversion.stored import Stored
+from dasksub.errors import InputError
+from dasksub.report import listed, times
+
+
+@dataclass
+class Variables:
+    arrays: dict[str, Stored]
+    unread: dict[str, str] = field(default_factory=dict)  # with the reasons
+    from_matlab: bool = False  # where samples are as often columns as rows
+
+    def inventory(self, chosen: list[str] | None = None) -> str:
+        shapes = [f"{name} ({times(self.arrays[name].shape)})" for name in chosen or self.arrays]
+        reasons = [] if chosen else [f"{name} ({why})" for name, why in self.unread.items()]
+        return listed(shapes + reasons) or "nothing"
+
+    def named(self, wanted: str) -> list[str]:
+        """The array of that name, or the members of that cell array."""
+        if wanted in self.unread:
+            raise InputError(f"{wanted} holds {self.unread[wanted]}")
+        found = [name for name in self.arrays if str(wanted).lstrip("/") in (name, _cell_of(name))]
+        if not found:
+            raise InputError(f"there is no {wanted!r} in it, only {self.inventory()}")
+        return found
+
+    def samples(self, wanted: tuple[str, ...] | None, labels: object) -> list[str]:
+        """The name of each view."""
+        if wanted:
+            return [name for one in wanted for name in self.named(one)]
+        matrices = [
+            name
+            for name, array in self.arrays.items()
+            if len(array.long_axes) > 1 and array.size and not array.is_text
+        ]
+        taken = self.named(labels) if isinstance(labels, str) and labels != NONE else []
+        groups: dict[str, list[str]] = {}
+        for name in sorted(set(matrices) - set(taken), key=names.natural_order):
+            groups.setdefault(_family_of(name), []).append(name)
+        if not groups:
+            raise InputError(f"it holds no matrix of samples, only {self.inventory()}")
+        likely = [group for key, group in groups.items() if not names.means_labels(_leaf(key))]
+        usual = [group for key, group in groups.items() if names.means_samples(_leaf(key))]
+        for choice in list(groups.values()), likely, usual:
+            if len(choice) == 1:
+                return choice[0]
+        raise InputError(
+            f"the samples could be {self.inventory(matrices)}: name one, or each view, with "
+            + option("variable")
+        )
+
+    def labels(self, wanted: object, views: list[str]) -> tuple[str, np.ndarray] | None:
+        """The labels' name and values: one for each sample, or a map for a cube."""
+        if wanted == NONE:
+            return None
+        if wanted is not None:
+            name = self.named(str(wanted))[0]
+            return name, label_values(self.arrays[name])
+        for name, why in self.unread.items():
+            if names.means_labels(_leaf(name)):
+                raise InputError(
+                    f"{name} holds {why}; to go without, pass {option('labels', NONE)}"
+                )
+        shape = self.arrays[views[0]].shape
+        others = [
+            name
+            for name, array in self.arrays.items()
+            if name not in views and 0 < len(array.long_axes) < 3 and array.size
+        ]
+        called = [name for name in others if names.means_labels(_leaf(name))]
+        found = self._fitting(called, shape)
+        if not found:
+            unnamed = [name for name in others if not names.means_ids(_leaf(name))]
+            unnamed = [name for name in unnamed if len(self.arrays[name].long_axes) < len(shape)]
+            found = {k: v for k, v in self._fitting(unnamed, shape).items() if _repeats(v)}
+        if len(found) > 1:
+            raise InputError(
+                f"the labels could be {listed(found)}: name them, or {NONE!r}, with "
+                + option("labels")
+            )
+        if not found and (vectors := [n for n in called if not self.arrays[n].is_text]):
+            raise InputError(
+                f"{self.inventory(vectors)} is not one class for each sample of "
+                f"{self.inventory(views[:1])}: name the labels, or {NONE!r}, with "
+                + option("labels")
+            )
+        return next(iter(found.items()), None)
+
+    def only_labels(self) -> str:
+        """The array meant, in a file that was given as the labels."""
+        long = [name for name, array in self.arrays.items() if array.long_axes]
+        for choice in long, [name for name in long if names.means_labels(_leaf(name))]:
+            if len(choice) == 1:
+                return choice[0]
+        raise InputError(f"it must hold one array of labels, but holds {self.inventory()}")
+
+    def texts(self, length: int, *cues: str) -> tuple[str, list[str]] | None:
+        """A list of so many words, whose name has one of the cues in it."""
+        for name, array in self.arrays.items():
+            if array.is_text and array.size == length and set(cues) & set(names.words(_leaf(name))):
+                return name, array.whole().ravel().astype(np.dtypes.StringDType()).tolist()
+        return None
+
+    def _fitting(self, candidates: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """The different arrays of classes that have a value for each position along some axes."""
+        found: dict[str, np.ndarray] = {}
+        for name in candidates:
+            if set(self.arrays[name].shape) & set(shape) - {1}:
+                values = label_values(self.arrays[name])
+                whole = values.dtype.kind != "f" or not (values % 1 > 0).any()
+                fits = values.ndim < len(shape) and values.shape in combinations(shape, values.ndim)
+                if whole and fits and not any(np.array_equal(values, v) for v in found.values()):
+                    found[name] = values
+        return found
+
+
+def label_values(array: Stored) -> np.ndarray:
+    """The values without axes of length one. A one-hot matrix gives the place of each 1."""
+    values = np.atleast_1d(np.squeeze(array.whole()))
+    if values.ndim == 2 and not array.is_text and np.isin(values, (0, 1)).all():
+        for axis in 1, 0:
+            if (values.sum(axis) == 1).all():
+                return values.argmax(axis)
+    return values
+
+
+def _repeats(values: np.ndarray) -> bool:
+    return 1 < len(np.unique(values)) <= values.size / 2
+
+
+def _cell_of(name: str) -> str:
+    return re.sub(r"\{\d+\}$", "", name)
+
+
+def _family_of(name: str) -> str:
+    """X{1} and X{2} are views of one data set, and so are view1 and view2, or X1 and X2."""
+    numbered = re.fullmatch(r"(?i)((?:.*[./])?(?:view|x|fea))_?\d+", name)
+    return f"{numbered[1]}{{}}" if numbered else _cell_of(name)
+
+
+def _leaf(name: str) -> str:
+    return re.split(r"[./]", _cell_of(name))[-1]

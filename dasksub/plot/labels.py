@@ -1,0 +1,141 @@
+"""Labels, laid out as the scene that they came from, or against the known classes."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, to_rgba
+from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
+
+from dasksub.data.conversion.names import natural_order
+from dasksub.errors import InputError
+from dasksub.options import require_count
+from dasksub.plot import results
+from dasksub.plot.canvas import axes_for, class_colours, name_ticks, sampled
+from dasksub.plot.sampling import choose_values, take_values
+from dasksub.report import times
+
+_MAP_SIDE = 1000  # pixels that are read, each way
+_MAX_CLASSES, _MAX_ANNOTATED = 1000, 20
+_NO_CLASS = "#e6e6e6"
+
+
+def label_map(
+    result: Any, *, shape: tuple[int, int] | None = None, ax: Axes | None = None
+) -> Figure:
+    """The labels of a scene's pixels as a picture. Flat labels need the scene's `shape`.
+
+    `result` may also be an array of labels, or a converted data set.
+    """
+    source = results.column(results.opened(result), "label", "y")
+    size = tuple(shape or source.shape)
+    if len(size) != 2 or math.prod(size) != math.prod(source.shape):
+        raise InputError(
+            f"{times(source.shape)} labels do not fill {times(size) if shape else 'a map'}: "
+            "give its height and width as shape= (--shape)"
+        )
+    down, across = (np.arange(0, length, -(-length // _MAP_SIDE)) for length in size)
+    codes, classes = _coded(take_values(source, (down[:, None] * size[1] + across).ravel()))
+    colours = np.vstack([class_colours(len(classes)), to_rgba(_NO_CLASS)])
+    names = [*classes, "none"] if (codes < 0).any() else classes
+
+    aspect = float(np.clip(size[0] / size[1], 0.4, 1.5))
+    figure, ax = axes_for(ax, (6.6, 0.9 + 5 * aspect))
+    picture = colours[codes].reshape(len(down), len(across), 4).astype(np.float32)
+    extent = (-0.5, size[1] - 0.5, size[0] - 0.5, -0.5)
+    ax.imshow(picture, interpolation="nearest", extent=extent)
+    ax.set(xlabel="column", ylabel="row", title=f"Labels of {times(size)} pixels")
+    key = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(colours[: len(names)]))
+    bar = figure.colorbar(key, ax=ax, shrink=0.8)
+    name_ticks(bar.ax.yaxis, range(len(names)), names)
+    bar.ax.invert_yaxis()
+    return figure
+
+
+def confusion(
+    result: Any,
+    truth: Any,
+    *,
+    match: bool | None = None,
+    n_samples: int = 1_000_000,
+    ax: Axes | None = None,
+) -> Figure:
+    """How the samples of each true class were labelled. Unlabelled samples are left out.
+
+    `truth` is an array, or a group with a `y`; `result` may be an array too. With `match`, the
+    labels are clusters, and are paired with classes as `clustering_accuracy` pairs them. That is
+    the default for a clustering, and for bare numbers unless they already pair best as they are.
+    """
+    require_count("n_samples", n_samples)
+    result = results.opened(result)
+    found, known = results.column(result, "label"), results.column(results.opened(truth), "y")
+    total = math.prod(found.shape)
+    if total != math.prod(known.shape) or (
+        len(found.shape) == len(known.shape) != 1 and found.shape != known.shape
+    ):
+        raise InputError(f"there are {times(found.shape)} labels for {times(known.shape)} samples")
+    positions = choose_values(found, n_samples)
+    rows, classes = _coded(take_values(known, positions))
+    if not classes:
+        raise InputError("truth holds no labelled sample")
+    columns, labels = _coded(take_values(found, positions)[rows >= 0])
+    # The last column counts the samples that got no label.
+    table = np.zeros((len(classes), len(labels) + 1), int)
+    np.add.at(table, (rows[rows >= 0], columns), 1)
+
+    best = np.column_stack(linear_sum_assignment(table[:, :-1], maximize=True))
+    same = [(classes.index(name), at) for at, name in enumerate(labels) if name in classes]
+    pairs = np.array(same, int).reshape(-1, 2)
+    if match is None:
+        bare = not results.is_model(result) and not hasattr(result, "keys")
+        better = table[*best.T].sum() > table[*pairs.T].sum()
+        numbered = not labels or not isinstance(labels[0], str) or not same
+        match = (better and numbered) if bare else results.fact(result, "n_clusters") is not None
+    pairs = best if match else pairs
+    accuracy = table[*pairs.T].sum() / table.sum()
+    row_order = _these_first(pairs[:, 0], len(classes))
+    column_order = _these_first(pairs[:, 1], len(labels) + bool(table[:, -1].any()))
+
+    figure, ax = axes_for(ax, (6.6, 5.8))
+    _draw_table(figure, ax, table[np.ix_(row_order, column_order)])
+    name_ticks(ax.yaxis, range(len(row_order)), [classes[at] for at in row_order])
+    name_ticks(ax.xaxis, range(len(column_order)), [[*labels, "none"][at] for at in column_order])
+    ax.set(xlabel="cluster" if match else "predicted class", ylabel="true class")
+    shown = sampled(table.sum(), table.sum() if len(positions) == total else total)
+    ax.set_title(f"{'Clustering accuracy' if match else 'Accuracy'} {accuracy:.2%} on {shown}")
+    return figure
+
+
+def _coded(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Each value's place among the sorted classes, or -1 if it has no class, and those classes."""
+    codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
+    if len(distinct) > _MAX_CLASSES:
+        raise InputError(f"{len(distinct):,} different labels are too many to show: are they ids?")
+    found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
+    # Beside 1 alone, -1 is the other class.
+    blank = ("",) if set(found) == {-1, 1} else ("", -1)
+    named = [value for value in found if value not in blank]
+    numbers = all(isinstance(value, int | float) for value in named)
+    classes = sorted(named, key=None if numbers else lambda value: natural_order(str(value)))
+    places = [classes.index(value) if value not in blank else -1 for value in found]
+    return np.array([*places, -1])[codes], classes
+
+
+def _these_first(these: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([these, np.setdiff1d(np.arange(count), these)])
+
+
+def _draw_table(figure: Figure, ax: Axes, table: np.ndarray) -> None:
+    shares = table / table.sum(axis=1, keepdims=True)
+    image = ax.imshow(100 * shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+    figure.colorbar(image, ax=ax, label="% of the true class")
+    if max(table.shape) <= _MAX_ANNOTATED:
+        size = min(11, 420 / (table.shape[1] * (1 + len(str(table.max())))))
+        for row, column in zip(*np.nonzero(table), strict=True):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            text = str(table[row, column])
+            ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)

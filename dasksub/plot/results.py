@@ -1,0 +1,68 @@
+"""A fitted model and the group that a job wrote, seen the same way."""
+
+import os
+from typing import Any
+
+import zarr
+
+from dasksub.data.inputs import open_node, open_source
+from dasksub.data.location import Location
+from dasksub.data.models import load
+from dasksub.data.source import Source
+from dasksub.data.zarr_source import MARK
+from dasksub.errors import InputError
+
+# A group's arrays, and the attributes in which a model keeps the same.
+_ATTRIBUTES = {"label": "labels_", "outlier_score": "outlier_scores_"}
+
+
+def opened(given: Any) -> Any:
+    """What a path holds: a model, a group or an array."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    node = open_node(Location.of(given))
+    mark = node.attrs.get(MARK)
+    return load(given) if isinstance(mark, dict) and mark.get("kind") == "model" else node
+
+
+def is_model(result: Any) -> bool:
+    return hasattr(result, "get_params")
+
+
+def fact(result: Any, name: str) -> Any:
+    """A fitted attribute or an option, by its name without the underscore, or None."""
+    if is_model(result):
+        return getattr(result, f"{name}_", getattr(result, name, None))
+    return getattr(result, "attrs", {}).get(name)
+
+
+def required_fact(result: Any, name: str) -> Any:
+    if (value := fact(result, name)) is None:
+        raise lacks(result, name)
+    return value
+
+
+def column(result: Any, *names: str) -> Source:
+    """The first of these per-sample arrays that it has. A bare array stands for itself."""
+    if is_model(result):
+        found = [getattr(result, _ATTRIBUTES.get(name, ""), None) for name in names]
+    elif isinstance(result, zarr.Group) or hasattr(result, "data_vars"):
+        found = [result.get(name) for name in names]
+    else:
+        found = [result]
+    for values in found:
+        if values is not None:
+            # Other writers leave a chunk that is all of class 0 unwritten.
+            foreign = isinstance(values, zarr.Array) and MARK not in values.attrs
+            return open_source(values, sample_axis=0, allow_missing_chunks=foreign)
+    raise lacks(result, names[0])
+
+
+def lacks(result: Any, what: str) -> InputError:
+    what = what.replace("_", " ")
+    if is_model(result):
+        fitted = any(name.endswith("_") for name in vars(result))
+        problem = f"has no {what} to plot" if fitted else "is not fitted yet"
+        return InputError(f"this {type(result).__name__} {problem}")
+    holder = Location.of_store(result.store_path) if hasattr(result, "store_path") else None
+    return InputError(f"{holder or 'this ' + type(result).__name__} holds no {what} to plot")

@@ -1,0 +1,59 @@
+"""A few rows of a source of any size, at a cost that stops growing with it."""
+
+import numpy as np
+
+from dasksub.data.source import DaskSource, ReadableSource, Source
+
+# A store above this size is sampled in evenly spaced chunks, but never in fewer than so many.
+_READ_BYTES, _LEAST_CHUNKS = 512 << 20, 32
+_RUN_BYTES = 16 << 20
+
+
+def choose(source: Source, size: int) -> np.ndarray:
+    """Ascending numbers of at most `size` rows, the same each time."""
+    n, grain = source.n_rows, source.grain
+    if n <= size:
+        return np.arange(n)
+    n_chunks = -(-n // grain)
+    affordable = max(
+        _LEAST_CHUNKS, _READ_BYTES // (grain * source.row_bytes), -(-size // grain) + 1
+    )
+    generator = np.random.default_rng(0)
+    if min(n_chunks, size) <= affordable:
+        return np.sort(generator.choice(n, size, replace=False))
+    starts = np.linspace(0, n_chunks - 1, affordable).round().astype(int) * grain
+    reach = (affordable - 1) * grain + n - starts[-1]
+    chunk, offset = np.divmod(np.sort(generator.choice(reach, size, replace=False)), grain)
+    return starts[chunk] + offset
+
+
+def take(source: Source, rows: np.ndarray) -> np.ndarray:
+    """Those rows, flattened. Their numbers must ascend."""
+    if isinstance(source, DaskSource):
+        return np.asarray(source.array[rows]).reshape(len(rows), -1)
+    assert isinstance(source, ReadableSource)
+    # Rows in the same chunk, or close together, are read at once.
+    dense = len(rows) * source.grain * 1000 > source.n_rows and source.row_bytes < 64
+    run = source.grain * max(1, dense * _RUN_BYTES // (source.grain * source.row_bytes))
+    groups = np.split(rows, np.flatnonzero(np.diff(rows // run)) + 1)
+    return np.concatenate([source.read(g[0], g[-1] + 1)[g - g[0]] for g in groups])
+
+
+def take_values(source: Source, positions: np.ndarray) -> np.ndarray:
+    """Single values, counted through the whole array, as for the pixels of a label map."""
+    rows, within = np.divmod(positions, source.n_features)
+    distinct, at = np.unique(rows, return_inverse=True)
+    step = max(1, _RUN_BYTES // source.row_bytes)
+    parts = []
+    for first in range(0, len(distinct), step):
+        these = slice(*np.searchsorted(at, [first, first + step]))
+        parts.append(take(source, distinct[first : first + step])[at[these] - first, within[these]])
+    return np.concatenate(parts)
+
+
+def choose_values(source: Source, size: int) -> np.ndarray:
+    """Ascending positions of at most `size` values."""
+    total = source.n_rows * source.n_features
+    if source.n_features == 1 or total <= size:
+        return choose(source, size) if source.n_features == 1 else np.arange(total)
+    return np.sort(np.random.default_rng(0).choice(total, size, replace=False))

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from dasksub import InputError
+
+GREY = np.random.default_rng(0).integers(0, 256, (6, 4), np.uint8)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def fill(images, **options):
+        for name, pixels in images.items():
+            (tmp_path / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / "images" / name, **options)
+        return tmp_path / "images"
+
+    return fill
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_subfolders_are_classes_in_natural_order(folder, convert, monkeypatch, threaded):
+    if threaded:
+        monkeypatch.setattr("dasksub.data.conversion.images._PIXELS_WORTH_THREADS", 1)
+    names = ["s2/2.pgm", "s2/10.PNG", "s10/1.bmp"]
+    path = folder({name: GREY // (at + 1) for at, name in enumerate(names)})
+    (path / "s2/Thumbs.db").touch()
+    (path / "s2/._2.pgm").touch()
+    found = convert(path)
+    assert_array_equal(found["X"], [GREY, GREY // 2, GREY // 3], strict=True)
+    assert (found["y"].tolist(), found["id"].tolist()) == (["s2", "s2", "s10"], names)
+    assert found["understood"]["left out"] == "s2/Thumbs.db"
+
+
+def test_sizes_must_agree_unless_resized(folder, convert):
+    path = folder({"1.png": GREY, "2.png": np.full((9, 9), 77, np.uint8)})
+    with pytest.raises(InputError, match=r"2\.png: it is 9 x 9.*--resize 6,4"):
+        convert(path)
+    found = convert(path, resize=(3, 2))
+    assert_array_equal(found["X"][1], np.full((3, 2), 77))
+    assert "y" not in found
+
+
+def test_colour_is_kept_unless_grey_is_asked_for(folder, convert):
+    red = np.dstack([GREY, 0 * GREY, 0 * GREY])
+    path = folder({"1.png": GREY, "2.png": red})
+    assert_array_equal(convert(path)["X"], [np.dstack([GREY] * 3), red])
+    assert convert(path, colour=False)["X"].shape == (2, 6, 4)
+
+
+def test_sixteen_bits_are_kept_and_never_clipped(folder, convert):
+    deep = GREY.astype(np.uint16) * 200
+    assert_array_equal(convert(folder({"1.png": deep}))["X"], deep[None], strict=True)
+    with pytest.raises(InputError, match="uint8, not uint16"):
+        convert(folder({"2.png": GREY}))
+
+
+def test_a_photograph_is_turned_upright(folder, convert):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert_array_equal(convert(folder({"1.png": GREY}, exif=exif))["X"][0], np.rot90(GREY, -1))
+
+
+def test_a_damaged_image_is_named(folder, convert):
+    path = folder({"a/1.png": GREY})
+    (path / "a/2.png").write_text("not an image")
+    with pytest.raises(InputError, match=r"a/2\.png"):
+        convert(path)

@@ -1,0 +1,172 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from dasksub import InputError
+
+X = np.random.default_rng(0).normal(0, 2000, (60, 3)).round(2)
+Y = ["Bégonia", "Iris setosa", "Rosa"] * 20
+FRAME = pd.DataFrame({"ID": np.arange(60) * 7, "a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "kind": Y})
+CLEAN = FRAME.to_csv(index=False)
+LINES = CLEAN.splitlines(keepends=True)
+
+
+@pytest.fixture
+def read(tmp_path, convert):
+    def run(text, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(text.encode(options.get("encoding", "utf-8")))
+        return convert(path, **options)
+
+    return run
+
+
+def numbers(rows, delimiter=","):
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in np.asarray(rows, object))
+
+
+AS_SAVED = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "no last newline": CLEAN.rstrip(),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "spaces": FRAME.to_csv(index=False, sep=" "),
+    "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "thousands": FRAME.to_csv(index=False, float_format="{:,.2f}".format),
+    "minus signs": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "padding": FRAME.to_csv(index=False, quoting=2).replace(",", ", "),
+    "title": "Plants of 2024\nBy site,,,,\n\n" + CLEAN,
+    "units": "".join([LINES[0], ",cm,cm,g,\n", *LINES[1:]]),
+    "empty rows": "".join([*LINES[:9], "\n,,,,\n  \n", *LINES[9:], ",,,,\n"]),
+    "only separators": CLEAN + ",,,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "comment and repeated header": "".join([*LINES[:55], "# more\n", LINES[0], *LINES[55:]]),
+    "decomposed accents": CLEAN.replace("é", "e\u0301", 3),
+    "line breaks in a cell": FRAME.assign(note=[f"a\nb{i}" for i in range(60)]).to_csv(index=False),
+    "dates": FRAME.assign(date=np.arange(45000, 45060) % 7).to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(read, small_batches, form):
+    found = read(AS_SAVED[form])
+    assert_array_equal(found["X"], X)
+    assert found["y"].tolist() == Y
+    assert found["id"].tolist() == FRAME["ID"].astype(str).tolist()
+    assert found["feature_name"].tolist() == ["a", "b", "c"]
+
+
+def test_floats_come_back_to_the_last_bit(tmp_path, convert):
+    values = np.random.default_rng(1).standard_normal((40, 4)) * [1e-300, 1, 1e300, 1e-3]
+    np.savetxt(
+        tmp_path / "x.txt.gz", np.column_stack([values, np.arange(40) % 2]), header="a b c d y"
+    )
+    assert gzip.decompress((tmp_path / "x.txt.gz").read_bytes()).startswith(b"# a b")
+    found = convert(tmp_path / "x.txt.gz")
+    assert_array_equal(found["X"], values)
+    assert found["y"].tolist() == [0, 1] * 20
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_the_numbers_that_pandas_adds_are_not_data(read, index):
+    assert_array_equal(read(pd.DataFrame(X).to_csv(index=index))["X"], X)
+
+
+def test_row_names_from_r_are_ids(read):
+    found = read(
+        "a b c\n" + "".join(f'"r{at}"  {numbers([row], "  ")}' for at, row in enumerate(X))
+    )
+    assert_array_equal(found["X"], X)
+    assert found["id"][3] == "r3"
+
+
+@pytest.mark.parametrize("last", [True, False])
+def test_classes_and_serial_numbers_are_found_without_a_header(read, last):
+    classes, serials = np.arange(60) % 3, np.random.default_rng(0).permutation(9000)[:60]
+    text = numbers(np.column_stack([serials, X, classes] if last else [serials, classes, X]))
+    found = read(text)
+    assert_array_equal(found["X"], X)
+    assert_array_equal(found["y"], classes)
+    assert "--labels none" in found["understood"]["guessed"]
+    assert read(text, labels="none", ids="none")["X"].shape == (60, 5)
+
+
+def test_a_column_that_may_be_either_is_asked_about(read):
+    counts = np.random.default_rng(0).integers(0, 4, (60, 5))
+    with pytest.raises(InputError, match=r"column 4 or column 0 may hold .*--labels 4.*none"):
+        read(numbers(counts))
+    assert_array_equal(read(numbers(counts), labels=-1)["y"], counts[:, 4])
+    with pytest.raises(InputError, match="column 'rooms' may hold the labels"):
+        read(FRAME[["a", "b"]].assign(rooms=counts[:, 0]).to_csv(index=False))
+
+
+def test_a_table_sorted_by_class_does_not_hide_its_labels(read, small_batches):
+    with pytest.raises(InputError, match="column 3 may hold the labels"):
+        read(numbers(np.column_stack([np.tile(X, (3, 1)), np.arange(180) // 90])))
+
+
+def test_a_coordinate_called_y_is_a_feature_and_a_measured_target_is_not(read):
+    assert read("x,y,z\n" + numbers(X))["X"].shape == (60, 3)
+    with pytest.raises(InputError, match="--ignore target"):
+        read("a,b,target\n" + numbers(X))
+    assert_array_equal(read("a,b,Target\n" + numbers(X), ignore="target")["X"], X[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,2,oops,4,Rosa\n", "line 58 has 'oops' in column 'b'"),
+        ("1,2,3\n", r"line 58 has 3 value\(s\), but most have 5"),
+        ("1,2,5 kg,4,Rosa\n", "line 58 has '5 kg'"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_left(read, small_batches, tmp_path, line, message):
+    with pytest.raises(InputError, match=message):
+        read("".join([*LINES[:57], line, *LINES[57:]]))
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no samples"),
+        (LINES[0], "no rows of numbers"),
+        (CLEAN + "Total,1,2,3,\n", "last row is 'Total'"),
+        ("a;b\n1,234;5\n2,500;6\n", "thousands separator.*--decimal"),
+        ("1.5,2\n" + numbers(X), "line 1 has 2 values.*--skip-rows 1"),
+        ("a,b\n" + "".join(f"{v},{v}%\n" for v in X[:, 0]), "line 2 has .*%"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_gaps_are_kept_and_reported(read):
+    found = read("a,b,class\n1.5,,p\n2.5,?,\n3.5,4.5,p\n,5.5,q\n")
+    assert_array_equal(found["X"], [[1.5, np.nan], [2.5, np.nan], [3.5, 4.5], [np.nan, 5.5]])
+    assert found["y"].tolist() == ["p", "", "p", "q"]
+    assert found["understood"]["missing"].startswith("3 value")
+
+
+def test_values_late_in_an_empty_column_are_not_lost(read, small_batches):
+    with pytest.raises(InputError, match=r"line 62 has '7' .* starts empty"):
+        read(CLEAN.replace("\n", ",\n") + "1,2,3,4,Rosa,7\n")
+
+
+def test_another_encoding_is_named(read, tmp_path, convert):
+    assert read(CLEAN, encoding="cp1252")["y"].tolist() == Y
+    with pytest.raises(InputError, match="--encoding"):
+        convert(tmp_path / "table.csv")
+
+
+def test_samples_may_be_columns_with_labels_in_another_file(read, tmp_path):
+    (tmp_path / "y.txt").write_text("class\n2\n1\n2\n")
+    found = read("p,q,r\n" + numbers(X), sample_axis=1, labels=tmp_path / "y.txt")
+    assert_array_equal(found["X"], X.T)
+    assert (found["y"].tolist(), found["id"].tolist()) == ([2, 1, 2], ["p", "q", "r"])
+    with pytest.raises(InputError, match="60 samples, but 3 labels"):
+        read(numbers(X), labels=tmp_path / "y.txt")
