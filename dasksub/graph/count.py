@@ -47,12 +47,12 @@ def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
     return k, spectrum
 
 
-def count_by_threshold(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
+def count_by_threshold(affinity: Affinity, threshold: float, seed: int) -> tuple[int, Spectrum]:
     """The LRR paper's estimate: a soft count of the eigenvalues under a threshold."""
     for spectrum in _growing_spectra(affinity, seed):
-        if spectrum.eigenvalues[-1] >= PAPER_THRESHOLD:
+        if spectrum.eigenvalues[-1] >= threshold:
             break
-    shares = np.minimum(spectrum.eigenvalues / PAPER_THRESHOLD, 1)
+    shares = np.minimum(spectrum.eigenvalues / threshold, 1)
     return round(float((1 - np.log2(1 + shares**2)).sum())), spectrum
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from dasksub.graph.count import count_by_gap, count_by_threshold, is_decisive
+from dasksub.graph.count import PAPER_THRESHOLD, count_by_gap, count_by_threshold, is_decisive
 from dasksub.graph.kmeans import cluster_sums, lloyd, pivoted_start, ward_merge
 from dasksub.graph.neighbors import unit_rows
 from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
@@ -14,7 +14,7 @@ from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
 # more split would cost several times as much, and more than a thin spot in a chain does.
 CLEAN_SCATTER, CLEAN_LEAK, CLEAN_GAP, CLEAN_NEXT_SPLIT = 0.01, 0.03, 2.0, 0.01
 # `Cut.quality` weighs three logarithms. Under the floors, differences no longer mean anything.
-EVENNESS_WEIGHT, BOTTLENECK_WEIGHT = 3.0, 0.5
+EVENNESS_WEIGHT, BOTTLENECK_WEIGHT = 5.0, 0.5
 SCATTER_FLOOR, LEAK_FLOOR = 1e-3, 1e-3
 # The wide embedding has this many vectors per cluster, the later ones damped as in a diffusion.
 WIDE_VECTORS, WIDE_DAMPING = 3, 0.3
@@ -109,10 +109,15 @@ def spectral_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
     return _cut(affinity, spectrum, points, lloyd(points, pivoted_start(vectors)))
 
 
-def normalized_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
-    """As `spectral_cut`, with the LRR paper's embedding (D^-1/2 V) and its estimate of k."""
+def normalized_cut(
+    affinity: Affinity, n_clusters: int | None, seed: int, threshold: float | None = None
+) -> Cut:
+    """As `spectral_cut`, with the LRR paper's embedding (D^-1/2 V) and its estimate of k.
+
+    That estimate counts the eigenvalues under `threshold`, the paper's τ.
+    """
     if n_clusters is None:
-        n_clusters, spectrum = count_by_threshold(affinity, seed)
+        n_clusters, spectrum = count_by_threshold(affinity, threshold or PAPER_THRESHOLD, seed)
     else:
         spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
     vectors = spectrum.vectors[:, :n_clusters]

@@ -12,6 +12,7 @@ from dasksub.lowrank.views import (
     distinct_rows,
     lrr_views,
     principal_views,
+    second_opinion,
 )
 
 __all__ = ["Labeller", "segment"]
@@ -26,6 +27,7 @@ def segment(
     n_clusters: int | None,
     affinity_power: AffinityPower,
     seed: int,
+    eigenvalue_threshold: float | None = None,
 ) -> Labeller:
     """Cluster as few of the rows as give a clean cut, and return what labels all others.
 
@@ -39,39 +41,40 @@ def segment(
     affinity_power : float or "auto"
         A number means the paper's dense graph and cut. "auto" takes the best of several graphs.
     seed : int
+    eigenvalue_threshold : float, optional
+        The paper's τ, for estimating `n_clusters` with a numeric `affinity_power`.
     """
-    clustering = None
-    if len(rows) and n_clusters != 1:
-        clustering = _cluster(rows, factor, n_clusters, affinity_power, seed)
+    if not len(rows) or n_clusters == 1:
+        clustering = None
+    elif affinity_power == "auto":
+        clustering = _search(rows, factor, n_clusters, seed)
+    else:
+        [view] = lrr_views(factor, affinity_power, eigenvalue_threshold)
+        landmarks = rows[distinct_rows(rows, MAX_DENSE_ROWS)]
+        clustering = Clustering.of(landmarks, view, n_clusters, seed)
     if clustering is None or clustering.cut.n_clusters == 1:
         return Labeller.single(rows.shape[1])
     return Labeller.of(clustering)
 
 
-def _cluster(
-    rows: np.ndarray,
-    factor: Factor,
-    n_clusters: int | None,
-    affinity_power: AffinityPower,
-    seed: int,
+def _search(
+    rows: np.ndarray, factor: Factor, n_clusters: int | None, seed: int
 ) -> Clustering | None:
     """The best clustering of a long enough prefix, or None if the rows show no clusters."""
-    views = lrr_views(factor, affinity_power) if factor.projection.size else []
-    if affinity_power == "auto":
-        views += principal_views(factor)
-    if not views:
-        return None
+    views = lrr_views(factor, "auto") + principal_views(factor)
     for limit in (FIRST_LANDMARKS, MORE_LANDMARKS, len(rows)):
         landmarks = rows[distinct_rows(rows, limit)]
         best = best_clustering(landmarks, views, n_clusters, seed)
-        if affinity_power != "auto" or best.cut.is_clean or best.cut.is_decisive:
+        if best.cut.is_clean:
+            return second_opinion(landmarks, best, factor, n_clusters, seed)
+        if best.cut.is_decisive:
             return best
         exhausted = len(landmarks) < limit or limit >= len(rows)
         if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
             if not best.has_structure(seed):
                 return None
             n_clusters = best.cut.n_clusters
-            if exhausted:
+            if exhausted:  # a known count fits the graph to the clusters' size, and opens the core
                 best = best_clustering(landmarks, views, n_clusters, seed)
         if exhausted:
             break

@@ -18,7 +18,7 @@ from dasksub.lowrank.views import (
     best_clustering,
     distinct_rows,
     lrr_views,
-    principal_views,
+    second_opinion,
 )
 
 logger = logging.getLogger("dasksub")
@@ -129,10 +129,8 @@ def _try(
     kept = kept[distinct_rows(rows[kept], limit)]
     clustering = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed)
     cleared = bool(earlier) and (earlier[-1].outliers & ~outliers).any()
-    if cleared and affinity_power == "auto" and not clustering.cut.is_clean:
-        # The lam that keeps a small cluster may also fit the noise, which blurs the embedding.
-        plain = best_clustering(rows[kept], principal_views(factor)[:1], n_clusters, seed)
-        clustering = plain if plain.cut.is_clean else clustering
+    if cleared and affinity_power == "auto":
+        clustering = second_opinion(rows[kept], clustering, factor, n_clusters, seed)
     cut = clustering.cut
     labels = np.full(len(rows), -1)
     labels[kept[clustering.members]] = cut.labels
@@ -176,7 +174,11 @@ def _is_settled(trials: list[_Trial]) -> bool:
         if both_clean and same and not before.shrinks_rows(last):
             return True
     best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
-    return len(trials) - best > PATIENCE_STEPS and last.rank >= PATIENCE_RANK * trials[best].rank
+    return (
+        trials[best].sound
+        and len(trials) - best > PATIENCE_STEPS
+        and last.rank >= PATIENCE_RANK * trials[best].rank
+    )
 
 
 def _choose(trials: list[_Trial]) -> _Trial:

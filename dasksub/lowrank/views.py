@@ -22,9 +22,9 @@ MAX_DENSE_ROWS = 2000
 PRINCIPAL_AXES = 64
 # Rows that the solution fits worst (shadows, near-outliers) can form a false cluster of their own.
 CORE_SHARE = 0.8
-# What a view must gain in quality to be preferred. Dropping hard rows always gains a little, and
-# the principal axes must beat the embedding by more than chance.
-CORE_HANDICAP, PRINCIPAL_HANDICAP = 1.0, 0.4
+# What a view must gain in quality to be preferred. Dropping hard rows always gains a little, plain
+# angles must win by more than chance, and distances give tighter cuts even when they are no better.
+CORE_HANDICAP, ANGLE_HANDICAP, DISTANCE_HANDICAP = 1.5, 0.2, 0.7
 # Cuts into fewer clusters are tighter by nature. This evens that out when their number is open.
 COUNT_WEIGHT = 0.7
 # A dense graph is informative only where the subspaces are nearly orthogonal in the embedding.
@@ -46,6 +46,7 @@ class View:
     metric: Metric = "abs_cosine"
     power: float | None = None  # of a dense graph; None links only nearest neighbours
     as_published: bool = False
+    eigenvalue_threshold: float | None = None  # for the paper's count of the clusters
     core_of: Factor | None = None  # if given, only the rows that it fits best take part
     handicap: float = 0.0
 
@@ -76,6 +77,11 @@ class View:
             np.fill_diagonal(affinity, 0)
         return affinity
 
+    def cut(self, graph: Affinity, n_clusters: int | None, seed: int) -> Cut:
+        if self.as_published:
+            return normalized_cut(graph, n_clusters, seed, self.eigenvalue_threshold)
+        return spectral_cut(graph, n_clusters, seed)
+
 
 @dataclass(frozen=True)
 class Clustering:
@@ -96,7 +102,7 @@ class Clustering:
         points = (points - centre).astype(np.float32)
         for reach in REACHES:
             graph = view.graph(points, n_clusters, reach)
-            cut = (normalized_cut if view.as_published else spectral_cut)(graph, n_clusters, seed)
+            cut = view.cut(graph, n_clusters, seed)
             if view.power is not None or cut.next_split > IN_PIECES:
                 break
         return cls(view, members, centre, points, graph, cut)
@@ -125,7 +131,9 @@ class Clustering:
         return bool(STRUCTURE_RATIO * observed < null.eigenvalues[:splits].sum())
 
 
-def lrr_views(factor: Factor, affinity_power: AffinityPower) -> list[View]:
+def lrr_views(
+    factor: Factor, affinity_power: AffinityPower, eigenvalue_threshold: float | None = None
+) -> list[View]:
     """The paper's embedding, in which independent subspaces are orthogonal.
 
     Nearest neighbours also separate dependent subspaces and curved clusters. The dense graph
@@ -135,15 +143,19 @@ def lrr_views(factor: Factor, affinity_power: AffinityPower) -> list[View]:
     if affinity_power == "auto":
         core = View(f"{view.name}'s core", view.projection, core_of=factor, handicap=CORE_HANDICAP)
         return [view, core, replace(view, power=DENSE_POWER)]
-    return [replace(view, power=affinity_power, as_published=True)]
+    return [
+        replace(
+            view, power=affinity_power, as_published=True, eigenvalue_threshold=eigenvalue_threshold
+        )
+    ]
 
 
 def principal_views(factor: Factor) -> list[View]:
     """The data's own geometry, for clusters that the embedding's whitening blurs."""
     axes = factor.space.basis[:, :PRINCIPAL_AXES] / factor.unit
     return [
-        View("by angle on the principal axes", axes, handicap=PRINCIPAL_HANDICAP),
-        View("by distance on the principal axes", axes, "euclidean", handicap=PRINCIPAL_HANDICAP),
+        View("by angle on the principal axes", axes, handicap=ANGLE_HANDICAP),
+        View("by distance on the principal axes", axes, "euclidean", handicap=DISTANCE_HANDICAP),
     ]
 
 
@@ -158,6 +170,21 @@ def best_clustering(
             if tried[-1].cut.is_clean:
                 return tried[-1]
     return max(tried, key=lambda clustering: clustering.merit)
+
+
+def second_opinion(
+    rows: np.ndarray, first: Clustering, factor: Factor, n_clusters: int | None, seed: int
+) -> Clustering:
+    """The clustering by plain angles if it is clean and shows more than `first`, else `first`.
+
+    A lam large enough to keep a small cluster may also fit the noise. The embedding then weighs
+    noise as much as the large clusters' own directions, and can join those without a trace.
+    """
+    if first.cut.is_clean and n_clusters is not None:
+        return first
+    plain = Clustering.of(rows, principal_views(factor)[0], n_clusters, seed)
+    shows_more = not first.cut.is_clean or plain.cut.n_clusters > first.cut.n_clusters
+    return plain if plain.cut.is_clean and shows_more else first
 
 
 def distinct_rows(rows: np.ndarray, limit: int) -> np.ndarray:

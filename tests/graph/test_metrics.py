@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from dasksub.errors import InputError
+from dasksub.graph.metrics import clustering_accuracy
+
+
+def test_the_names_of_the_clusters_do_not_matter():
+    assert clustering_accuracy([0, 0, 1, 2], ["c", "c", "a", "b"]) == 1
+    assert clustering_accuracy(["x", "x", "y"], [10**12, 10**12, 7]) == 1
+
+
+def test_a_class_is_matched_with_only_one_cluster():
+    assert clustering_accuracy([0, 0, 0, 0], [0, 0, 1, 2]) == 0.5
+
+
+def test_the_matching_is_optimal_where_a_greedy_one_is_not():
+    assert clustering_accuracy([0, 0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0, 0]) == 4 / 7
+
+
+def test_unlabelled_samples_are_skipped_and_unclustered_ones_are_wrong():
+    assert clustering_accuracy([0, 1, -1, np.nan], [0, 1, 0, 1]) == 1
+    assert clustering_accuracy([0, 0, 1, 1], [-1, -1, 0, 0]) == 0.5
+    assert clustering_accuracy([0, 1], [-1, -1]) == 0
+
+
+@pytest.mark.parametrize(
+    ("truth", "labels", "message"), [([0, 1], [0], "shapes"), ([-1, -1], [0, 1], "no labelled")]
+)
+def test_unusable_input_is_refused(truth, labels, message):
+    with pytest.raises(InputError, match=message):
+        clustering_accuracy(truth, labels)

@@ -1,0 +1,78 @@
+import logging
+
+import numpy as np
+import pytest
+
+from dasksub.data.synthetic import make_subspaces
+from dasksub.graph.metrics import clustering_accuracy
+from dasksub.linalg.dense import row_norms
+from dasksub.lowrank.outliers import outlier_threshold
+from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.segmentation import segment
+from dasksub.lowrank.selection import STRENGTHS, choose_lam
+
+
+def subspaces(n=800, **options):
+    return make_subspaces(n, 64, n_clusters=4, subspace_dim=4, dtype=float, **options)
+
+
+def cluster(X, n_clusters):
+    """The labels and the outlier mask that follow from the chosen lam."""
+    sample = Sample.of(X)
+    start = choose_lam(sample, n_clusters, "auto", 0)
+    factor = sample.solve(start.lam, 1e-3, start=start).factor
+    errors = factor.error_norms(X)
+    outliers = errors > outlier_threshold(errors, row_norms(X))
+    return segment(X[~outliers], factor, n_clusters, "auto", 0).assign(X), outliers
+
+
+@pytest.mark.parametrize("n_clusters", [None, 4])
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("outliers", [0, 0.005, 0.35])
+def test_the_chosen_lam_recovers_clusters_and_outliers(n_clusters, noise, outliers):
+    X, y = subspaces(noise=noise, outliers=outliers)
+    labels, flagged = cluster(X, n_clusters)
+    assert labels.max() == 3
+    assert clustering_accuracy(y, labels) > 0.995
+    assert flagged[y < 0].all()
+    assert flagged[y >= 0].mean() < 0.005
+
+
+def test_a_small_cluster_is_not_given_up_as_outliers():
+    X, y = subspaces(2400, outliers=0.02)
+    kept = np.setdiff1d(np.arange(len(y)), np.flatnonzero(y == 0)[25:])
+    labels, flagged = cluster(X[kept], None)
+    assert clustering_accuracy(y[kept], labels) > 0.998
+    assert flagged[y[kept] == 0].mean() < 0.2
+
+
+def test_lam_has_the_inverse_units_of_the_data():
+    X, _ = subspaces(300)
+    small, large = (choose_lam(Sample.of(scale * X), 4, "auto", 0).lam for scale in (1e-6, 1e6))
+    assert small * 1e-6 == pytest.approx(large * 1e6)
+
+
+def test_the_search_is_logged_and_stops_once_settled(caplog):
+    with caplog.at_level(logging.DEBUG, "dasksub"):
+        factor = choose_lam(Sample.of(subspaces()[0]), 4, "auto", 0)
+    assert f"lam {factor.lam:.3g}: rank 16" in caplog.text
+    assert len(caplog.records) < len(STRENGTHS) / 2
+
+
+@pytest.mark.parametrize("power", ["auto", 4])
+@pytest.mark.parametrize("n_clusters", [None, 1, 2])
+@pytest.mark.parametrize(
+    "X",
+    [np.ones((1, 3)), np.eye(2), np.ones((30, 4)), np.arange(20.0)[:, None], np.eye(40, 3)],
+    ids=["one row", "two rows", "copies", "one column", "mostly zero"],
+)
+def test_degenerate_data_still_gets_a_lam(X, n_clusters, power):
+    assert 0 < choose_lam(Sample.of(X), n_clusters, power, 0).lam < np.inf
+
+
+def test_faces_are_clustered_among_outliers(real_data):
+    data = real_data("yale_caltech_rebuilt")
+    y = data["y"]
+    labels, flagged = cluster(data["X"].reshape(len(y), -1).astype(float), 38)
+    assert clustering_accuracy(y, labels) > 0.97
+    assert np.mean(flagged == (y < 0)) > 0.95
