@@ -1,5 +1,6 @@
 """What every dasksub classifier shares: predictions and scores, from its one `Scorer`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,8 +9,12 @@ from sklearn.base import ClassifierMixin
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels
 from dasksub.data.outputs import Column
-from dasksub.model import Model
+from dasksub.data.source import Source
+from dasksub.engine import Block, Engine
+from dasksub.engine.blocks import Results
+from dasksub.model import Model, without_job
 from dasksub.scoring import passes
+from dasksub.scoring.placement import score_blocks
 
 
 class Classifier(ClassifierMixin, Model):
@@ -19,22 +24,16 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The class of each sample: a Dask array for Dask input, and else a NumPy array."""
-        views, scorer = self._open_views(X, **reading), self._scorer()
-        naming, columns = (
-            passes.Naming(scorer, self.classes_),
-            {"label": Column(self.classes_.dtype)},
+        views = self._open_views(X, **reading)
+        return self._classify(
+            views, passes.predict_block, "label", Column(self.classes_.dtype), client
         )
-        return self._apply(views, passes.predict_block, naming, columns, client, scorer.task_bytes)[
-            "label"
-        ]
 
     def class_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Samples x classes, in the order of `classes_`. The highest wins."""
-        views, scorer = self._open_views(X, **reading), self._scorer()
-        columns = {"scores": Column(np.float64, {"class": scorer.n_classes})}
-        return self._apply(views, passes.scores_block, scorer, columns, client, scorer.task_bytes)[
-            "scores"
-        ]
+        views = self._open_views(X, **reading)
+        column = Column(np.float64, {"class": len(self.classes_)})
+        return self._classify(views, passes.scores_block, "scores", column, client)
 
     def decision_function(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """`class_scores`, but for two classes scikit-learn's one column: the second's lead."""
@@ -50,10 +49,24 @@ class Classifier(ClassifierMixin, Model):
         client: Any = None,
         **reading: Unpack[Reading],
     ) -> float:
-        """The share of the samples that get their label. X and y are of any kind that `fit` takes."""
+        """The share of the samples that get their label, from any input that `fit` takes."""
         truth = open_labels(y, self._open_views(X, **reading)[0], X, **reading)
         predicted = np.asarray(self.predict(X, client=client, **reading))
         return float(np.average(predicted == truth.classes[truth.codes], weights=sample_weight))
 
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), "classes": len(self.classes_)}
+
+    def _classify(
+        self,
+        views: Sequence[Source],
+        kernel: Callable[[Block, Any], Results],
+        name: str,
+        column: Column,
+        client: Any,
+    ) -> Any:
+        work = kernel, passes.Request(self._scorer(), self.classes_), {name: column}
+        if (results := without_job(views, *work, client)) is None:
+            with Engine(*views, client=client, title=type(self).__name__) as engine:
+                results = score_blocks(engine, *work).results
+        return results[name]

@@ -39,6 +39,26 @@ def plain_facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def without_job(
+    views: Sequence[Source],
+    kernel: Callable[[Block, Any], Results],
+    state: Any,
+    columns: Mapping[str, Column],
+    client: Any,
+) -> Mapping[str, Any] | None:
+    """The kernel's columns if they can be had at once: lazily for Dask input, or for a few rows."""
+    if any(isinstance(view, DaskSource) for view in views):
+        from dasksub.engine.lazy import lazy_map
+
+        return lazy_map(views, kernel, state, columns)
+    n_rows, arrays = views[0].n_rows, [view for view in views if isinstance(view, ArraySource)]
+    small = n_rows * sum(view.n_features for view in views) <= _DIRECT_VALUES
+    if len(arrays) == len(views) and small and client is None:
+        block = make_block(0, True, *(array.read(0, n_rows) for array in arrays))
+        return map_block(kernel, block, state, columns)
+    return None
+
+
 class Model(BaseEstimator):
     """Its fitted state is the attributes that end in an underscore, and exactly those are saved."""
 
@@ -98,6 +118,10 @@ class Model(BaseEstimator):
         """What classifies rows for this fitted model. Every prediction asks, so it is cheap."""
         raise InputError(f"a {type(self).__name__} gives no labels, so it cannot score queries")
 
+    def _identity(self) -> Any:
+        """Values that tell this fitted model from any other that would score differently."""
+        return self._scorer()
+
     def _apply(
         self,
         source: Source | Sequence[Source],
@@ -109,15 +133,9 @@ class Model(BaseEstimator):
     ) -> Mapping[str, Any]:
         """The kernel's columns for every row: Dask arrays for Dask input, and else NumPy arrays."""
         views = [source] if isinstance(source, Source) else source
-        if any(isinstance(view, DaskSource) for view in views):
-            from dasksub.engine.lazy import lazy_map
-
-            return lazy_map(views, kernel, state, columns)
-        n_rows, arrays = views[0].n_rows, [view for view in views if isinstance(view, ArraySource)]
-        small = n_rows * sum(view.n_features for view in views) <= _DIRECT_VALUES
-        if len(arrays) == len(views) and small and client is None:
-            block = make_block(0, True, *(array.read(0, n_rows) for array in arrays))
-            return map_block(kernel, block, state, columns)
+        if (results := without_job(views, kernel, state, columns, client)) is not None:
+            return results
+        n_rows = views[0].n_rows
         row_bytes = sum(column.row_bytes for column in columns.values())
         needs = Needs(
             task=task_bytes,

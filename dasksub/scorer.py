@@ -1,8 +1,28 @@
 """All that a worker needs of a fitted model in order to classify rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+
+# A function of some rows and, for each earlier stage, of the results of its shards in order.
+Step = Callable[[np.ndarray, Sequence[Sequence[Any]]], Any]
+
+
+class Stage(NamedTuple):
+    """Each shard, whose size `sys.getsizeof` gives, is applied to what `prepare` returns."""
+
+    prepare: Step
+    shards: Sequence[Callable[[Any], Any]]
+
+
+class Division(NamedTuple):
+    """A scorer as shards that may live on different workers. `finish` gives the scores."""
+
+    stages: Sequence[Stage]
+    finish: Step
+    row_bytes: int  # of everything that is computed for one row
 
 
 class Scorer(ABC):
@@ -21,6 +41,15 @@ class Scorer(ABC):
         """
 
     @property
+    def nbytes(self) -> int:
+        """The memory that this object takes once it is in use, if that is worth planning for."""
+        return 0
+
+    @property
     def task_bytes(self) -> int:
         """The memory that a call of `scores` needs beyond this object, its rows and its result."""
         return 0
+
+    def divide(self) -> Division | None:
+        """For workers that cannot each hold all of it; None if it has no parts."""
+        return None

@@ -1,1 +1,117 @@
 """`dasksub fit` for the classifiers, and `dasksub score`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import dasksub
+from dasksub.cli.common import NumberOrAuto, cluster_options, connect, reading_options, show
+from dasksub.cli.groups import fit, main
+
+_SHARED = (
+    click.argument("gallery"),
+    click.option("--labels", metavar="STORE", help="[default: the array y beside the samples]"),
+    click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there."),
+    click.option("--overwrite", is_flag=True, help="Replace an earlier model."),
+)
+_lam = click.option("--lam", type=NumberOrAuto(), help="The penalty on codes.  [default: auto]")
+
+
+def _gallery_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = reading_options(cluster_options(command))
+    for decorator in reversed(_SHARED):
+        command = decorator(command)
+    return command
+
+
+def _fit(
+    name: str, gallery: str, labels: str | None, model: str, overwrite: bool, **options: Any
+) -> None:
+    from dasksub.data.inputs import open_samples
+    from dasksub.data.labels import open_labels
+    from dasksub.data.outputs import check_destinations
+
+    reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
+    estimator = getattr(dasksub, name)(**{k: v for k, v in options.items() if v is not None})
+    # Before a cluster starts, and so that a long fit is not lost to a taken path.
+    estimator._check_options()
+    source = open_samples(gallery, **reading)
+    opened = open_labels(labels, source, gallery)
+    check_destinations({"model": model}, overwrite, [source])
+    with connect() as client:
+        estimator.fit(source, opened, client=client).save(model, overwrite=overwrite)
+        show(estimator.summary())
+
+
+@fit.command()
+@_lam
+@click.option(
+    "--regularized-residual/--plain-residual",
+    default=True,
+    help="Divide each class's residual by the length of its code.  [default: regularized]",
+)
+@_gallery_options
+def crc(**options: Any) -> None:
+    """Collaborative representation classifier."""
+    _fit("CRC", **options)
+
+
+@fit.command()
+@_lam
+@click.option("--b", type=NumberOrAuto(), help="The weight of the absolute sum.  [default: auto]")
+@click.option("--abs-only", is_flag=True, help="Judge by the absolute sum alone.")
+@_gallery_options
+def abscrc(**options: Any) -> None:
+    """CRC with the sum of each class's absolute coefficients."""
+    _fit("AbsCRC", **options)
+
+
+@fit.command()
+@click.option("--mu", type=NumberOrAuto(), help="The penalty on codes.  [default: auto]")
+@click.option(
+    "--kernel",
+    type=click.Choice(["linear", "rbf", "poly", "polynomial"], case_sensitive=False),
+    help="[default: linear]",
+)
+@click.option("--gamma", type=NumberOrAuto(), help="The kernel's scale.  [default: auto]")
+@click.option("--degree", type=int, help="Of the polynomial kernel.  [default: 3]")
+@click.option("--coef0", type=float, help="Of the polynomial kernel.  [default: 1]")
+@click.option("--anchor", type=click.Choice(["mean", "first"]), help="[default: mean]")
+@click.option("--rank", type=int, help="Approximate larger classes by this many of their samples.")
+@_gallery_options
+def dsl(**options: Any) -> None:
+    """Nearest affine hull, linear or in a kernel's space."""
+    _fit("DSL", **options)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("queries", metavar="QUERIES...", nargs=-1, required=True)
+@click.option("--out", metavar="STORE", required=True, help="Write the results to this Zarr group.")
+@click.option("--top-k", metavar="K", type=click.IntRange(min=1), help="Also write the K best.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+@reading_options
+@cluster_options
+def score(
+    model: str,
+    queries: tuple[str, ...],
+    out: str,
+    top_k: int | None,
+    overwrite: bool,
+    **reading: Any,
+) -> None:
+    """Label the queries in a Zarr store, or in one for each view, with a saved model.
+
+    Run it again after an interruption to finish what is missing.
+    """
+    from dasksub.data.outputs import check_destinations
+    from dasksub.pipeline import as_model
+
+    fitted, data = dasksub.load(model), queries[0] if len(queries) == 1 else list(queries)
+    check_destinations({"result": out}, overwrite, as_model(fitted)._open_views(data, **reading))
+    with connect() as client:
+        result = dasksub.score(
+            fitted, data, out=out, client=client, top_k=top_k, overwrite=overwrite, **reading
+        )
+        show(result.attrs)

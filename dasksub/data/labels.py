@@ -37,7 +37,7 @@ class Labels:
     def require_two_classes(self) -> None:
         if len(self.classes) < 2:
             raise InputError(
-                f"the labels have only 1 class, {self.classes.tolist()[0]!r}: a classifier needs two"
+                f"the labels have only 1 class, {self.classes.tolist()[0]!r}, and need two or more"
             )
 
     def among(self, classes: np.ndarray) -> "Labels":
@@ -52,6 +52,8 @@ def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Readin
     `y` is an array of any library, a list, or a Zarr array, a group with a `y`, or a path of
     either. Without it, X must be a group or a Dataset with a `y`.
     """
+    if isinstance(y, Labels):
+        return y
     options = reading.get("storage_options")
     source = _open(_beside(X, samples, options) if y is None else y, options)
     if source.n_features != 1:
@@ -95,9 +97,8 @@ def _beside(X: Any, samples: Source, options: dict[str, Any] | None) -> Any:
 def _open(y: Any, options: dict[str, Any] | None) -> Source:
     if isinstance(y, str | os.PathLike):
         y = open_node(Location.of(y, options))
-    if isinstance(y, zarr.Group) or hasattr(y, "data_vars"):
-        if (y := y.get("y")) is None:
-            raise InputError("the labels are a group with no array named y: add the array's name")
+    if (isinstance(y, zarr.Group) or hasattr(y, "data_vars")) and (y := y.get("y")) is None:
+        raise InputError("the labels are a group with no array named y: add the array's name")
     if isinstance(y, zarr.Array):
         # Other writers leave a chunk that is all of class 0 unwritten.
         return open_source(y, sample_axis=0, allow_missing_chunks=MARK not in y.attrs)
@@ -107,7 +108,7 @@ def _open(y: Any, options: dict[str, Any] | None) -> Source:
         y = np.array(y, object)  # or else a NaN among them would become the class "nan"
     elif isinstance(y, pd.Series | pd.DataFrame):
         y = y.to_numpy()
-    if getattr(y, "dtype", None) == object and y.shape[1:] == (1,):
+    if isinstance(y, np.ndarray) and y.shape[1:] == (1,) and y.dtype.kind == "O":
         y = y[:, 0]
     return open_source(y, sample_axis=0)
 

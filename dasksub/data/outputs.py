@@ -8,11 +8,13 @@ chunks again. Those are the same whoever writes them, so two such jobs may even 
 
 import itertools
 import math
+import re
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
@@ -25,10 +27,11 @@ from zarr.storage import StorePath
 
 import dasksub
 from dasksub.data import staging
-from dasksub.data.coordinates import storable
+from dasksub.data.coordinates import Coordinates, storable
 from dasksub.data.identity import digest
 from dasksub.data.inputs import open_node, open_source
 from dasksub.data.location import Location, PathLike
+from dasksub.data.retries import patiently
 from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.zarr_source import MARK, reopen
 from dasksub.errors import InputError
@@ -50,6 +53,24 @@ class Column(NamedTuple):
         return np.dtype(self.dtype).itemsize * math.prod(self.axes.values())
 
 
+class Frame(NamedTuple):
+    """The samples' axis and coordinates, renamed where a result has taken the name."""
+
+    dim: str
+    coordinates: Coordinates
+
+    @classmethod
+    def of(cls, source: Source, columns: Mapping[str, Column]) -> "Frame":
+        taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
+
+        def free(name: str) -> str:
+            # A name is also a path, and one word in a list of coordinates.
+            return f"input_{name}" if name in taken else re.sub(r"[/\\\s]|^\.+", "_", name)
+
+        found = {free(name): values for name, values in source.coordinates().items()}
+        return cls(free(source.sample_dim), found)
+
+
 @dataclass(frozen=True)
 class Writer:
     """Writes blocks of results from any process. Each block is exactly one chunk of each array."""
@@ -60,7 +81,10 @@ class Writer:
 
     def __call__(self, start: int, results: Mapping[str, np.ndarray]) -> None:
         for name, values in results.items():
-            self._open(name).with_config(_WRITE_EVERY_CHUNK)[start : start + len(values)] = values
+            patiently(partial(self._write, name, start, values))
+
+    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+        self._open(name).with_config(_WRITE_EVERY_CHUNK)[start : start + len(values)] = values
 
     def read_back(self, start: int, names: Iterable[str]) -> dict[str, np.ndarray] | None:
         """The block that an earlier run wrote, or None if any of it is missing or damaged."""
@@ -192,23 +216,23 @@ class Output:
         begun = self._group.get(name) if self.resumed else None
         return begun.chunks[0] if isinstance(begun, zarr.Array) else None
 
+    def start_afresh(self) -> None:
+        """Give up what an earlier run wrote."""
+        staging.remove(self.staging)
+        self.resumed = False
+        self.__enter__()
+
     def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
         """Add an array for each column, chunked so that no two blocks share a chunk."""
-        taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
-
-        def free(name: str) -> str:
-            return f"input_{name}" if name in taken else name.replace("/", "_")
-
-        dim = free(self._inputs[0].sample_dim) if self._inputs else "sample"
-        found = self._inputs[0].coordinates() if self._inputs else {}
-        listed = " ".join(free(name) for name in found if free(name) != dim)
+        dim, found = Frame.of(self._inputs[0], columns) if self._inputs else Frame("sample", {})
+        listed = " ".join(name for name in found if name != dim)
         attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():
             self.create(name, (n_rows, *axes.values()), dtype, block_rows, (dim, *axes), attrs)
         for name, (_, values, notes) in found.items():
-            if free(name) not in self._arrays:
+            if name not in self._arrays:
                 dtype = storable(values[:1]).dtype
-                copy = self.create(free(name), values.shape, dtype, _COORDINATE_ROWS, (dim,), notes)
+                copy = self.create(name, values.shape, dtype, _COORDINATE_ROWS, (dim,), notes)
                 for start, stop in spans(n_rows, _COORDINATE_ROWS):
                     copy[start:stop] = storable(values[start:stop])
         return Writer(self._group.store_path, str(self.location), max(1, min(block_rows, n_rows)))

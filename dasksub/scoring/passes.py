@@ -1,32 +1,90 @@
 """What the workers compute from one block of queries."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dasksub.engine.blocks import Block, Results
 from dasksub.scorer import Scorer
+from dasksub.scoring.ranking import best_classes
 
 # A block is scored in runs of rows, so that its memory does not grow with the classes.
-_RUN_SCORES = 1 << 21
+_RUN_SCORES, _RUN_ROWS = 1 << 21, (128, 8192)
+RUN_BYTES = 3 * 8 * _RUN_SCORES
 
 
-class Naming(NamedTuple):
+class Request(NamedTuple):
     scorer: Scorer
-    classes: np.ndarray
+    labels: np.ndarray  # one for each class, and for `rank_block` a last one for no class
+    top_k: int = 0
 
 
-def _runs(block: Block, scorer: Scorer) -> Iterator[np.ndarray]:
-    step = max(256, _RUN_SCORES // scorer.n_classes)
+@dataclass(frozen=True)
+class AlreadyScored(Scorer):
+    """Stands for a model in parts, whose scores arrive as a block's last view."""
+
+    count: int
+
+    @property
+    def n_classes(self) -> int:
+        return self.count
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        return views[-1]
+
+
+def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, Sequence[np.ndarray]]]:
+    step = min(max(_RUN_SCORES // scorer.n_classes, _RUN_ROWS[0]), _RUN_ROWS[1])
     for start in range(0, len(block.rows), step):
-        yield scorer.scores(*(view[start : start + step] for view in block.views))
+        span = slice(start, start + step)
+        yield span, [view[span] for view in block.views]
 
 
-def predict_block(block: Block, naming: Naming) -> Results:
-    codes = np.concatenate([scores.argmax(axis=1) for scores in _runs(block, naming.scorer)])
-    return {"label": naming.classes[codes]}
+def predict_block(block: Block, request: Request) -> Results:
+    scorer = request.scorer
+    codes = [best_classes(scorer.scores(*views), 1)[0][0] for _, views in _runs(block, scorer)]
+    return {"label": request.labels[np.maximum(np.concatenate(codes), 0)]}
 
 
-def scores_block(block: Block, scorer: Scorer) -> Results:
-    return {"scores": np.concatenate(list(_runs(block, scorer)))}
+def scores_block(block: Block, request: Request) -> Results:
+    scores = np.empty((len(block.rows), request.scorer.n_classes))
+    for span, views in _runs(block, request.scorer):
+        scores[span] = request.scorer.scores(*views)
+    return {"scores": scores}
+
+
+def rank_block(block: Block, request: Request) -> Results:
+    """Batch scoring, in which a row with a NaN or an infinity is marked and given no class."""
+    scorer, labels, top_k = request
+    depth, n_rows = max(top_k, 2), len(block.rows)
+    codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
+    valid = np.empty(n_rows, bool)
+    for span, views in _runs(block, scorer):
+        given = views[:-1] if isinstance(scorer, AlreadyScored) else views
+        valid[span] = finite = np.logical_and.reduce([_finite(view) for view in given])
+        rows: Any = span
+        if not finite.all():
+            rows, views = span.start + np.flatnonzero(finite), [view[finite] for view in views]
+        if finite.any():
+            codes[:, rows], scores[:, rows] = best_classes(scorer.scores(*views), depth)
+    with np.errstate(invalid="ignore"):
+        margins = scores[0] - scores[1]
+    margins[(codes[0] >= 0) & (codes[1] < 0)] = np.inf
+    results = {"label": labels[codes[0]], "score": scores[0], "margin": margins, "valid": valid}
+    return results | {"top_label": labels[codes[:top_k].T], "top_score": scores[:top_k].T}
+
+
+def count_invalid(results: Results) -> int:
+    return int(np.count_nonzero(~results["valid"]))
+
+
+def _finite(rows: np.ndarray) -> np.ndarray:
+    if rows.dtype.kind != "f":
+        return np.ones(len(rows), bool)
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(np.vecdot(rows, rows))
+    suspects = np.flatnonzero(~finite)  # some may only have overflowed
+    finite[suspects] = np.isfinite(rows[suspects]).all(axis=1)
+    return finite

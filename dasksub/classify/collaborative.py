@@ -1,0 +1,207 @@
+"""CRC and AbsCRC.
+
+With unit-length samples as the rows of X, a query's code is a = X q, where its dual is
+q = (XᵀX + λI)⁻¹y. Everything is written in the eigenvectors of XᵀX, of which there are at most
+as many as samples. There the dual is a division, so no weight depends on λ, and small
+eigenvalues cost float32 no digits.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import scipy.linalg
+
+from dasksub.classify import folds
+from dasksub.classify.folds import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, WEIGHT
+from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, unit_length
+from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
+from dasksub.linalg.dense import TILE_ROWS
+
+# Stands for a code or a spread of zero in a division.
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class SmallClasses(Piece):
+    """The weights are the samples: 4 m r operations for a class of m samples in r dimensions."""
+
+    grams: np.ndarray
+
+    def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        runs = zip(self.products(points.duals), self.products(points.values), strict=True)
+        for (run, codes), (_, products) in runs:
+            folds.add_coded(codes, products, self.grams[run], slots[run], sums)
+
+
+@dataclass(frozen=True)
+class LargeClasses(Piece):
+    """The weights are each class's XᵀX: 2 r² operations, whatever its size."""
+
+    def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        for run, rebuilt in self.products(points.duals):
+            folds.add_rebuilt(rebuilt, points.values, points.duals, slots[run], sums)
+
+
+@dataclass(frozen=True)
+class Magnitudes(Piece):
+    """The samples of large classes, in short groups, for the Σ|a| that XᵀX cannot give."""
+
+    def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        for run, codes in self.products(points.duals):
+            folds.add_magnitudes(codes, slots[run], sums)
+
+
+@dataclass(frozen=True)
+class Collaboration(Rule):
+    spectrum: np.ndarray
+    lam: float
+
+    n_sums: ClassVar[int] = 3
+
+    def normalise(self, rows: np.ndarray) -> np.ndarray:
+        return unit_length(rows)
+
+    def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
+        # An axis that the gallery does not reach adds nothing, however small λ is.
+        gains = (self.spectrum > 0) / (self.spectrum + self.lam)
+        return Points(values, squares, values * gains.astype(values.dtype)[:, None])
+
+    def rounding(self, sums: np.ndarray) -> np.ndarray:
+        """The relative error of each query's sums, from the products and the change of axes."""
+        code = np.sqrt(np.maximum(sums[WEIGHT].sum(axis=0), _TINY))
+        gain = np.sqrt(np.mean(self.spectrum / (self.spectrum + self.lam) ** 2))
+        return np.finfo(sums.dtype).eps * (8 + np.sqrt(self.spectrum.sum()) * code + gain / code)
+
+
+def residuals(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """‖y - v‖ for each class and query."""
+    found = sums[ENERGY] - sums[OVERLAP]
+    found -= sums[OVERLAP]
+    found += squares
+    return np.sqrt(np.maximum(found, 0, out=found), out=found)
+
+
+def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's values scaled to [0, 1] across the classes, and the range that they had."""
+    least = values.min(axis=0)
+    extent = np.maximum(values.max(axis=0) - least, _TINY)
+    return (values - least) / extent, extent
+
+
+@dataclass(frozen=True)
+class LeastResidual(Collaboration):
+    """The score is -‖y - v‖, divided by ‖a‖ if `regularized`."""
+
+    regularized: bool
+
+    def judge(self, sums: np.ndarray, points: Points) -> Verdict:
+        costs = residuals(sums, points.squares)
+        error = self.rounding(sums) / np.maximum(costs.min(axis=0) ** 2, _TINY)
+        if self.regularized:
+            costs /= np.sqrt(np.maximum(sums[WEIGHT], _TINY))
+        size = costs.min(axis=0)
+        return Verdict(
+            np.negative(costs, out=costs), np.where(size > 0, error * size, np.inf), size
+        )
+
+
+@dataclass(frozen=True)
+class ResidualAndMagnitude(Collaboration):
+    """The score is b Σ|a| - ‖y - v‖, each scaled to [0, 1]; with an infinite b, Σ|a| alone."""
+
+    b: float
+
+    n_sums: ClassVar[int] = 4
+
+    def judge(self, sums: np.ndarray, points: Points) -> Verdict:
+        rounding, largest = self.rounding(sums), sums[MAGNITUDE].max(axis=0)
+        if self.b == np.inf:
+            return Verdict(sums[MAGNITUDE], rounding * largest, largest)
+        distances = residuals(sums, points.squares)
+        (costs, cost_range), (gains, gain_range) = spread(distances), spread(sums[MAGNITUDE])
+        error = rounding / np.maximum(distances.min(axis=0) * cost_range, _TINY)
+        error += self.b * rounding * largest / gain_range
+        return Verdict(self.b * gains - costs, error, 1 + self.b)
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """A gallery in the cheapest exact form for its shape."""
+
+    count: int
+    spectrum: np.ndarray
+    basis: np.ndarray
+    pieces: tuple[Piece, ...]
+
+    @classmethod
+    def of(cls, gallery: Gallery, magnitudes: bool) -> "Dictionary":
+        unsummed = gallery.rows[~gallery.summed[gallery.rows.codes]]
+        spectrum, basis = _axes(gallery, unsummed)
+        large = gallery.summed | (3 * gallery.counts > len(basis))
+        pieces: list[Piece] = []
+        for classes, numbers in unsummed.batches():
+            samples = _in_axes(unsummed.values[numbers], basis)
+            if large[classes[0]]:
+                pieces.append(LargeClasses(classes, samples.mT @ samples))
+            else:
+                pieces.append(SmallClasses(classes, samples, samples @ samples.mT))
+        moments, step = gallery.moments, max(1, BATCH_VALUES // len(basis) ** 2)
+        for start in range(0, len(moments.classes), step):
+            batch = range(start, min(start + step, len(moments.classes)))
+            grams = np.stack([basis @ moments.about(at, 0) @ basis.T for at in batch])
+            pieces.append(LargeClasses(moments.classes[batch], grams))
+        if magnitudes:
+            pieces += _magnitudes(gallery.rows, large, basis)
+        return cls(len(gallery.counts), spectrum, basis, tuple(pieces))
+
+    def scorer(self, rule: Collaboration) -> PiecewiseScorer:
+        return PiecewiseScorer(self.count, rule, self.pieces, self.basis)
+
+
+def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of XᵀX and its eigenvectors as rows, without those that X does not reach."""
+    (n_rows, width), moments = unsummed.values.shape, gallery.moments
+    span = None
+    if not len(moments.classes) and n_rows < width:
+        columns = unit_length(unsummed.values).T
+        span, factor = scipy.linalg.qr(
+            columns, mode="economic", overwrite_a=True, check_finite=False
+        )
+        gram = factor @ factor.T
+    else:
+        gram = np.zeros((width, width))
+        for at in range(len(moments.classes)):
+            gram += moments.about(at, 0)
+        for start in range(0, n_rows, 4 * TILE_ROWS):
+            tile = unit_length(unsummed.values[start : start + 4 * TILE_ROWS])
+            gram += tile.T @ tile
+    spectrum, vectors = np.linalg.eigh(gram)
+    reached = spectrum > 4 * np.finfo(float).eps * spectrum[-1]
+    reached[-1] = True
+    axes = vectors.T[reached]
+    return spectrum[reached], axes if span is None else axes @ span.T
+
+
+def _in_axes(samples: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    flat = unit_length(samples.reshape(-1, samples.shape[-1]))
+    return (flat @ basis.T).reshape(*samples.shape[:-1], len(basis))
+
+
+def _magnitudes(rows: Rows, large: np.ndarray, basis: np.ndarray) -> Iterator[Magnitudes]:
+    groups, owners = [], []
+    for code, numbers in zip(*rows.members(), strict=True):
+        if large[code]:
+            padded = np.append(numbers, np.full(-len(numbers) % MAGNITUDE_ROWS, -1))
+            groups.append(padded.reshape(-1, MAGNITUDE_ROWS))
+            owners.append(np.full(len(groups[-1]), code, np.int32))
+    if not groups:
+        return
+    numbers, classes = np.concatenate(groups), np.concatenate(owners)
+    step = max(1, BATCH_VALUES // (MAGNITUDE_ROWS * basis.shape[1]))
+    for start in range(0, len(numbers), step):
+        run = numbers[start : start + step]
+        samples = _in_axes(rows.values[run], basis)
+        samples[run < 0] = 0
+        yield Magnitudes(classes[start : start + step], samples)

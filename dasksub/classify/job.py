@@ -1,0 +1,120 @@
+"""A classifier's fit as passes over the gallery: usually one."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.classify import passes
+from dasksub.classify.gallery import Features, Gallery, Moments, Rows, worth_summing
+from dasksub.classify.tuning.margins import MOST_PROBES
+from dasksub.data.source import Source, spans
+from dasksub.engine import Block, Blocks, Engine, Needs
+from dasksub.engine.blocks import FAN_IN
+from dasksub.engine.gather import alongside, gather
+from dasksub.engine.sampling import uniform
+from dasksub.linalg.dense import TILE_ROWS
+
+# Up to this many bytes of rows travel with the moments. More get a pass of their own.
+_RIDING_BYTES = 16 << 20
+# One pass may fill this share of a thread's free memory with moments.
+_MOMENT_SHARE = 0.4
+_RUN_ROWS = 1 << 20
+
+
+class Layout(NamedTuple):
+    """What a fit keeps of a gallery."""
+
+    kept: np.ndarray  # whether each sample is
+    summed: np.ndarray  # whether each class's moments are
+    width: int  # of the moments
+    model_values: int  # how many numbers the scorer will hold
+
+    @classmethod
+    def linear(cls, counts: np.ndarray, codes: np.ndarray, width: int, all_rows: bool) -> "Layout":
+        summed = worth_summing(counts, width)
+        kept = np.ones(len(codes), bool) if all_rows else ~summed[codes]
+        return cls(kept, summed, width, (int(kept.sum()) + int(summed.sum()) * width) * width)
+
+
+def memory_needs(source: Source, layout: Layout) -> Needs:
+    """The least: with more room, more classes are summed in each pass."""
+    d, matrix = source.n_features, 8 * layout.width**2 * bool(layout.summed.any())
+    tiles = 8 * min(source.n_rows, 4 * TILE_ROWS) * (2 * d + layout.width) * bool(matrix)
+    rows = (int(layout.kept.sum()) + min(source.n_rows, MOST_PROBES)) * source.row_bytes
+    return Needs(
+        task=(FAN_IN + 2) * matrix + tiles + 2 * min(rows, _RIDING_BYTES),
+        row=source.row_bytes * bool(rows > _RIDING_BYTES) + 16,
+        driver=3 * rows + 2 * int(layout.summed.sum()) * matrix + 20 * layout.model_values,
+        advice="The model keeps the rows of small classes, and a square matrix for each large one",
+    )
+
+
+def priorities_of(start: int, stop: int) -> np.ndarray:
+    """A fixed random number for each of those rows of a gallery."""
+    return uniform(Block(start, (np.empty((stop - start, 0)),)), 0)
+
+
+def _draw_probes(n_seen: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of least priority, in that order, and their priorities."""
+    numbers, priorities = np.empty(0, np.int64), np.empty(0)
+    for start, stop in spans(n_rows, _RUN_ROWS):
+        found = priorities_of(n_seen + start, n_seen + stop)
+        near = np.flatnonzero(found < 2 * MOST_PROBES / n_rows)
+        numbers, priorities = np.append(numbers, start + near), np.append(priorities, found[near])
+    first = np.argsort(priorities)[:MOST_PROBES]
+    return numbers[first], priorities[first]
+
+
+class Survey:
+    """The passes of one fit, whose samples follow `n_seen` that the model already has."""
+
+    def __init__(
+        self, engine: Engine, codes: np.ndarray, n_classes: int, layout: Layout, n_seen: int = 0
+    ) -> None:
+        self.engine, self._codes, self._layout = engine, codes, layout
+        self._counts = np.bincount(codes, minlength=n_classes)
+        self._probes, self._priorities = _draw_probes(n_seen, len(codes))
+        self._marked = layout.kept.copy()
+        self._marked[self._probes] = True
+
+        needs = memory_needs(engine.sources[0], layout)
+        each_class = (FAN_IN + 2) * 8 * layout.width**2
+        wanted = each_class * int(layout.summed.sum())
+        room = min((w.limit - w.used) // w.threads for w in engine.runner.workers(wanted))
+        self._pass_classes = max(1, min(wanted, int(_MOMENT_SHARE * room)) // each_class)
+        needs = replace(needs, task=needs.task + (self._pass_classes - 1) * each_class)
+        self._blocks: Blocks = alongside(engine.blocks(needs), codes, self._marked)
+
+    def gallery(self, features: Features | None) -> Gallery:
+        """With no `features`, the moments are left for a later call of `moments`."""
+        source, layout = self.engine.sources[0], self._layout
+        self.engine.progress.step("reading the gallery")
+        numbers = np.flatnonzero(self._marked)
+        rides = len(numbers) * source.row_bytes <= _RIDING_BYTES
+        moments, values = self._sum(features, rides) if features else (self._no_moments(), None)
+        if values is None:
+            values = np.concatenate(gather(self._blocks, passes.marked_rows))
+        rows = Rows(values, self._codes[numbers].astype(np.int32))
+        probes = rows[np.searchsorted(numbers, self._probes)]
+        kept = rows if layout.kept[numbers].all() else rows[layout.kept[numbers]]
+        return Gallery(self._counts, kept, moments, probes, self._priorities)
+
+    def moments(self, features: Features) -> Moments:
+        self.engine.progress.step("summing the large classes")
+        return self._sum(features, with_rows=False)[0]
+
+    def _no_moments(self) -> Moments:
+        return Moments.zeros(np.empty(0), self._layout.width)
+
+    def _sum(self, features: Features, with_rows: bool) -> tuple[Moments, np.ndarray | None]:
+        classes, parts, rows = np.flatnonzero(self._layout.summed), [self._no_moments()], None
+        for start, stop in spans(len(classes), self._pass_classes):
+            wanted = np.isin(np.arange(len(self._counts)), classes[start:stop])
+            request = passes.Request(wanted, features, self._layout.width, with_rows and not start)
+            found = self._blocks.reduce(
+                passes.moments_block, request, combine=passes.merge_findings
+            )
+            parts.append(found.moments)
+            rows = found.rows if request.with_rows else rows
+        return parts[1] if len(parts) == 2 else Moments.merge(parts), rows

@@ -1,0 +1,65 @@
+"""The kernels of DSL, on float64 rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasksub.errors import InputError
+
+# A callable gives its diagonal only as part of a square, so the squares are kept small.
+_DIAGONAL_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """exp(-gamma ‖a - b‖²), (gamma a·b + coef0)^degree, or a function of two matrices of rows."""
+
+    kind: str | Callable[[np.ndarray, np.ndarray], np.ndarray]
+    gamma: float
+    degree: int
+    coef0: float
+
+    def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """A new array of rows of a x rows of b."""
+        if callable(self.kind):
+            values = np.array(self.kind(a, b), np.float64, order="C")
+            if values.shape != (len(a), len(b)):
+                raise InputError(
+                    f"the kernel gave shape {values.shape} for {len(a)} and {len(b)} rows, but "
+                    "must give a value for each pair of rows"
+                )
+            if not np.isfinite(values).all():
+                raise InputError("the kernel gave NaN or infinity")
+            return values
+        if self.kind == "rbf":
+            origin = a.mean(axis=0)  # the squares of points far from it would cancel
+            a, b = (
+                _extended((rows - origin) * np.sqrt(2 * self.gamma), at)
+                for rows, at in ((a, 0), (b, 1))
+            )
+            values = a @ b.T
+            # Further down the result would be subnormal, which is slow and adds nothing.
+            return np.exp(np.clip(values, -200, 0, out=values), out=values)
+        return self._power(a @ b.T)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        if callable(self.kind):
+            runs = (rows[at : at + _DIAGONAL_ROWS] for at in range(0, len(rows), _DIAGONAL_ROWS))
+            return np.concatenate([self(run, run).diagonal() for run in runs])
+        return np.ones(len(rows)) if self.kind == "rbf" else self._power(np.vecdot(rows, rows))
+
+    def _power(self, products: np.ndarray) -> np.ndarray:
+        products *= self.gamma
+        products += self.coef0
+        values = products.copy()
+        for _ in range(self.degree - 1):  # several times faster than `power`
+            values *= products
+        return values
+
+
+def _extended(rows: np.ndarray, side: int) -> np.ndarray:
+    """Two more columns, with which the product of the two sides is -‖a - b‖²/2."""
+    extra = np.ones((len(rows), 2))
+    extra[:, side] = -np.vecdot(rows, rows) / 2
+    return np.hstack([rows, extra])

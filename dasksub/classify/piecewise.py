@@ -1,0 +1,230 @@
+"""The shape that all the classifiers' scorers share.
+
+A `Rule` turns queries into points, `Piece`s of the model each add to some classes' sums, and the
+rule turns the sums into scores. Pieces are independent, so a model can be spread over workers.
+Float32 queries are scored in float32, and again in float64 wherever rounding could matter.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from dasksub.classify.gallery import BATCH_VALUES
+from dasksub.scorer import Division, Scorer, Stage
+from dasksub.scoring.ranking import best_classes
+
+# Queries are scored in tiles, and a product with a tile is cut to stay in the L2 cache.
+_TILE_QUERIES, _PRODUCT_VALUES, _SUM_VALUES = 528, 160 << 10, 1 << 21
+# A product with fewer rows than this spends its time on packing the queries.
+_LEAST_PRODUCT_ROWS = 256
+# A float32 score that may be out by more than this share is computed again.
+_TOLERANCE = 1e-3
+
+
+class Points(NamedTuple):
+    """A tile of queries as columns."""
+
+    values: np.ndarray
+    squares: np.ndarray  # of their lengths
+    duals: Any = None
+
+
+class Verdict(NamedTuple):
+    scores: np.ndarray  # classes x queries
+    error: Any = 0.0  # how far rounding may have moved each query's leading scores
+    size: Any = 1.0  # what that error is compared with
+
+
+@dataclass(frozen=True)
+class Piece(ABC):
+    """Groups of rows of weights, all of one height; group g belongs to class `classes[g]`."""
+
+    classes: np.ndarray
+    weights: np.ndarray  # groups x rows x features
+
+    @abstractmethod
+    def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        """Add each group's share to `sums[:, slots[g]]`."""
+
+    def __call__(self, work: tuple[Points, int]) -> tuple[np.ndarray, np.ndarray]:
+        """On a worker that has only some pieces: this one's classes, and its sums for them."""
+        points, n_sums = work
+        classes, slots = np.unique(self.classes, return_inverse=True)
+        sums = np.zeros((n_sums, len(classes), len(points.squares)))
+        self.add(points, slots.astype(np.int32), sums)
+        return classes, sums
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+    def in_float32(self) -> Self:
+        wide = {k: v for k, v in vars(self).items() if getattr(v, "dtype", None) == np.float64}
+        return replace(self, **{name: value.astype(np.float32) for name, value in wide.items()})
+
+    def products(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of groups, and their weights times the columns; each is valid until the next."""
+        n_groups, height, width = self.weights.shape
+        rows = max(_LEAST_PRODUCT_ROWS, _PRODUCT_VALUES // columns.shape[1])
+        step = min(n_groups, -(-rows // height))
+        buffer = np.empty((step * height, columns.shape[1]), columns.dtype)
+        for start in range(0, n_groups, step):
+            weights = self.weights[start : start + step].reshape(-1, width)
+            out = np.matmul(weights, columns, out=buffer[: len(weights)])
+            yield slice(start, start + step), out.reshape(-1, height, columns.shape[1])
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    n_sums: ClassVar[int] = 1
+    allows_float32: ClassVar[bool] = True
+
+    @abstractmethod
+    def normalise(self, rows: np.ndarray) -> np.ndarray:
+        """A float64 copy of the rows, in the model's units."""
+
+    def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
+        return Points(values, squares)
+
+    @abstractmethod
+    def judge(self, sums: np.ndarray, points: Points) -> Verdict:
+        """`sums` is sums x classes x queries, and may be overwritten."""
+
+
+@dataclass(frozen=True)
+class PiecewiseScorer(Scorer):
+    """`basis`, if there is one, has as rows the axes in which the pieces are written."""
+
+    count: int
+    rule: Rule
+    pieces: tuple[Piece, ...] = field(repr=False)
+    basis: np.ndarray | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "in_float32"}
+
+    def __sizeof__(self) -> int:
+        return self._weight_bytes
+
+    @property
+    def n_classes(self) -> int:
+        return self.count
+
+    @cached_property
+    def _weight_bytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces) + getattr(self.basis, "nbytes", 0)
+
+    @property
+    def nbytes(self) -> int:
+        return self._weight_bytes * (3 if self.rule.allows_float32 else 2) // 2
+
+    @property
+    def task_bytes(self) -> int:
+        return 8 * (
+            self._tile * (self.count * (self.rule.n_sums + 3) + 4 * self._width) + BATCH_VALUES
+        )
+
+    @cached_property
+    def _width(self) -> int:
+        if self.basis is not None:
+            return self.basis.shape[1]
+        return max(max(piece.weights.shape[1:]) for piece in self.pieces)
+
+    @property
+    def _tile(self) -> int:
+        return int(np.clip(_SUM_VALUES // max(self.count, self._width), 48, _TILE_QUERIES))
+
+    @cached_property
+    def in_float32(self) -> Self:
+        basis = None if self.basis is None else self.basis.astype(np.float32)
+        return replace(self, pieces=tuple(piece.in_float32() for piece in self.pieces), basis=basis)
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        (rows,) = views
+        if not self.rule.allows_float32 or not np.can_cast(rows.dtype, np.float32):
+            return self._verdict(rows, np.float64).scores.T
+        with np.errstate(all="ignore"):  # what overflows is not sure, below
+            scores, error, size = self.in_float32._verdict(rows, np.float32)
+            _, (best, second) = best_classes(scores.T, 2)
+            sure = (best - second > 2 * error) & (error <= _TOLERANCE * size)
+        if not sure.all():
+            scores[:, ~sure] = self._verdict(rows[~sure], np.float64).scores
+        return scores.T
+
+    def tiles(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
+        """Runs of rows, with their points and their sums."""
+        step = -(-len(rows) // -(-len(rows) // self._tile))
+        for start in range(0, len(rows), step):
+            span = slice(start, start + step)
+            columns, squares = _columns(self.rule, rows[span], dtype)
+            values = np.ascontiguousarray(columns) if self.basis is None else self.basis @ columns
+            points = self.rule.points(values, squares)
+            sums = np.zeros((self.rule.n_sums, self.count, len(squares)), dtype)
+            for piece in self.pieces:
+                piece.add(points, piece.classes, sums)
+            yield span, points, sums
+
+    def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:
+        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((2, len(rows))))
+        for span, points, sums in self.tiles(rows, dtype):
+            for target, part in zip(whole, self.rule.judge(sums, points), strict=True):
+                target[..., span] = part
+        return whole
+
+    def divide(self) -> Division:
+        steps = _Steps(self.count, self.rule)
+        stages = [Stage(steps.for_pieces, self.pieces)]
+        if self.basis is not None:
+            step = max(1, BATCH_VALUES // self._width)
+            slabs = [_Slab(self.basis[at : at + step]) for at in range(0, len(self.basis), step)]
+            stages.insert(0, Stage(steps.for_basis, slabs))
+        touched = sum(len(np.unique(piece.classes)) for piece in self.pieces)
+        row_values = (
+            (2 * touched + self.count) * self.rule.n_sums + 3 * self.count + 5 * self._width
+        )
+        return Division(stages, steps.finish, 8 * row_values)
+
+
+def _columns(rule: Rule, rows: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    rows = rule.normalise(rows)
+    return rows.astype(dtype, copy=False).T, np.vecdot(rows, rows).astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class _Slab:
+    axes: np.ndarray
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        return self.axes @ columns
+
+    def __sizeof__(self) -> int:
+        return self.axes.nbytes
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The ends of each stage of a divided model. It is short of memory, so keeps only float64."""
+
+    count: int
+    rule: Rule
+
+    def for_basis(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> np.ndarray:
+        return self.rule.normalise(rows).T
+
+    def for_pieces(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> tuple[Points, int]:
+        columns, squares = _columns(self.rule, rows, np.float64)
+        values = np.concatenate(earlier[0]) if earlier else np.ascontiguousarray(columns)
+        return self.rule.points(values, squares), self.rule.n_sums
+
+    def finish(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> np.ndarray:
+        sums = np.zeros((self.rule.n_sums, self.count, len(rows)))
+        for classes, part in earlier[-1]:
+            sums[:, classes] += part
+        return self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0]).scores.T

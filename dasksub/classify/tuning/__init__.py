@@ -1,0 +1,1 @@
+"""Settings chosen from the gallery alone, by leaving each probe out in closed form."""

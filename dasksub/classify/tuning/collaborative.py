@@ -1,0 +1,114 @@
+"""lam and b.
+
+Without a probe x of leverage h = xᵀq, its dual is q / (1 - h). So the other classes' codes are
+scaled by 1 / (1 - h), and so is its own class's residual; its own code also loses the term h.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dasksub.classify.collaborative import (
+    Collaboration,
+    Dictionary,
+    LeastResidual,
+    ResidualAndMagnitude,
+    residuals,
+    spread,
+)
+from dasksub.classify.folds import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
+from dasksub.classify.gallery import Gallery, Rows, unit_length
+from dasksub.classify.tuning.margins import climb, lead, merit, probes_for
+
+# The papers' values, which serve when no class has two samples.
+_PLAIN_LAM, _PLAIN_B = 0.01, 0.2
+_B_GRID = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 20.0)
+# lam is tried in half decades, from this one up to the greatest eigenvalue.
+_LEAST_STEP = -10
+# Above this leverage, 1 - h leaves float32 too few digits.
+_FLOAT32_LEVERAGE = 0.9
+
+
+class _Trials:
+    def __init__(self, dictionary: Dictionary, gallery: Gallery, rule: Collaboration) -> None:
+        self._scorer = dictionary.scorer(rule)
+        self._rule = rule
+        n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
+        self.probes: Rows = probes_for(gallery, 3 * n_weights)
+        self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
+
+    def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
+        """For runs of probes: the index of their own classes, the residuals and the sums."""
+        leverages = np.minimum(self._energies @ (1 / (self._rule.spectrum + lam)), 1 - 1e-12)
+        dtype = np.float32 if leverages.max() < _FLOAT32_LEVERAGE else np.float64
+        scorer = self._scorer.in_float32 if dtype == np.float32 else self._scorer
+        scorer = replace(scorer, rule=replace(self._rule, lam=lam))
+        for span, points, sums in scorer.tiles(self.probes.values, dtype):
+            h, own = (
+                leverages[span].astype(dtype),
+                (self.probes.codes[span], np.arange(sums.shape[2])),
+            )
+            own_residuals = residuals(sums[:, *own], points.squares) / (1 - h)
+            sums[WEIGHT][own] -= h * h
+            sums[OVERLAP] /= 1 - h
+            sums[ENERGY : WEIGHT + 1] /= (1 - h) ** 2
+            if len(sums) > MAGNITUDE:
+                sums[MAGNITUDE][own] -= h
+                sums[MAGNITUDE] /= 1 - h
+            distances = residuals(sums, points.squares)
+            distances[own] = own_residuals
+            yield own, distances, sums
+
+    def best_lam(self, trial: Callable[[float], float]) -> float:
+        most = math.ceil(2 * math.log10(max(self._rule.spectrum[-1], 1)))
+        starts = range(_LEAST_STEP + 2, most + 1, 3)
+        return 10 ** (climb(lambda step: trial(10 ** (step / 2)), starts, _LEAST_STEP, most) / 2)
+
+
+def _own_and_rival(costs: np.ndarray, own: tuple) -> tuple[np.ndarray, np.ndarray]:
+    """From classes x probes, which it overwrites."""
+    own_costs, costs[own] = costs[own], np.inf
+    return own_costs, costs.min(axis=0)
+
+
+def choose_lam(dictionary: Dictionary, gallery: Gallery, regularized: bool) -> float:
+    trials = _Trials(dictionary, gallery, LeastResidual(dictionary.spectrum, 1.0, regularized))
+
+    def trial(lam: float) -> float:
+        margins = []
+        for own, costs, sums in trials.left_out(lam):
+            if regularized:
+                costs /= np.sqrt(np.maximum(sums[WEIGHT], 1e-30))
+            margins.append(lead(*_own_and_rival(costs, own)))
+        return float(merit(np.concatenate(margins)))
+
+    return trials.best_lam(trial) if len(trials.probes) else _PLAIN_LAM
+
+
+def choose_lam_and_b(
+    dictionary: Dictionary, gallery: Gallery, lam: float | None, b: float | None
+) -> tuple[float, float]:
+    """Whichever is None is chosen."""
+    trials = _Trials(dictionary, gallery, ResidualAndMagnitude(dictionary.spectrum, 1.0, 0.0))
+    if not len(trials.probes):
+        return lam or _PLAIN_LAM, _PLAIN_B if b is None else b
+    weights: Sequence[float] = _B_GRID if b is None else [b]
+    best_b = {}
+
+    def trial(lam: float) -> float:
+        margins = []
+        for own, distances, sums in trials.left_out(lam):
+            costs, gains = spread(distances)[0], spread(sums[MAGNITUDE])[0]
+            both = (-gains if b == np.inf else costs - b * gains for b in weights)
+            margins.append([-np.subtract(*_own_and_rival(mixed, own)) for mixed in both])
+        merits = merit(np.hstack(margins))
+        best_b[lam] = weights[int(merits.argmax())]
+        return float(merits.max())
+
+    if lam is None:
+        lam = trials.best_lam(trial)
+    else:
+        trial(lam)
+    return lam, best_b[lam]

@@ -1,0 +1,41 @@
+"""Per-sample results as xarray Datasets."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dasksub.data.outputs import Column, Frame, Output
+from dasksub.data.source import Source
+from dasksub.data.zarr_source import MARK
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def in_memory(
+    source: Source,
+    columns: Mapping[str, Column],
+    results: Mapping[str, np.ndarray],
+    attrs: Mapping[str, Any],
+) -> "xarray.Dataset":
+    """What `open_dataset` would give if the results had been written."""
+    import xarray
+
+    frame = Frame.of(source, columns)
+    arrays = {name: ((frame.dim, *columns[name].axes), results[name]) for name in columns}
+    coords = {
+        name: (frame.dim, np.asarray(values[:]), notes)
+        for name, (_, values, notes) in frame.coordinates.items()
+    }
+    return xarray.decode_cf(xarray.Dataset(arrays, coords, attrs))
+
+
+def open_dataset(output: Output) -> "xarray.Dataset":
+    """A published group, read lazily."""
+    import xarray
+
+    dataset = xarray.open_zarr(output.location.store().store, consolidated=True)
+    for holder in (dataset, *dataset.variables.values()):
+        holder.attrs.pop(MARK, None)
+    return dataset

@@ -1,0 +1,117 @@
+"""A model that no one worker can hold: each keeps some shards, and every block visits them all."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, List, Task
+from dask.utils import format_bytes
+
+from dasksub.data.source import Graph
+from dasksub.engine.blocks import Block, make_block
+from dasksub.engine.core import Engine
+from dasksub.engine.plan import Worker
+from dasksub.errors import NotEnoughMemoryError
+from dasksub.scorer import Division, Step
+
+# Above this share of its limit a worker spills, and would read its shards back for every block.
+_RESIDENT_SHARE = 0.7
+# What each thread keeps free for its blocks.
+_WORK_BYTES = 64 << 20
+# Blocks in flight for each thread: enough to hide the waits, and so few that their partial
+# results stay small and the scheduler sees no gain in moving shards.
+_WAVE_BLOCKS = 3
+
+
+def _room(worker: Worker, task_bytes: int) -> int:
+    return max(0, int(_RESIDENT_SHARE * worker.limit) - worker.used - worker.threads * task_bytes)
+
+
+def fits_each(workers: Sequence[Worker], nbytes: int, task_bytes: int) -> bool:
+    """Whether every worker has room for a whole model, of which a third again is in transit."""
+    return all(4 * nbytes <= 3 * _room(worker, task_bytes) for worker in workers)
+
+
+class Parts:
+    """Sends each shard to one worker, once. Each worker's share is in proportion to its room."""
+
+    def __init__(self, engine: Engine, division: Division, workers: Sequence[Worker]) -> None:
+        rooms = np.array([_room(worker, _WORK_BYTES) for worker in workers], float)
+        sizes = [np.array([sys.getsizeof(shard) for shard in s.shards]) for s in division.stages]
+        total = int(sum(map(np.sum, sizes)))
+        if total > rooms.sum():
+            raise NotEnoughMemoryError(
+                f"the model takes {format_bytes(total)}, but {len(workers)} worker(s) have room "
+                f"for {format_bytes(int(rooms.sum()))} between them: add workers or memory"
+            )
+        self._engine, self._finish = engine, division.finish
+        self._wave = _WAVE_BLOCKS * min(worker.threads for worker in workers)
+        self._stages: list[tuple[Step, dict[str, list[Any]]]] = []
+        for (prepare, shards), size in zip(division.stages, sizes, strict=True):
+            middles = (np.cumsum(size) - size / 2) / size.sum()
+            homes = np.searchsorted(np.cumsum(rooms)[:-1] / rooms.sum(), middles)
+            held: dict[str, list[Any]] = {}
+            for shard, home in zip(shards, homes, strict=True):
+                key, address = engine.key("shard"), workers[home].address
+                handles = engine.persist({key: DataNode(key, shard)}, [key], address)
+                held.setdefault(address, []).extend(handles)
+            self._stages.append((prepare, held))
+        engine.progress.note(
+            f"the model, {format_bytes(total)}, is in parts on {len(held)} workers"
+        )
+
+    def waves(self, graph: Graph, nodes: Sequence[Any]) -> Iterator[tuple[Graph, list[Any]]]:
+        """A few of the blocks at a time, each with its scores as a last view."""
+        engine = self._engine
+        for first in range(0, len(nodes), self._wave):
+            reads = dict(graph)
+            keys = [
+                engine.task(reads, "read", _same, node)
+                for node in nodes[first : first + self._wave]
+            ]
+            blocks = engine.hold(reads, keys)
+            earlier: list[list[Any]] = [[] for _ in blocks]
+            for prepare, held in self._stages:
+                results = []
+                for address, shards in held.items():
+                    visits: Graph = {}
+                    keys = [
+                        engine.task(
+                            visits, "visit", _visit, prepare, List(*shards), block, List(*past)
+                        )
+                        for block, past in zip(blocks, earlier, strict=True)
+                    ]
+                    results.append(engine.hold(visits, keys, address))
+                for past, stage in zip(earlier, zip(*results, strict=True), strict=True):
+                    past.append(List(*stage))
+            yield (
+                {},
+                [
+                    Task(None, _scored, self._finish, block, List(*past))
+                    for block, past in zip(blocks, earlier, strict=True)
+                ],
+            )
+            engine.progress.advance(first + len(blocks), len(nodes))
+
+
+def _same(block: Block) -> Block:
+    return block
+
+
+def _call(step: Step, block: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
+    rows = block.rows
+    if rows.dtype.kind == "f":  # the kernel that gets the scores knows which rows to ignore
+        rows = np.where(np.isfinite(rows), rows, 0)
+    return step(rows, [[result for worker in stage for result in worker] for stage in earlier])
+
+
+def _visit(
+    prepare: Step, shards: Sequence[Callable[[Any], Any]], block: Block, earlier: Any
+) -> list[Any]:
+    prepared = _call(prepare, block, earlier)
+    return [shard(prepared) for shard in shards]
+
+
+def _scored(finish: Step, block: Block, earlier: Any) -> Block:
+    return make_block(block.start, False, *block.views, _call(finish, block, earlier))

@@ -1,0 +1,122 @@
+"""Batch scoring: any number of queries, from a store to a store."""
+
+import os
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from dasksub.data.inputs import Reading
+from dasksub.data.location import PathLike
+from dasksub.data.models import load
+from dasksub.data.outputs import Column, Output
+from dasksub.data.results import in_memory, open_dataset
+from dasksub.engine import Engine
+from dasksub.errors import InputError
+from dasksub.options import require_count
+from dasksub.pipeline import as_model
+from dasksub.scoring import passes
+from dasksub.scoring.placement import score_blocks
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def score(
+    model: Any,
+    queries: Any,
+    *,
+    out: PathLike | None = None,
+    client: Any = None,
+    top_k: int | None = None,
+    overwrite: bool = False,
+    **reading: Unpack[Reading],
+) -> "xarray.Dataset":
+    """Label every query with a fitted classifier, clusterer or pipeline, in bounded memory.
+
+    `model` may also be the path of a saved one. The Dataset has the queries' coordinates and,
+    for each query:
+
+    - `label`, its class, in the model's own labels;
+    - `score`, that class's score, and `margin`, its lead over the runner-up;
+    - `valid`, which is False if the query has a NaN or an infinity. Its label is then the
+      Dataset's `no_label` attribute, which is not a class, and its score is NaN;
+    - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
+
+    With `out`, the workers write to that Zarr group and the Dataset reads it lazily. A job that
+    was interrupted does only what is missing when it is run again.
+
+    Examples
+    --------
+    >>> import dasksub
+    >>> model = dasksub.CRC().fit([[1, 0], [2, 0], [0, 1], [0, 3]], ["x", "x", "y", "y"])
+    >>> result = dasksub.score(model, [[5, 1], [float("nan"), 1], [1, 4]])
+    >>> result["label"].values.tolist(), result.attrs["invalid"]
+    (['x', '', 'y'], 1)
+    """
+    require_count("top_k", top_k, None)
+    if isinstance(model, str | os.PathLike):
+        model = load(model, storage_options=reading.get("storage_options"))
+    model = as_model(model)
+    views, scorer = model._open_views(queries, **reading), model._scorer()
+    if top_k and top_k > scorer.n_classes:
+        raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
+    labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
+    request = passes.Request(scorer, labels, top_k or 0)
+    columns = result_columns(labels.dtype, top_k)
+    output, options = None, reading.get("storage_options")
+    if out is not None:
+        identity = (model._identity(), labels, top_k)
+        output = Output(
+            out,
+            "result",
+            overwrite=overwrite,
+            inputs=views,
+            storage_options=options,
+            identity=identity,
+        )
+    with (
+        output or nullcontext(),
+        Engine(*views, client=client, title="score", output=output) as engine,
+    ):
+        done = score_blocks(engine, passes.rank_block, request, columns, passes.count_invalid)
+        facts = {
+            "queries": views[0].n_rows,
+            "invalid": done.tally,
+            "classes": scorer.n_classes,
+            "no_label": labels[-1].item() if labels.dtype.kind != "M" else "NaT",
+        }
+        if output is None:
+            return in_memory(views[0], columns, done.results, facts)
+        output.attrs = facts
+    return open_dataset(output)
+
+
+def result_columns(label_dtype: np.dtype, top_k: int | None) -> dict[str, Column]:
+    number = Column(np.float64)
+    columns = {
+        "label": Column(label_dtype),
+        "score": number,
+        "margin": number,
+        "valid": Column(bool),
+    }
+    if top_k:
+        columns["top_label"] = Column(label_dtype, {"rank": top_k})
+        columns["top_score"] = Column(np.float64, {"rank": top_k})
+    return columns
+
+
+def _with_no_label(classes: np.ndarray) -> np.ndarray:
+    """The classes, and after them a value of their kind that is not one of them."""
+    kind = classes.dtype.kind
+    if kind in "UO":
+        return np.append(classes.astype(str), "")
+    if kind == "M":
+        return np.append(classes, np.array("NaT", classes.dtype))
+    if kind == "u" and classes.max() >= 2**63:
+        spare = min(set(range(len(classes) + 1)) - set(classes.tolist()))
+        return np.append(classes, np.uint64(spare))
+    if kind != "f":  # a flag or an unsigned number has no value to spare
+        classes = classes.astype(np.int64 if classes.itemsize > 4 or kind == "u" else np.int32)
+    spare = max(set(range(-len(classes) - 1, 0)) - set(classes.tolist()))
+    return np.append(classes, np.array(spare, classes.dtype))
