@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,14 @@ def name_ticks(axis: Axis, positions: Sequence[float], names: Sequence[Any]) -> 
     for position, name in zip(positions, names, strict=True):
         if position - next(reversed(kept), -np.inf) >= (high - low) / _MAX_TICKS:
             kept[position] = _short(str(name))
-    upright = axis.axis_name == "x" and len(kept) * max(map(len, kept.values())) > 40  # type: ignore[attr-defined]
+    upright = axis.axis_name == "x" and _crowded(kept, high - low)  # type: ignore[attr-defined]
     style: dict[str, Any] = {"rotation": 90 * upright, "fontsize": 10 if len(kept) <= 20 else 7}
     axis.set_ticks(list(kept), list(kept.values()), **style, **PLAIN)
+
+
+def _crowded(ticks: dict[float, str], span: float) -> bool:
+    """Whether two neighbours would touch, on an axis that is some 45 characters long."""
+    return any(len(ticks[a] + ticks[b]) / 2 + 0.5 > 45 * (b - a) / span for a, b in pairwise(ticks))
 
 
 def _short(name: str) -> str:

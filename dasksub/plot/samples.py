@@ -48,21 +48,25 @@ def decomposition(
         raise InputError(f"between 1 and {_MAX_SHOWN} samples can be shown")
     numbers, values = _spread(model, source, n_samples) if rows is None else _given(source, rows)
     parts = model.decompose(values)[["clean", "error"]].compute(scheduler="synchronous")
-    scores = np.linalg.norm(parts["error"], axis=1)
+    scores = model.outlier_scores(values)
 
     is_image = len(shape) == 2 or (len(shape) == 3 and shape[2] == 3)
     width = 1.3 if is_image else 1.9
     height = width * float(np.clip(shape[0] / shape[1], 0.4, 2)) if is_image else 1.4
-    figure = new_figure((0.7 + width * len(numbers), 0.6 + 3 * height))
-    grid = figure.subplots(3, len(numbers), squeeze=False, sharex=True, sharey=not is_image)
+    figure = new_figure((1.1 + width * len(numbers), 0.6 + 3 * height))
+    grid = figure.subplots(3, len(numbers), squeeze=False, sharex=True, sharey="row")
+    # The errors share a scale of their own, since beside the samples they may be faint.
+    reach = float(np.quantile(np.abs(parts["error"]), 0.999)) or 1.0
     for at, axes in enumerate(grid.T):
         three = [values[at].astype(float), parts["clean"].values[at], parts["error"].values[at]]
         if is_image:
-            _draw_images(axes, [part.reshape(shape) for part in three])
+            key = _draw_images(axes, [part.reshape(shape) for part in three], reach)
         else:
             _draw_curves(axes, three)
-        colour = RED if scores[at] > model.outlier_threshold_ else "black"
-        axes[0].set_title(f"row {numbers[at]:,}\nerror {scores[at]:.3g}", fontsize=9, color=colour)
+        word, colour = ("outlier", RED) if scores[at] > model.outlier_threshold_ else ("error", "k")
+        axes[0].set_title(f"row {numbers[at]:,}\n{word} {scores[at]:.3g}", fontsize=9, color=colour)
+    if is_image:
+        figure.colorbar(key, ax=grid[2], pad=0.01, aspect=10).ax.tick_params(labelsize=8)
     for ax, name in zip(grid[:, 0], _PARTS, strict=True):
         ax.set_ylabel(name)
     return figure
@@ -83,20 +87,19 @@ def _spread(model: Any, source: Source, count: int) -> tuple[np.ndarray, np.ndar
     values = take(source, numbers)
     order = np.argsort(model.outlier_scores(values), kind="stable")
     count = min(count, len(order))
-    shares = 1 - 0.9 * np.linspace(0, 1, count)[::-1] ** 2
+    shares = 1 - 0.9 * np.linspace(0, 1, count)[::-1] ** 1.5
     chosen = order[np.arange(count) + (shares * (len(order) - count)).round().astype(int)]
     return numbers[chosen], values[chosen]
 
 
-def _draw_images(axes: Sequence[Axes], three: list[np.ndarray]) -> None:
-    """All three share the original's scale, so that a small error looks small."""
+def _draw_images(axes: Sequence[Axes], three: list[np.ndarray], reach: float) -> Any:
     low, span = three[0].min(), np.ptp(three[0]) or 1
     for ax, image in zip(axes[:2], three, strict=False):
         ax.imshow(np.clip((image - low) / span, 0, 1), cmap="gray", vmin=0, vmax=1)
     error = three[2] if three[2].ndim == 2 else np.abs(three[2]).max(axis=2)
-    axes[2].imshow(error / span, cmap="RdBu_r", vmin=-0.5, vmax=0.5)
     for ax in axes:
         ax.set(xticks=[], yticks=[])
+    return axes[2].imshow(error, cmap="RdBu_r", vmin=-reach, vmax=reach)
 
 
 def _draw_curves(axes: Sequence[Axes], three: list[np.ndarray]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dasksub.data.conversion import formats, store
 from dasksub.data.conversion.request import NONE, Request
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output, open_result
+from dasksub.engine.ahead import read_ahead
 from dasksub.engine.progress import Progress
 from dasksub.errors import InputError
 from dasksub.options import require_choice
@@ -119,11 +120,12 @@ def convert(
         stack.callback(progress.close)
         with formats.blaming(path):
             contents = formats.read(path, format, request, stack)
-        contents.batches = formats.blamed(path, contents.batches)
+        batches = (store.prepared(batch, dtype) for batch in contents.batches)
+        contents.batches = stack.enter_context(closing(read_ahead(formats.blamed(path, batches))))
         contents.label_origin = origin or contents.label_origin
         progress.step(f"reading {path.name}")
         with output:
-            facts = store.write(contents, output, dtype, unlabelled, progress)
+            facts = store.write(contents, output, unlabelled, progress)
             facts = {"source": path.absolute().name} | facts | contents.facts
             output.attrs.update(contents.attrs, understood=facts)
     if not quiet:

@@ -21,7 +21,9 @@ class Contents:
 
     batches: Iterable[Batch]
     facts: dict[str, str]  # how the file was understood; a reader may add more as it goes
-    n_samples: int | None = None  # along the first axis, if known before reading
+    n_samples: int | None = (
+        None  # along the first axis; for text, only an estimate to show progress
+    )
     sample_ndim: int = 1
     labels: np.ndarray | None = None
     label_origin: str = ""

@@ -219,4 +219,4 @@ def _column(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> 
     if not _mostly_numbers(cells):
         return Column(at, name, np.array(present, object))
     plain = filter(None, (plain_number(cell, decimal) for cell in present))
-    return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or [np.nan], float))
+    return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or ["nan"], float))

@@ -54,6 +54,7 @@ def read_parquet(path: Path, request: Request, stack: ExitStack) -> Contents:
     roles = assign(columns, request, len(head) == n_rows, beside_vectors=lists if vectors else ())
     facts = {"read": f"{len(parts)} Parquet file(s)" + (f": {listed(vectors)}" if vectors else "")}
     rows = max(256, BATCH_BYTES * len(head) // max(head.nbytes, 8 * len(keys) * len(head)))
+    rows += 24  # columns that lie a power of two apart compete for the same cache lines
     contents = table_contents(tables(rows), keys, roles, request, facts, vectors)
     contents.n_samples = n_rows
     return contents

@@ -5,7 +5,10 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import IO
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
 
 from dasksub.data.conversion.classes import MISSING
 from dasksub.data.conversion.columns import Roles
@@ -15,6 +18,7 @@ from dasksub.errors import InputError
 
 # A quotation that is still open after this many lines was never one.
 _MAX_QUOTED_LINES = 100
+_TAB, _NEWLINE, _SPACE = b"\t\n "
 _OPEN_QUOTATION = re.compile(r'(?:^|[\s,;|])"(?:[^"]|"")*$')
 
 
@@ -29,12 +33,13 @@ def close_quotation(text: str, file: IO[str]) -> str:
 
 
 class Parser:
-    def __init__(self, layout: Layout, roles: Roles, keys: list[str], longest_line: int) -> None:
+    def __init__(self, layout: Layout, roles: Roles, keys: list[str], head: list[str]) -> None:
         from pyarrow import csv
 
         self._layout, self._roles = layout, roles
+        self._line = 1 + sum(line.count("\n") for line in head[: layout.first_line])
         # Arrow parses blocks of this size in parallel. Each costs a little for every column.
-        self.block_size = min(max(1 << 20, 256 * longest_line), 1 << 30)
+        self.block_size = min(max(1 << 20, 256 * max(map(len, head))), 1 << 30)
         self._reading = csv.ReadOptions(column_names=keys, block_size=self.block_size)
         types = {keys[column.at]: pa.float64() for column in roles.features}
         types |= {keys[column.at]: pa.string() for column in (roles.label, roles.ids) if column}
@@ -50,27 +55,23 @@ class Parser:
             check_utf8=False,
         )
 
-    def parse(self, block: str, number: int) -> list[pa.RecordBatch]:
-        """The rows of a block that starts at line `number`."""
-        if self._layout.delimiter == SPACES and '"' not in block:
-            block = _squeezed(block)
-        try:
-            # Arrow would keep the quotes of a cell that has a space before them.
-            if f'{self._layout.delimiter} "' not in block:
-                return self._read(block)
-        except pa.ArrowInvalid:
-            pass
-        return self._read("".join(self._tidied(block, number)))
+    def parse(self, block: str) -> list[pa.RecordBatch]:
+        """The rows of the file's next lines."""
+        delimiter, quoted = self._layout.delimiter, '"' in block
+        data, number = np.frombuffer(block.encode(), np.uint8), self._line
+        self._line += int(np.count_nonzero(data == _NEWLINE))
+        # Arrow would keep the quotes of a cell that has a space before them.
+        if not (quoted and f'{delimiter} "' in block):
+            with suppress(pa.ArrowInvalid):
+                return self._read(_squeezed(data) if delimiter == SPACES else data, quoted)
+        tidied = "".join(self._tidied(block, number))
+        return self._read(tidied.encode(), quoted=True) if tidied else []
 
-    def _read(self, block: str) -> list[pa.RecordBatch]:
+    def _read(self, data: Any, quoted: bool) -> list[pa.RecordBatch]:
         from pyarrow import csv
 
-        if not block.strip("\n"):
-            return []
-        parsing = csv.ParseOptions(
-            delimiter=self._layout.delimiter, newlines_in_values='"' in block
-        )
-        table = csv.read_csv(pa.py_buffer(block.encode()), self._reading, parsing, self._converting)
+        parsing = csv.ParseOptions(delimiter=self._layout.delimiter, newlines_in_values=quoted)
+        table = csv.read_csv(pa.py_buffer(data), self._reading, parsing, self._converting)
         if all(column.null_count for column in table.columns if column.type == pa.float64()):
             # Spreadsheets save an empty row as a line of separators.
             filled = (
@@ -120,6 +121,11 @@ class Parser:
                 )
 
 
-def _squeezed(block: str) -> str:
+def _squeezed(data: np.ndarray) -> np.ndarray:
     """One space between cells, and none around them."""
-    return "\n".join(" ".join(line.split()) for line in block.split("\n"))
+    blank = data <= _SPACE
+    if not (blank[0] or (blank[1:] & blank[:-1]).any() or (data == _TAB).any()):
+        return data
+    gap = (data == _SPACE) | (data == _TAB)
+    data = np.where(gap, np.uint8(_SPACE), data)[~(gap & np.append(True, blank[:-1]))]
+    return data[(data != _SPACE) | np.append(data[1:] != _NEWLINE, False)]

@@ -17,7 +17,8 @@ from dasksub.report import times
 
 # Large enough to read at full speed, and small enough to make blocks of any size from.
 CHUNK_BYTES = 4 << 20
-_COLUMN_CHUNK = 1 << 17  # labels or ids
+_COLUMNS, _COLUMN_CHUNK = ("y", "id"), 1 << 17
+_TILE_ROWS, _TILE_COLUMNS = 1024, 32
 
 _SAMPLE_DIMS = {1: ("sample",), 2: ("sample_row", "sample_column")}
 _FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
@@ -70,7 +71,7 @@ class _Appender:
 
 
 def write(
-    contents: Contents, output: Output, dtype: Any, unlabelled: Any, progress: Progress
+    contents: Contents, output: Output, unlabelled: Any, progress: Progress
 ) -> dict[str, str]:
     """Store everything, and return the facts about what was stored."""
     k = contents.sample_ndim
@@ -83,7 +84,7 @@ def write(
     present: set[str] = set()
     done = not_finite = 0
     for batch in contents.batches:
-        samples = {key: _cast(batch[key], dtype) for key in batch if key not in ("y", "id")}
+        samples = {key: batch[key] for key in batch if key not in _COLUMNS}
         if not (count := len(next(iter(samples.values())))):
             continue
         views = views or _start_views(output, samples, sample_dims)
@@ -97,7 +98,8 @@ def write(
             ids.add(batch["id"])
         present |= batch.keys()
         done += count
-        progress.advance(done, max(done, contents.n_samples or 0))
+        if contents.n_samples:
+            progress.advance(done, max(done, contents.n_samples))
     if not done:
         raise InputError("there are no samples in it")
 
@@ -122,12 +124,25 @@ def write(
     return facts
 
 
+def prepared(batch: Batch, dtype: Any) -> Batch:
+    return {key: batch[key] if key in _COLUMNS else _cast(batch[key], dtype) for key in batch}
+
+
 def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """The values in row order. Transposing a tile at a time keeps the work in the cache."""
+    dtype = np.dtype(dtype or values.dtype.newbyteorder("="))
+    if values.dtype == dtype and values.flags.c_contiguous:
+        return values
+    cast = np.empty(values.shape, dtype)
     try:
         with np.errstate(over="raise"):
-            return values.astype(dtype or values.dtype.newbyteorder("="), copy=False)
+            for start, stop in spans(len(values), _TILE_ROWS):
+                for left in range(0, values.shape[-1], _TILE_COLUMNS):
+                    tile = np.s_[start:stop, ..., left : left + _TILE_COLUMNS]
+                    cast[tile] = values[tile]
     except FloatingPointError:
-        raise InputError(f"some values are too large for {np.dtype(dtype)}") from None
+        raise InputError(f"some values are too large for {dtype}") from None
+    return cast
 
 
 def _start_views(

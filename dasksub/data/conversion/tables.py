@@ -65,7 +65,7 @@ def _matrix(table: pa.RecordBatch) -> np.ndarray:
             table = table.cast(pa.schema((name, kind) for name in table.schema.names), safe=False)
     if pa.types.is_uint8(kind):
         _refuse_nulls(table.columns, "a column of bytes")
-    return table.to_tensor(null_to_nan=not pa.types.is_uint8(kind)).to_numpy()
+    return table.to_tensor(null_to_nan=not pa.types.is_uint8(kind), row_major=False).to_numpy()
 
 
 def _vectors(table: pa.RecordBatch, key: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
 
 from dasksub.data.conversion.arrays import read_arrays
 from dasksub.data.conversion.columns import Roles, assign
@@ -50,7 +51,10 @@ def read_text(path: Path, request: Request, stack: ExitStack) -> Contents:
         size += len(line)
     layout = find_layout(head, request)
     if request.sample_axis in (None, (0,)):
-        return _contents(file, head, not line, layout, request)
+        contents = _contents(file, head, not line, layout, request)
+        if not infer_compression(path.name):
+            contents.n_samples = path.stat().st_size * len(head) // size
+        return contents
     # Samples are columns, so none is complete until the last line has been read.
     by_rows = replace(request, labels=NONE, image_shape=None)
     table = _contents(file, head, not line, layout, by_rows)
@@ -67,14 +71,12 @@ def _contents(
 ) -> Contents:
     roles = assign(layout.columns, request, is_all)
     keys = [str(column.at) for column in layout.columns]
-    parser = Parser(layout, roles, keys, max(map(len, head)))
+    parser = Parser(layout, roles, keys, head)
 
     def tables() -> Iterator[pa.RecordBatch]:
-        number = 1 + sum(line.count("\n") for line in head[: layout.first_line])
         block, last = "".join(head[layout.first_line :]) + _block(file), ""
         while block:
-            yield from parser.parse(block, number)
-            number += block.count("\n")
+            yield from parser.parse(block)
             last = block[-parser.block_size :].rstrip(f" \n{layout.delimiter}") or last
             block = _block(file)
         _refuse_summary(split(last.rpartition("\n")[2], layout.delimiter), roles)
