@@ -12,7 +12,7 @@ from dasksub.pursuit.loops import Rules, Tile
 
 # Enough signals for GEMM to run at full rate, against few enough atoms to stay in the cache.
 TILE_SIGNALS, TILE_ATOMS = 256, 1024
-TILE_VALUES = 1 << 21
+TILE_BYTES = 32 << 20
 # Views are padded with zeros to whole vectors, so that no loop has a scalar tail. Saved models
 # hold their atoms this way, so the number is part of the stored format.
 LANES = 16
@@ -108,14 +108,18 @@ class Coder:
 
     @property
     def task_bytes(self) -> int:
-        k, n_views = self.settings.n_nonzero, len(self.widths)
-        tile = self._tile_rows * (3 * self.atoms.shape[1] + n_views * (self._atoms_at_once + 2 * k))
         gram = 0 if self.gram is None else self.gram.nbytes
-        return self.atoms.nbytes + gram + tile * self.atoms.itemsize + 8 * n_views * k * k
+        return self.atoms.nbytes + gram + self._tile_rows * self._signal_bytes
+
+    @property
+    def _signal_bytes(self) -> int:
+        n_views, k = len(self.widths), self.settings.n_nonzero
+        values = 3 * self.atoms.shape[1] + n_views * self._atoms_at_once
+        return values * self.atoms.itemsize + 8 * n_views * k * (k + 2)
 
     @property
     def _tile_rows(self) -> int:
-        return min(TILE_SIGNALS, max(32, TILE_VALUES // self.atoms.shape[1]))
+        return min(TILE_SIGNALS, max(1, TILE_BYTES // self._signal_bytes))
 
     @property
     def _atoms_at_once(self) -> int:
@@ -201,7 +205,7 @@ class Coder:
             residual=aligned_zeros((width,), dtype),
             spare=aligned_zeros((width,), dtype),
             scores=aligned_zeros((2, view_bounds([n_scores])[-1]), dtype),
-            factor=np.empty((n_views, k, k)),
+            factor=np.empty((n, n_views, k, k)),
             rhs=np.empty((n_views, 2, k)),
         )
 

@@ -18,7 +18,7 @@ UNUSED = -1
 
 # Reweighting stops when a round lowers the weighted squares by less than this share. A rough
 # fit is enough to choose the next atom.
-ROUGH, FINE = 0.05, 1e-4
+ROUGH, FINE = 0.2, 1e-4
 # While atoms are missing, they and the gross errors inflate the estimated scale. Narrowing it
 # until the last fit makes the search miss far fewer atoms.
 SEARCH_WIDTH = 0.75
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
     residual: np.ndarray  # width
     spare: np.ndarray  # width
     scores: np.ndarray  # 2 x atoms at a time
-    factor: np.ndarray  # views x k x k: Cholesky factors, with their diagonals inverted
+    factor: np.ndarray  # n x views x k x k: Cholesky factors, with their diagonals inverted
     rhs: np.ndarray  # views x 2 x k
 
 
@@ -240,54 +240,115 @@ def weighted_products(
 
 
 @compiled
-def refit(
-    tile: Tile, rules: Rules, atoms: np.ndarray, n: int, v: int, count: int, last: bool
+def weighted_gram(
+    weights: np.ndarray, atoms: np.ndarray, lo: int, chosen: np.ndarray, out: np.ndarray
 ) -> None:
-    """Alternate weights and weighted least squares for view v of signal n, on `count` atoms.
+    """At least the lower triangle of the chosen atoms' weighted products, two by four."""
+    last = len(chosen) - 1
+    for upper in range(0, len(chosen), 2):
+        lower = min(upper + 1, last)
+        p, q = atoms[chosen[upper], lo:], atoms[chosen[lower], lo:]
+        for at in range(0, lower + 1, 4):
+            second, third, fourth = min(at + 1, last), min(at + 2, last), min(at + 3, last)
+            a, b = atoms[chosen[at], lo:], atoms[chosen[second], lo:]
+            c, d = atoms[chosen[third], lo:], atoms[chosen[fourth], lo:]
+            pa = pb = pc = pd = qa = qb = qc = qd = weights.dtype.type(0)
+            for i in range(len(weights)):
+                x, y = weights[i] * p[i], weights[i] * q[i]
+                pa, pb, pc, pd = pa + x * a[i], pb + x * b[i], pc + x * c[i], pd + x * d[i]
+                qa, qb, qc, qd = qa + y * a[i], qb + y * b[i], qc + y * c[i], qd + y * d[i]
+            out[upper, at], out[upper, second], out[upper, third] = pa, pb, pc
+            out[lower, at], out[lower, second], out[lower, third] = qa, qb, qc
+            out[upper, fourth], out[lower, fourth] = pd, qd
+
+
+@compiled
+def include_last(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int) -> None:
+    """Bring signal n's newest atom into its fit, at the present weights: one more Cholesky row."""
+    chosen, at = tile.support[n, :count], count - 1
+    rhs, step = tile.rhs[0, 0], tile.rhs[0, 1]
+    for v in range(len(rules.scales)):
+        lo, hi = rules.bounds[v], rules.bounds[v + 1]
+        atom, weights, spare = atoms[chosen[at], lo:hi], tile.weights[n, lo:hi], tile.spare[lo:hi]
+        factor, gain = tile.factor[n, v], tile.gains[n, v]
+        for i in range(len(spare)):
+            spare[i] = weights[i] * atom[i]
+        weighted_products(spare, atoms, lo, chosen, factor[at])
+        factor[at, at] += rules.ridge
+        for j in range(at):
+            rhs[j] = 0
+        rhs[at] = dot(tile.pull[n, lo:hi], atom) / gain if gain else 0.0
+        extend_factor(factor, rhs, at, rules.eps)
+        solve_backward(factor, rhs, count, step)
+        for j in range(count):
+            tile.coef[n, v, j] += step[j]
+
+
+@compiled
+def awaits_atom(entry: float, residual: float, plausible: float) -> bool:
+    """Whether no atom in use reaches this entry of a sparse signal.
+
+    It then keeps its first weight during the search, however well the rest is fitted: it may be
+    the next atom's. An entry can also equal its residual by being vast, hence the bound.
+    """
+    return (residual == entry) & (abs(entry) < plausible)
+
+
+@compiled
+def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last: bool) -> float:
+    """Alternate weights and weighted least squares for signal n, and give its squared pull.
 
     It ends on the least squares, which leaves the pull orthogonal to the atoms in use.
     """
-    lo, hi = rules.bounds[v], rules.bounds[v + 1]
-    signal, weights, pull = tile.signals[n, lo:hi], tile.weights[n, lo:hi], tile.pull[n, lo:hi]
-    residual, spare = tile.residual[lo:hi], tile.spare[lo:hi]
-    chosen, coef = tile.support[n, :count], tile.coef[n, v]
-    factor, rhs, step = tile.factor[v], tile.rhs[v, 0], tile.rhs[v, 1]
-    scale, exact = rules.scales[v] / tile.units[n, v], False
+    chosen, rhs, step = tile.support[n, :count], tile.rhs[0, 0], tile.rhs[0, 1]
+    real = atoms.dtype.type
+    plausible = real(0 if last else 1 / np.sqrt(rules.eps))
+    # Squared loss is fitted already, but one more round at the end corrects its rounding.
+    rounds, left = int(last) if rules.loss == SQUARED else rules.max_iter, 0.0
+    for v in range(len(rules.scales)):
+        lo, hi = rules.bounds[v], rules.bounds[v + 1]
+        signal, weights, pull = tile.signals[n, lo:hi], tile.weights[n, lo:hi], tile.pull[n, lo:hi]
+        residual, coef, factor = tile.residual[lo:hi], tile.coef[n, v], tile.factor[n, v]
+        spare, scale, exact = tile.spare[lo:hi], rules.scales[v] / tile.units[n, v], False
 
-    subtract_rows(signal, atoms, lo, chosen, coef, residual)
-    for _ in range(rules.max_iter):
-        if rules.loss != SQUARED:
-            if rules.scales[v] == 0:
-                scale = MAD_TO_DEVIATION * typical_size(residual, signal, count, spare)
-                exact = scale <= np.sqrt(rules.eps)
-                scale = max(scale * (1 if last else SEARCH_WIDTH), np.sqrt(rules.eps))
-            reweigh(residual, rules.loss, scale, weights)
-        for i in range(len(pull)):
-            pull[i] = weights[i] * residual[i]
-        before = dot(pull, residual)
-        # Solving for the change, not the coefficients, also corrects earlier rounding.
-        weighted_products(pull, atoms, lo, chosen, rhs)
-        for at in range(count):
-            atom = atoms[chosen[at], lo:]
-            for i in range(len(spare)):
-                spare[i] = weights[i] * atom[i]
-            weighted_products(spare, atoms, lo, chosen[: at + 1], factor[at])
-            factor[at, at] += rules.ridge
-            rhs[at] -= rules.ridge * coef[at]
-            extend_factor(factor, rhs, at, rules.eps)
-        solve_backward(factor, rhs, count, step)
-        saved = 0.0
-        for at in range(count):
-            coef[at] += step[at]
-            saved += rhs[at] * rhs[at]
         subtract_rows(signal, atoms, lo, chosen, coef, residual)
-        if rules.loss == SQUARED or exact or saved <= (FINE if last else ROUGH) * before:
-            break
+        for _ in range(rounds):
+            if rules.loss != SQUARED and rules.scales[v] == 0:
+                size = typical_size(residual, signal, count, spare)
+                scale = MAD_TO_DEVIATION * size * (1 if last else SEARCH_WIDTH)
+                exact, scale = scale <= np.sqrt(rules.eps), max(scale, np.sqrt(rules.eps))
+            reweigh(residual, rules.loss, scale, spare)
+            before = real(0)
+            for i in range(len(pull)):
+                weight = weights[i] if awaits_atom(signal[i], residual[i], plausible) else spare[i]
+                weights[i] = weight
+                pull[i] = value = weight * residual[i]
+                before += value * residual[i]
+            # Solving for the change, not the coefficients, also corrects earlier rounding.
+            weighted_products(pull, atoms, lo, chosen, rhs)
+            weighted_gram(weights, atoms, lo, chosen, factor)
+            for at in range(count):
+                factor[at, at] += rules.ridge
+                rhs[at] -= rules.ridge * coef[at]
+                extend_factor(factor, rhs, at, rules.eps)
+            solve_backward(factor, rhs, count, step)
+            saved = 0.0
+            for at in range(count):
+                coef[at] += step[at]
+                saved += rhs[at] * rhs[at]
+            subtract_rows(signal, atoms, lo, chosen, coef, residual)
+            if exact or saved <= (FINE if last else ROUGH) * before:
+                break
 
-    gain = signal.dtype.type(0 if exact else tile.gains[n, v])
-    for i in range(len(pull)):
-        pull[i] = gain * weights[i] * residual[i]
-    tile.left[n, v] = dot(pull, pull)
+        gain, squares = real(tile.gains[n, v]), real(0)
+        fitted_gain = real(0) if exact else gain
+        for i in range(len(pull)):
+            share = gain if awaits_atom(signal[i], residual[i], plausible) else fitted_gain
+            pull[i] = value = share * weights[i] * residual[i]
+            squares += value * value
+        tile.left[n, v] = squares
+        left += squares
+    return left
 
 
 @compiled
@@ -359,17 +420,6 @@ def add_squares(values: np.ndarray, keep: bool, scores: np.ndarray) -> None:
 
 
 @compiled
-def refit_views(
-    tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last: bool
-) -> float:
-    left = 0.0
-    for v in range(len(rules.scales)):
-        refit(tile, rules, atoms, n, v, count, last)
-        left += tile.left[n, v]
-    return left
-
-
-@compiled
 def take_best(
     tile: Tile, rules: Rules, atoms: np.ndarray, start: int, stop: int, used: int
 ) -> bool:
@@ -381,9 +431,10 @@ def take_best(
         count, done = used, tile.best_score[n] <= (NOISE * rules.eps) ** 2
         if not done:
             tile.support[n, used], count = tile.best[n], used + 1
+            include_last(tile, rules, atoms, n, count)
             done = count == tile.support.shape[1]
-        if done or refit_views(tile, rules, atoms, n, count, False) <= rules.tol**2:
-            done |= refit_views(tile, rules, atoms, n, count, True) <= rules.tol**2
+        if done or refit(tile, rules, atoms, n, count, False) <= rules.tol**2:
+            done |= refit(tile, rules, atoms, n, count, True) <= rules.tol**2
         tile.active[n], tile.best_score[n] = not done, 0
         going |= not done
     return going
@@ -427,7 +478,7 @@ def pursue_by_gram(tile: Tile, rules: Rules, gram: np.ndarray, products: np.ndar
             support[used] = best = position(scores, top)
             left, useful = 0.0, False
             for v in range(n_views):
-                factor, rhs = tile.factor[v], tile.rhs[v, 0]
+                factor, rhs = tile.factor[0, v], tile.rhs[v, 0]
                 for at in range(used + 1):
                     factor[used, at] = gram[v, support[at], best]
                 factor[used, used] += rules.ridge
