@@ -19,6 +19,7 @@ _HOMES = {
     "checkpoint": "dasksub.engine.journal",
     "clustering_accuracy": "dasksub.graph.metrics",
     "convert": "dasksub.data.conversion",
+    "knn_graph": "dasksub.graph.search",
     "load": "dasksub.data.models",
     "lrr": "dasksub.lowrank.estimator",
     "make_subspaces": "dasksub.data.synthetic",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from dasksub import features
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Column, Output
@@ -184,7 +185,9 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
             columns = {name: lazy_column(output.published(name)) for name in _COLUMNS}
         # Nothing is set until here, so a failed fit leaves the estimator as it was.
         self.__dict__.update(fitted)
-        self.labels_, self.outlier_scores_, self.outliers_ = (columns[name] for name in _COLUMNS)
+        self.labels_, self.outlier_scores_, self.outliers_ = (
+            source.fold(columns[name]) for name in _COLUMNS
+        )
         self._remember_features(source)
         return self
 
@@ -207,11 +210,17 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         state, columns = (self.lift_, self.coder_), {name: _COLUMNS[name]}
         return self._apply(source, results.score_block, state, columns, client)[name]
 
-    def transform(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
+    def transform(
+        self,
+        X: Any,
+        *,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Any:
         """The paper's embedding: unit-length rows, `rank_` wide, whose products are affinities."""
-        source, name = self._open_queries(X, **reading), "embedding"
-        state, columns = (self.lift_, self.coder_.projection), {name: self._factor_column}
-        return self._apply(source, results.embed_block, state, columns, client)[name]
+        return features.transform(self, X, client=client, out=out, overwrite=overwrite, **reading)
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Fit, then embed the same samples, read the same way and on the same client."""
@@ -230,25 +239,31 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
 
         source, coder = self._open_queries(X, **reading), self.coder_
         like_data = Column(np.float64, source.feature_axes)
-        columns = {"clean": like_data, "error": like_data, "right": self._factor_column}
+        factor = Column(np.float64, {"component": self.rank_})
+        columns = {"clean": like_data, "error": like_data, "right": factor}
         state = (self.lift_, coder, source.shape[1:])
         parts = lazy_map([source], results.split_block, state, columns)
-        variables = {name: (("sample", *columns[name].axes), parts[name]) for name in parts}
+        dims = tuple(dict(source.grid)) or ("sample",)
+        variables = {
+            name: ((*dims, *columns[name].axes), source.fold(parts[name])) for name in parts
+        }
 
         atoms = self._open_dictionary(source, reading.get("storage_options"))
         projection = coder.projection if coder.atom_projection is None else coder.atom_projection
-        columns = {"left": self._factor_column}
+        columns = {"left": factor}
         left = lazy_map([atoms or source], results.project_block, (self.lift_, projection), columns)
-        variables["left"] = (("atom" if atoms else "sample", "component"), left["left"])
+        if atoms:
+            variables["left"] = (("atom", "component"), left["left"])
+        else:
+            variables["left"] = ((*dims, "component"), source.fold(left["left"]))
         return xarray.Dataset(variables)
 
     @property
     def _n_features_out(self) -> int:
         return self.rank_
 
-    @property
-    def _factor_column(self) -> Column:
-        return Column(np.float64, {"component": self.rank_})
+    def _transformer(self) -> results.Embedding:
+        return results.Embedding(self.lift_, self.coder_.projection)
 
     def _scorer(self) -> results.Clusters:
         return results.Clusters(self.lift_, self.labeller_)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.engine.blocks import Block, Results
-from dasksub.linalg.dense import row_norms
+from dasksub.graph.neighbors import unit_rows
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.coder import Coder
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.lift import Lift
 from dasksub.scorer import Scorer
+from dasksub.transformer import Transformer
 
 _LABEL_TILE = 4096
 
@@ -74,9 +75,18 @@ def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Result
     return {"left": reduce_rows(_lifted(block.rows, lift), projection, 1, with_rest=False)}
 
 
-def embed_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:
-    embedding = project_block(block, state)["left"]
-    return {"embedding": embedding / np.maximum(row_norms(embedding), 1e-300)[:, None]}
+@dataclass(frozen=True)
+class Embedding(Transformer):
+    lift: Lift | None
+    projection: np.ndarray
+
+    @property
+    def n_outputs(self) -> int:
+        return self.projection.shape[1]
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        points = reduce_rows(_lifted(rows, self.lift), self.projection, 1, with_rest=False)
+        return unit_rows(points)
 
 
 def split_block(block: Block, state: tuple[Lift | None, Coder, tuple[int, ...]]) -> Results:
