@@ -44,7 +44,7 @@ def ward_merge(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> np.nd
         costs[owner != np.arange(len(owner))] = costs[i] = np.inf
         return costs
 
-    costs = np.array([costs_with(i) for i in owner])
+    costs = np.array([costs_with(i) for i in range(len(sizes))])
     for _ in range(len(sizes) - n_clusters):
         pair = kept, gone = sorted(divmod(int(costs.argmin()), len(sizes)))
         centres[kept] = np.average(centres[pair], axis=0, weights=sizes[pair])

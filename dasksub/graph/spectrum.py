@@ -1,13 +1,14 @@
 """The low end of the spectrum of a graph's normalised Laplacian."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-Affinity = np.ndarray | scipy.sparse.sparray
+Affinity: TypeAlias = np.ndarray | scipy.sparse.sparray
 
 # A dense eigensolver is quicker up to this many nodes, or this many nodes per vector wanted.
 DIRECT_NODES = 200

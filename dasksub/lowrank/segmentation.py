@@ -44,7 +44,7 @@ def segment(
     eigenvalue_threshold : float, optional
         The paper's τ, for estimating `n_clusters` with a numeric `affinity_power`.
     """
-    if not len(rows) or n_clusters == 1:
+    if not len(rows) or not factor.L.size or n_clusters == 1:
         clustering = None
     elif affinity_power == "auto":
         clustering = _search(rows, factor, n_clusters, seed)

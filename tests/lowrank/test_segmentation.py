@@ -94,3 +94,7 @@ def test_every_row_can_be_its_own_cluster(n, power):
 
 def test_there_are_no_more_clusters_than_different_rows():
     assert labeller_for(np.repeat(np.eye(2), 20, axis=0), 5).n_clusters == 2
+
+
+def test_a_lam_that_makes_everything_error_gives_one_cluster():
+    assert labeller_for(subspaces(60, 10, 2, 2)[0], 2, strength=1e-3).n_clusters == 1
