@@ -1,0 +1,116 @@
+"""The cuts of LRR's graphs over a range of lam, from which the search for flats starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dasksub.graph.affinity import power_graph
+from dasksub.linalg.dense import row_norms
+from dasksub.lowrank.factor import Factor
+from dasksub.lowrank.flat_fit import STRAY
+from dasksub.lowrank.outliers import outlier_threshold
+from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.selection import MAX_RANK_PER_ROW, MIN_WEIGHT, STRENGTHS, TOLERANCE
+from dasksub.lowrank.views import DENSE_POWER, AffinityPower, Clustering, lrr_views
+
+DENSE_ROWS = 1000
+# Lam rises until Z has this many times the rank that the flats account for.
+SPARE_RANK = 1.5
+
+
+@dataclass(frozen=True)
+class Rung:
+    """The solution at one lam, and what it makes of the rows."""
+
+    factor: Factor
+    outliers: np.ndarray
+    cuts: dict[str, np.ndarray]  # labels, STRAY where left out, by the graph's description
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(np.vecdot(self.factor.L.T, self.factor.L.T) > MIN_WEIGHT))
+
+    def embed(self, rows: np.ndarray) -> np.ndarray:
+        return (rows @ _embedding_map(self.factor)).astype(np.float32)
+
+
+def cut_ladder(
+    sample: Sample,
+    rows: np.ndarray,
+    n_clusters: int | None,
+    freedom: int,
+    lam: float | None,
+    affinity_power: AffinityPower,
+    seed: int,
+) -> list[Rung]:
+    """Cut `rows` at a given lam, or at each whose rank suits subspaces of dimension `freedom`."""
+    rungs: list[Rung] = []
+    for factor in _solutions(sample, lam, freedom):
+        errors = factor.error_norms(rows)
+        outliers = errors > outlier_threshold(errors, row_norms(rows))
+        cuts = dict(_cuts(rows, outliers, factor, n_clusters, affinity_power, seed))
+        rungs.append(Rung(factor, outliers, cuts))
+        if rungs[-1].rank >= SPARE_RANK * freedom * (n_clusters or 1 + usual_count(rungs[-2:])):
+            break
+        if [rung.rank for rung in rungs[-2:] if not rung.outliers.any()] == 2 * [sample.space.rank]:
+            break
+    return rungs
+
+
+def usual_count(rungs: list[Rung]) -> int:
+    """The median number of clusters in the cuts."""
+    return 1 + int(np.median([labels.max() for rung in rungs for labels in rung.cuts.values()]))
+
+
+def mean_graph(rungs: list[Rung], rows: np.ndarray) -> np.ndarray:
+    """The dense affinity among the first rows, averaged over lam."""
+    rows = rows[:DENSE_ROWS]
+    total = np.zeros((len(rows), len(rows)), np.float32)
+    for rung in rungs:
+        graph = power_graph(rung.embed(rows), DENSE_POWER)
+        np.fill_diagonal(graph, 0)
+        total += graph / (graph.sum() or 1)
+    return total
+
+
+def _solutions(sample: Sample, lam: float | None, freedom: int) -> Iterator[Factor]:
+    """Loose solutions for rising lam, from the first whose rank could hold more than one flat."""
+    lams = STRENGTHS / sample.total_norm if lam is None else np.array([lam])
+    ranks = np.array([sample.expected_rank(value) for value in lams])
+    first = np.argmax(ranks >= min(freedom + 1, ranks.max()))
+    factor = None
+    for value, rank in zip(lams[first:], ranks[first:], strict=True):
+        if factor is not None and rank > MAX_RANK_PER_ROW * len(sample.rows):
+            return
+        factor = sample.solve(float(value), TOLERANCE, start=factor).factor
+        yield factor
+
+
+def _embedding_map(factor: Factor) -> np.ndarray:
+    """The embedding or, if lam is so small that Z is zero, the direction that Z would keep first."""
+    return factor.projection if factor.projection.size else factor.space.basis[:, :1] / factor.unit
+
+
+def _cuts(
+    rows: np.ndarray,
+    outliers: np.ndarray,
+    factor: Factor,
+    n_clusters: int | None,
+    affinity_power: AffinityPower,
+    seed: int,
+) -> Iterator[tuple[str, np.ndarray]]:
+    inliers = np.flatnonzero(~outliers)
+    if len(inliers) < (n_clusters or 1):
+        inliers = np.arange(len(rows))
+    for view in lrr_views(factor, affinity_power):
+        if view.core_of is not None:  # flats have their own way with rows that fit badly
+            continue
+        kept = inliers if view.power is None else inliers[: max(DENSE_ROWS, n_clusters or 0)]
+        labels = np.full(len(rows), STRAY)
+        if n_clusters == 1 or len(kept) == 1:
+            labels[kept] = 0
+        else:
+            view = replace(view, projection=_embedding_map(factor))
+            labels[kept] = Clustering.of(rows[kept], view, n_clusters, seed).cut.labels
+        yield view.description, labels
