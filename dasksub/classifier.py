@@ -38,7 +38,7 @@ class Classifier(ClassifierMixin, Model):
     def decision_function(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """`class_scores`, but for two classes scikit-learn's one column: the second's lead."""
         scores = self.class_scores(X, client=client, **reading)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        return scores[..., 1] - scores[..., 0] if scores.shape[-1] == 2 else scores
 
     def score(
         self,
@@ -51,8 +51,9 @@ class Classifier(ClassifierMixin, Model):
     ) -> float:
         """The share of the samples that get their label, from any input that `fit` takes."""
         truth = open_labels(y, self._open_views(X, **reading)[0], X, **reading)
-        predicted = np.asarray(self.predict(X, client=client, **reading))
-        return float(np.average(predicted == truth.classes[truth.codes], weights=sample_weight))
+        predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()
+        weights = None if sample_weight is None else np.ravel(sample_weight)
+        return float(np.average(predicted == truth.classes[truth.codes], weights=weights))
 
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), "classes": len(self.classes_)}
@@ -69,4 +70,4 @@ class Classifier(ClassifierMixin, Model):
         if (results := without_job(views, *work, client)) is None:
             with Engine(*views, client=client, title=type(self).__name__) as engine:
                 results = score_blocks(engine, *work).results
-        return results[name]
+        return views[0].fold(results[name])

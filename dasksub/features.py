@@ -42,4 +42,4 @@ def transform(
         # The features, and their compressed copy.
         blocks = engine.blocks(Needs(row=2 * column.row_bytes))
         blocks.map(features_block, transformer, {FEATURES: column})
-    return lazy_column(output.published(FEATURES))
+    return source.fold(lazy_column(output.published(FEATURES)))

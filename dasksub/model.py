@@ -1,6 +1,7 @@
 """What every dasksub estimator shares: opening inputs, applying itself by blocks, and saving."""
 
 from collections.abc import Callable, Mapping, Sequence
+from textwrap import indent
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
@@ -16,6 +17,7 @@ from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.engine import Block, Engine, Needs
 from dasksub.engine.blocks import Results, make_block, map_block
 from dasksub.errors import InputError
+from dasksub.report import aligned
 from dasksub.scorer import Scorer
 
 # Up to this many values are handled in the caller's thread, with no job set up around them.
@@ -71,6 +73,13 @@ class Model(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __str__(self) -> str:
+        """The usual repr and, once it is fitted, the summary."""
+        try:
+            return f"{self!r}\n{indent(aligned(self.summary()), '  ')}"
+        except (AttributeError, InputError):  # not fitted, or its `out` has been removed
+            return repr(self)
 
     def save(
         self,
@@ -133,15 +142,14 @@ class Model(BaseEstimator):
     ) -> Mapping[str, Any]:
         """The kernel's columns for every row: Dask arrays for Dask input, and else NumPy arrays."""
         views = [source] if isinstance(source, Source) else source
-        if (results := without_job(views, kernel, state, columns, client)) is not None:
-            return results
-        n_rows = views[0].n_rows
-        row_bytes = sum(column.row_bytes for column in columns.values())
-        needs = Needs(
-            task=task_bytes,
-            row=row_bytes,
-            driver=2 * n_rows * row_bytes,
-            advice="Pass a Dask array to get a lazy result",
-        )
-        with Engine(*views, client=client, title=type(self).__name__) as engine:
-            return engine.blocks(needs).map(kernel, state, columns)
+        if (results := without_job(views, kernel, state, columns, client)) is None:
+            row_bytes = sum(column.row_bytes for column in columns.values())
+            needs = Needs(
+                task=task_bytes,
+                row=row_bytes,
+                driver=2 * views[0].n_rows * row_bytes,
+                advice="Pass a Dask array to get a lazy result",
+            )
+            with Engine(*views, client=client, title=type(self).__name__) as engine:
+                results = engine.blocks(needs).map(kernel, state, columns)
+        return {name: views[0].fold(values) for name, values in results.items()}

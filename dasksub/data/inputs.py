@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from zarr.abc.store import Store
 from zarr.storage import LocalStore, StorePath
 
 from dasksub.data import coordinates
+from dasksub.data.grids import as_grid, grid_dims
 from dasksub.data.location import Location, redact
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.data.zarr_source import MARK, ZarrSource, packing_of, unpack
@@ -22,11 +23,14 @@ from dasksub.errors import InputError
 
 _NUMERIC = "biuf"
 
+Axis = int | str | Sequence[int | str] | None
+
 
 class Reading(TypedDict, total=False):
     """How to read an input. Everything that takes data takes these keywords."""
 
-    sample_axis: int | str | None  # default: a dimension named "sample", or else the first
+    # One axis or, for a cube, several. Default: those named for samples, or else the first.
+    sample_axis: Axis
     allow_missing_chunks: bool  # accept whole samples that a Zarr store never wrote
     storage_options: dict[str, Any] | None  # for fsspec, when the input is a URL
 
@@ -126,38 +130,46 @@ def _choose(arrays: Mapping[Any, Any], holder: str) -> Any:
     raise InputError(f"{holder} holds no numeric array of two or more dimensions (arrays: {found})")
 
 
-def _sample_axis(axis: int | str | None, ndim: int, dims: tuple[str, ...] | None) -> int:
+def _sample_axes(axis: Axis, ndim: int, dims: tuple[str, ...] | None) -> tuple[int, ...]:
+    """Several axes keep their stored order, so that results have the shape of the input."""
     names = dims or ()
     if ndim == 0:
         raise InputError("the data is a single value, not an array of samples")
     if axis is None:
         named = (at for at, name in enumerate(names) if name.lower() in ("sample", "samples"))
-        return next(named, 0)
-    if isinstance(axis, str) and axis in names:
-        return names.index(axis)
-    if isinstance(axis, int | np.integer) and -ndim <= axis < ndim:
-        return int(axis) % ndim
-    raise InputError(f"sample_axis={axis!r} is not one of the data's axes: {dims or ndim}")
+        grids = (grid_dims(count) for count in range(ndim - 1, 1, -1))
+        axis = next((grid for grid in grids if set(grid) <= set(names)), next(named, 0))
+    asked = axis if isinstance(axis, tuple | list) else [axis]
+    found = {names.index(one) for one in asked if isinstance(one, str) and one in names}
+    numbers = (int(one) for one in asked if isinstance(one, int | np.integer))
+    found |= {number % ndim for number in numbers if -ndim <= number < ndim}
+    if not found or len(found) < len(asked):
+        how_many = "one" if len(asked) == 1 else "different ones"
+        raise InputError(
+            f"sample_axis={axis!r} is not {how_many} of the data's axes: {dims or ndim}"
+        )
+    return tuple(sorted(found))
 
 
 def _first(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     return (items[axis], *items[:axis], *items[axis + 1 :])
 
 
-def _from_zarr(array: zarr.Array, axis: int | str | None, reading: Reading) -> Source:
+def _from_zarr(array: zarr.Array, axis: Axis, reading: Reading) -> Source:
     path, location = array.store_path, Location.of_store(array.store_path)
     if location and isinstance(path.store, LocalStore):
         path = location.store()
     dims = coordinates.dims_of(array)
-    axis, options = _sample_axis(axis, array.ndim, dims), reading.get("storage_options")
+    axes, options = _sample_axes(axis, array.ndim, dims), reading.get("storage_options")
+    axis = axes[0]
     packing = packing_of(array) if array.dtype.kind in _NUMERIC else {}
-    return ZarrSource(
+    source = ZarrSource(
         shape=_first(array.shape, axis),
         dtype=unpack(np.zeros((1, 1), array.dtype), packing).dtype,
         name=str(location or "the Zarr array"),
         dims=dims and _first(dims, axis),
         locations=(location,) if location else (),
-        coordinates=partial(_zarr_coordinates, array, dims[axis : axis + 1], options)
+        coordinates=partial(_zarr_coordinates, array, tuple(dims[at] for at in axes), options)
         if dims
         else dict,
         path=path,
@@ -168,6 +180,7 @@ def _from_zarr(array: zarr.Array, axis: int | str | None, reading: Reading) -> S
         allow_missing_chunks=reading.get("allow_missing_chunks", False),
         mark=array.attrs.get(MARK),
     )
+    return as_grid(source, axes)
 
 
 def _zarr_coordinates(
@@ -185,16 +198,17 @@ def _zarr_coordinates(
     return coordinates.beside(array, group, dims)
 
 
-def _from_xarray(array: Any, axis: int | str | None) -> Source:
+def _from_xarray(array: Any, axis: Axis) -> Source:
     dims = tuple(map(str, array.dims))
-    axis = _sample_axis(axis, array.ndim, dims)
+    axes = _sample_axes(axis, array.ndim, dims)
     if array.chunks is None and "preferred_chunks" in array.encoding:
         array = array.chunk({})  # still on disk: `.data` would load it all
-    found = partial(coordinates.of_xarray, array, dims[axis : axis + 1])
-    return replace(_from_array(array.data, axis), dims=_first(dims, axis), coordinates=found)
+    found = partial(coordinates.of_xarray, array, tuple(dims[at] for at in axes))
+    lines = _from_array(array.data, axes[0])
+    return as_grid(replace(lines, dims=_first(dims, axes[0]), coordinates=found), axes)
 
 
-def _from_table(table: Any, axis: int | str | None) -> Source:
+def _from_table(table: Any, axis: Axis) -> Source:
     if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in _NUMERIC]:
         raise InputError(f"these columns are not numeric: {', '.join(map(str, text))}")
     if not all(isinstance(dtype, np.dtype) for dtype in table.dtypes) or table.dtypes.nunique() > 1:
@@ -210,17 +224,20 @@ def _from_table(table: Any, axis: int | str | None) -> Source:
     return source
 
 
-def _from_array(array: Any, axis: int | str | None) -> Source:
+def _from_array(array: Any, axis: Axis) -> Source:
     if _is(array, "dask.array", "Array"):
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
-        array = np.moveaxis(array, _sample_axis(axis, array.ndim, None), 0)
+        axes = _sample_axes(axis, array.ndim, None)
+        array = np.moveaxis(array, axes[0], 0)
         stores = [Location.of_store(stored.store_path) for stored in _zarr_arrays_in(array)]
         locations = tuple(filter(None, stores))
-        return DaskSource(shape=array.shape, dtype=array.dtype, array=array, locations=locations)
+        lazy = DaskSource(shape=array.shape, dtype=array.dtype, array=array, locations=locations)
+        return as_grid(lazy, axes)
     if scipy.sparse.issparse(array):
-        array = scipy.sparse.csr_array(array.T if _sample_axis(axis, array.ndim, None) else array)
-        return ArraySource(shape=array.shape, dtype=array.dtype, array=array)
+        axes = _sample_axes(axis, array.ndim, None)
+        array = scipy.sparse.csr_array(array.T if axes[0] else array)
+        return as_grid(ArraySource(shape=array.shape, dtype=array.dtype, array=array), axes)
     if np.ma.is_masked(array):
         array = np.ma.filled(array.astype(float), np.nan)
     try:
@@ -229,9 +246,10 @@ def _from_array(array: Any, axis: int | str | None) -> Source:
             array = array.astype(np.float64)
     except ValueError as error:
         raise InputError(f"the data is not an array of numbers: {error}") from None
-    if axis := _sample_axis(axis, array.ndim, None):
-        array = np.moveaxis(array, axis, 0)
-    return ArraySource(shape=array.shape, dtype=array.dtype, array=array)
+    axes = _sample_axes(axis, array.ndim, None)
+    if axes[0]:
+        array = np.moveaxis(array, axes[0], 0)
+    return as_grid(ArraySource(shape=array.shape, dtype=array.dtype, array=array), axes)
 
 
 def _zarr_arrays_in(array: Any) -> list[zarr.Array]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from dasksub.data.grids import as_grid
 from dasksub.data.inputs import Reading, open_node, open_source
 from dasksub.data.location import Location
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
@@ -56,6 +57,8 @@ def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Readin
         return y
     options = reading.get("storage_options")
     source = _open(_beside(X, samples, options) if y is None else y, options)
+    if samples.grid and len(source.shape) > 1 and source.shape != (samples.n_rows, 1):
+        source = _over_grid(source, samples)
     if source.n_features != 1:
         raise InputError(f"y should be a 1d array of labels, but has shape {source.shape}")
     if source.n_rows != samples.n_rows:
@@ -72,6 +75,16 @@ def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Readin
     return Labels(
         classes, np.concatenate([run.among(classes).codes for run in runs]), source.locations
     )
+
+
+def _over_grid(labels: Source, samples: Source) -> Source:
+    """A map of labels as one for each row of the samples."""
+    axes, names = samples.sample_axes, labels.dims or ()
+    reordered = set(names) == set(axes) and names != tuple(axes)
+    if reordered or labels.shape != tuple(axes.values()):
+        given = dict(zip(names, labels.shape, strict=True)) if names else labels.shape
+        raise InputError(f"the samples lie along {axes}, but the labels along {given}")
+    return as_grid(labels, tuple(range(len(axes))))
 
 
 def merge_classes(*parts: np.ndarray) -> np.ndarray:

@@ -40,6 +40,8 @@ FORMAT_VERSION = 1
 # Without this an all-zero chunk is left out, and cannot be told from a lost one.
 _WRITE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 _COORDINATE_ROWS = 1 << 18
+# Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
+_UNFOLDED = "unfolded"
 
 
 class Column(NamedTuple):
@@ -54,9 +56,9 @@ class Column(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """The samples' axis and coordinates, renamed where a result has taken the name."""
+    """The samples' axes and coordinates, renamed where a result has taken the name."""
 
-    dim: str
+    dims: tuple[str, ...]
     coordinates: Coordinates
 
     @classmethod
@@ -67,8 +69,11 @@ class Frame(NamedTuple):
             # A name is also a path, and one word in a list of coordinates.
             return f"input_{name}" if name in taken else re.sub(r"[/\\\s]|^\.+", "_", name)
 
-        found = {free(name): values for name, values in source.coordinates().items()}
-        return cls(free(source.sample_dim), found)
+        found = {
+            free(name): found._replace(dims=tuple(map(free, found.dims)))
+            for name, found in source.coordinates().items()
+        }
+        return cls(tuple(map(free, source.sample_axes)), found)
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ class Writer:
 class Output:
     """A group under construction. Leaving the `with` block publishes it.
 
-    Per-sample arrays take their axis and coordinates from the first of the `inputs`. On an error
+    Per-sample arrays take their axes and coordinates from the first of the `inputs`. On an error
     the group is removed, unless it has an `identity`: anything that `digest` takes, which with the
     values of the inputs decides every value that is written.
     """
@@ -135,6 +140,8 @@ class Output:
         self.attrs: dict[str, Any] = {}
         self._inputs = tuple(inputs)
         self._arrays: list[str] = []
+        self._grid = dict(self._inputs[0].grid) if self._inputs else {}
+        self._unfolded: dict[str, tuple[str, ...]] = {}  # with the axes that each will have
         for used in (location for source in self._inputs for location in source.locations):
             if self.location.holds(used) or used.holds(self.location):
                 raise InputError(
@@ -147,7 +154,7 @@ class Output:
         self.resumed = False
         self._job = uuid.uuid4().hex[:24]
         if self.resumable:
-            frame = [(source.sample_dim, sorted(source.coordinates())) for source in self._inputs]
+            frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
             self._job = digest(dasksub.__version__, kind, identity, self._fingerprints, frame)
         self.staging = self.location.suffixed(f".partial-{self._job}")
 
@@ -213,7 +220,7 @@ class Output:
 
     def chunk_rows(self, name: str) -> int | None:
         """The rows in each chunk of an array that an earlier run began, whose blocks must match."""
-        begun = self._group.get(name) if self.resumed else None
+        begun = self._group.get(self._flat(name)) if self.resumed else None
         return begun.chunks[0] if isinstance(begun, zarr.Array) else None
 
     def start_afresh(self) -> None:
@@ -224,22 +231,47 @@ class Output:
 
     def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
         """Add an array for each column, chunked so that no two blocks share a chunk."""
-        dim, found = Frame.of(self._inputs[0], columns) if self._inputs else Frame("sample", {})
-        listed = " ".join(name for name in found if name != dim)
+        dims, found = Frame.of(self._inputs[0], columns) if self._inputs else Frame(("sample",), {})
+        listed = " ".join(name for name in found if name not in dims)
         attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():
-            self.create(name, (n_rows, *axes.values()), dtype, block_rows, (dim, *axes), attrs)
-        for name, (_, values, notes) in found.items():
+            shape, names = (n_rows, *axes.values()), (*dims, *axes)
+            if self._grid:
+                self._unfolded[name] = names
+            flat_names = None if self._grid else names
+            self.create(self._flat(name), shape, dtype, block_rows, flat_names, attrs)
+        for name, (along, values, notes) in found.items():
             if name not in self._arrays:
                 dtype = storable(values[:1]).dtype
-                copy = self.create(name, values.shape, dtype, _COORDINATE_ROWS, (dim,), notes)
-                for start, stop in spans(n_rows, _COORDINATE_ROWS):
+                rows = max(1, _COORDINATE_ROWS // math.prod(values.shape[1:]))
+                copy = self.create(name, values.shape, dtype, rows, along, notes)
+                for start, stop in spans(values.shape[0], rows):
                     copy[start:stop] = storable(values[start:stop])
-        return Writer(self._group.store_path, str(self.location), max(1, min(block_rows, n_rows)))
+        path = self._group.store_path / _UNFOLDED if self._grid else self._group.store_path
+        return Writer(path, str(self.location), max(1, min(block_rows, n_rows)))
 
     def published(self, name: str) -> Source:
-        """One of the arrays, once the group is in place."""
-        return open_source(self.location.suffixed(f"/{name}"), sample_axis=0)
+        """One of the arrays as rows, once the group is in place."""
+        axes = tuple(range(len(self._grid) or 1))
+        return open_source(self.location.suffixed(f"/{name}"), sample_axis=axes)
+
+    def _flat(self, name: str) -> str:
+        return f"{_UNFOLDED}/{name}" if self._grid else name
+
+    def _fold(self) -> None:
+        """Give each result the shape of the grid, a few whole lines at a time."""
+        n_lines, *line = self._grid.values()
+        width = math.prod(line)
+        for name, dims in self._unfolded.items():
+            flat = reopen(self._group.store_path / self._flat(name))
+            rows, shape = open_source(flat, sample_axis=0), (*line, *flat.shape[1:])
+            assert isinstance(rows, ReadableSource)
+            step = max(1, rows.grain // width)
+            folded = self.create(name, (n_lines, *shape), flat.dtype, step, dims, dict(flat.attrs))
+            for start, stop in spans(n_lines, step):
+                folded[start:stop] = rows.read(start * width, stop * width).reshape(-1, *shape)
+        del self._group[_UNFOLDED]
+        self._arrays = [name for name in self._arrays if not name.startswith(f"{_UNFOLDED}/")]
 
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
@@ -269,6 +301,8 @@ class Output:
             intact = False
         if not intact:
             raise InputError(f"another job has written {self.location} in the meantime")
+        if self._unfolded:
+            self._fold()
         self._group.update_attributes({**self.attrs, **self._mark(True)})
         with warnings.catch_warnings():
             # xarray looks for this summary, which is not yet in Zarr's specification.

@@ -16,17 +16,19 @@ if TYPE_CHECKING:
 def in_memory(
     source: Source,
     columns: Mapping[str, Column],
-    results: Mapping[str, np.ndarray],
+    results: Mapping[str, Any],
     attrs: Mapping[str, Any],
 ) -> "xarray.Dataset":
     """What `open_dataset` would give if the results had been written."""
     import xarray
 
     frame = Frame.of(source, columns)
-    arrays = {name: ((frame.dim, *columns[name].axes), results[name]) for name in columns}
+    arrays = {
+        name: ((*frame.dims, *columns[name].axes), source.fold(results[name])) for name in columns
+    }
     coords = {
-        name: (frame.dim, np.asarray(values[:]), notes)
-        for name, (_, values, notes) in frame.coordinates.items()
+        name: (along, np.asarray(values[:]), notes)
+        for name, (along, values, notes) in frame.coordinates.items()
     }
     return xarray.decode_cf(xarray.Dataset(arrays, coords, attrs))
 

@@ -27,6 +27,7 @@ class Source(ABC):
     dims: tuple[str, ...] | None = None
     feature_names: np.ndarray | None = None
     locations: tuple[Location, ...] = ()  # the stores that it reads
+    grid: tuple[tuple[str, int], ...] = ()  # the samples' axes and their lengths, if several
     # Finds the samples' coordinates when an output wants them. It stays on the driver.
     coordinates: Callable[[], Coordinates] = field(default=dict, repr=False, compare=False)
 
@@ -46,8 +47,15 @@ class Source(ABC):
         return digest(stores, within, self.shape)
 
     @property
-    def sample_dim(self) -> str:
-        return self.dims[0] if self.dims else "sample"
+    def sample_axes(self) -> dict[str, int]:
+        """The name and length of each axis along which the samples lie."""
+        return dict(self.grid) or {self.dims[0] if self.dims else "sample": self.n_rows}
+
+    def fold(self, values: Any) -> Any:
+        """One value or row for each sample, laid out as the samples are."""
+        if not self.grid:
+            return values
+        return values.reshape((*self.sample_axes.values(), *values.shape[1:]))
 
     @property
     def n_rows(self) -> int:

@@ -143,7 +143,7 @@ class SRMPClustering(ClusterMixin, PursuitModel):
 
             results = {"label": lazy_column(output.published("label"))}
         vars(self).update(fitted)
-        self.labels_ = results["label"]
+        self.labels_ = views.sources[0].fold(results["label"])
         self._remember_views(views)
         return self
 
@@ -178,7 +178,7 @@ class SRMPClustering(ClusterMixin, PursuitModel):
         return results["label"]
 
     def summary(self) -> dict[str, Any]:
-        return {"samples": len(self.labels_), **super().summary()}
+        return {"samples": int(self.labels_.size), **super().summary()}
 
     def _scorer(self) -> ResidualScorer:
         return ResidualScorer(self.gallery_, self.graph_labels_, self.n_clusters_, clusters=True)

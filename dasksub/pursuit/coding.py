@@ -95,7 +95,7 @@ def srmp(
     if n_nonzero is None and tol is None:
         raise InputError("give n_nonzero or tol, to say when to stop")
     # A dimension's name is that of the signals; atoms lie along another.
-    by_name = isinstance(reading.get("sample_axis"), str)
+    by_name = isinstance(reading.get("sample_axis"), str | tuple | list)
     atom_reading: Reading = {**reading, "sample_axis": None} if by_name else reading
     atoms = open_views(dictionaries, "atoms", **atom_reading)
     views = open_views(signals, **reading).matching(
@@ -111,7 +111,7 @@ def srmp(
         max_iter=int(max_iter),
         balance=bool(balance_views),
     )
-    inputs, output = [*atoms.sources, *views.sources], None
+    inputs, output = [*views.sources, *atoms.sources], None
     if out is not None:
         options = reading.get("storage_options")
         output = Output(out, "code", overwrite=overwrite, inputs=inputs, storage_options=options)
@@ -143,8 +143,9 @@ def srmp(
         from dasksub.engine.lazy import lazy_column
 
         results = {name: lazy_column(output.published(name)) for name in columns}
+    fold, dims = views.sources[0].fold, tuple(dict(views.sources[0].grid)) or ("sample",)
     return xarray.Dataset(
-        {name: (("sample", *column.axes), results[name]) for name, column in columns.items()},
+        {name: ((*dims, *column.axes), fold(results[name])) for name, column in columns.items()},
         attrs={"loss": loss, "n_atoms": atoms.n_rows},
     )
 

@@ -9,6 +9,7 @@ import zarr
 
 from dasksub.data.conversion.classes import Labels
 from dasksub.data.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.data.grids import grid_dims
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
 from dasksub.engine.progress import Progress
@@ -20,7 +21,6 @@ CHUNK_BYTES = 4 << 20
 _COLUMNS, _COLUMN_CHUNK = ("y", "id"), 1 << 17
 _TILE_ROWS, _TILE_COLUMNS = 1024, 32
 
-_SAMPLE_DIMS = {1: ("sample",), 2: ("sample_row", "sample_column")}
 _FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
 
 
@@ -75,7 +75,7 @@ def write(
 ) -> dict[str, str]:
     """Store everything, and return the facts about what was stored."""
     k = contents.sample_ndim
-    sample_dims = _SAMPLE_DIMS.get(k) or tuple(f"sample_{at}" for at in range(k))
+    sample_dims = grid_dims(k)
     labels = Labels(contents.label_origin, unlabelled)
     if contents.labels is not None:
         labels.add(contents.labels)
