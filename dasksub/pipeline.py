@@ -48,6 +48,10 @@ class ChainScorer(Scorer):
         return self.last.n_classes
 
     @property
+    def nbytes(self) -> int:
+        return self.last.nbytes
+
+    @property
     def task_bytes(self) -> int:
         return self.last.task_bytes + 16 * self._run_rows * self._widest
 
@@ -87,6 +91,9 @@ class Composed(Model):
 
     def _scorer(self) -> ChainScorer:
         return ChainScorer(self._chain(len(self.steps) - 1), self.steps[-1]._scorer())
+
+    def _identity(self) -> Any:
+        return [self._chain(len(self.steps) - 1), self.steps[-1]._identity()]
 
     def _chain(self, length: int) -> Chain:
         chain = Chain(tuple(transformer_of(step) for step in self.steps[:length]))

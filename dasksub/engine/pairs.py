@@ -50,7 +50,7 @@ class BlockPairs:
         workers = engine.runner.workers(engine.data_bytes + needs.task + source.n_rows * needs.row)
         keep = engine.data_bytes < _KEPT_SHARE * min(worker.limit for worker in workers)
         keep |= engine.runner.remote and source.on_driver
-        block_rows = _block_rows(engine, needs, workers)
+        block_rows = _as_before(engine, ("pair rows", needs), _block_rows(engine, needs, workers))
         blocks = engine.blocks(needs, cache=keep, block_rows=block_rows)
         rooms = zip(blocks.plan.cache_bytes, workers, strict=True)
         kept = min(keep * engine.data_bytes, max(blocks.plan.cache_bytes) // 2)
@@ -58,9 +58,8 @@ class BlockPairs:
         # Blocks that a task does not read itself all arrive before the panel is built from them.
         room /= 2 if blocks.graph else 1
         lanes = tuple(worker.address for worker in workers for _ in range(worker.threads))
-        # In coarse steps, so that a job which continues from a checkpoint gets the same panels.
-        coarse = 2 ** (math.floor(4 * math.log2(max(1, _PANEL_SHARE * room))) / 4)
-        return cls(blocks, lanes, min(_LARGEST_PANEL, int(coarse)))
+        panel_bytes = min(_LARGEST_PANEL, int(_PANEL_SHARE * room))
+        return cls(blocks, lanes, _as_before(engine, ("panel bytes", needs), panel_bytes))
 
     def notes(self, kernel: Callable[[Block, Any], Any], state: Any) -> list[Any]:
         """One pass whose small results stay on the workers, to travel with their blocks."""
@@ -128,6 +127,12 @@ class BlockPairs:
                 while panels and engine.runner.remote:
                     panels.popitem()[1].release()
             graph = arguments = {}  # they refer to this wave's panels
+
+
+def _as_before(engine: Engine, identity: Any, size: int) -> int:
+    """A job that continues keeps its sizes if they still about fit, to find its checkpoints."""
+    earlier = engine.remembered(identity, lambda: size)
+    return earlier if earlier <= 1.2 * size else size
 
 
 def _block_rows(engine: Engine, needs: Needs, workers: Sequence[Worker]) -> int:

@@ -4,6 +4,7 @@ Pairs that pass the screen are measured from the rows themselves, so distances a
 rows are at distance zero, and no result depends on how the rows were cut into blocks.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numba
@@ -46,11 +47,12 @@ class Rows(NamedTuple):
     """One side of a search. Cell c has the entries `starts[c]:starts[c + 1]`, in row order."""
 
     values: np.ndarray
-    numbers: np.ndarray  # of the rows in the whole data
-    groups: np.ndarray  # only rows of one group are neighbours
-    entries: np.ndarray  # positions in the three arrays above
+    entries: np.ndarray  # positions in `values`
     starts: np.ndarray
-    vectors: np.ndarray  # the sketches: of each entry in a panel, and of each row in a block
+    # The rest follow the entries in a panel, whose rows lie in one cell, and the rows in a block.
+    numbers: np.ndarray  # in the whole data
+    groups: np.ndarray  # only rows of one group are neighbours
+    vectors: np.ndarray  # with `halves`, the sketches
     halves: np.ndarray
 
 
@@ -61,8 +63,12 @@ def measurable(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def squared_distance(a: np.ndarray, b: np.ndarray) -> float:
+# For loops that allocate nothing. Without it, each view of a row costs two atomic operations.
+_uncounted = partial(numba.njit, nogil=True, cache=True, _nrt=False)
+
+
+@_uncounted(fastmath={"reassoc", "contract"})
+def _squared_distance(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     if a.itemsize > 1:
         for at in range(len(a)):
@@ -80,10 +86,10 @@ def squared_distance(a: np.ndarray, b: np.ndarray) -> float:
 @numba.njit(nogil=True, cache=True)
 def squared_distances(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -> np.ndarray:
     """Between the rows a[i] and b[j], one by one."""
-    return np.array([squared_distance(a[i[at]], b[j[at]]) for at in range(len(i))])
+    return np.array([_squared_distance(a[i[at]], b[j[at]]) for at in range(len(i))])
 
 
-@numba.njit(nogil=True, cache=True, inline="always")
+@_uncounted()
 def _offer(indices: np.ndarray, squares: np.ndarray, owner: int, other: int, square: float) -> None:
     last = place = indices.shape[1] - 1
     while place >= 0 and (square, other) < (squares[owner, place], indices[owner, place]):
@@ -117,25 +123,10 @@ def by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
     return entries, starts[:-1]
 
 
-@numba.njit(nogil=True, cache=True, inline="always")
-def _bar(square: float, unit: float) -> np.float32:
+@_uncounted()
+def _bar(square: float, scale: float) -> np.float32:
     """What a screen's bound must not exceed. A list full of its row's duplicates is closed."""
-    return np.float32(square / unit / unit * 0.500001 + 1e-30 if square > 0 else -np.inf)
-
-
-@numba.njit(nogil=True, cache=True, inline="always")
-def _flag(
-    products: np.ndarray,
-    halves: np.ndarray,
-    bars: np.ndarray,
-    half: np.float32,
-    bar: np.float32,
-    flags: np.ndarray,
-) -> None:
-    # Negated, so that a sketch that overflowed to NaN passes.
-    for at in range(len(products)):
-        bound = half + halves[at] - products[at]
-        flags[at] = not ((bound > bar) & (bound > bars[at]))
+    return np.float32(square * scale + 1e-30 if square > 0 else -np.inf)
 
 
 @numba.njit(nogil=True, cache=True)
@@ -144,47 +135,77 @@ def link(panel: Rows, held: Lists, block: Rows, passing: Lists, unit: float) -> 
 
     `held` has a list for each of the panel's entries, and `passing` for each of the block's rows.
     """
-    (held_indices, held_squares), (indices, squares) = held, passing
-    held_values, held_numbers, held_groups, held_entries = panel[:4]
-    values, groups, last = block.values, block.groups, indices.shape[1] - 1
+    scale = 0.500001 / unit**2
     gathered = np.empty((QUERY_TILE, block.vectors.shape[1]), np.float32)
     buffer = np.empty(QUERY_TILE * REFERENCE_TILE, np.float32)
-    bars, numbers = np.empty(REFERENCE_TILE, np.float32), np.empty(REFERENCE_TILE, np.int64)
-    flags = np.zeros(REFERENCE_TILE + 8, np.uint8)
-    words = flags.view(np.uint64)
+    bars, flags = np.empty(REFERENCE_TILE, np.float32), np.zeros(REFERENCE_TILE + 8, np.uint8)
+    scratch = bars, flags, flags.view(np.uint64), np.empty(REFERENCE_TILE + 8, np.uint32)
     for cell in range(len(panel.starts) - 1):
         visitors = block.entries[block.starts[cell] : block.starts[cell + 1]]
         for left in range(panel.starts[cell], panel.starts[cell + 1], REFERENCE_TILE):
-            width = min(REFERENCE_TILE, panel.starts[cell + 1] - left)
-            for at in range(width if len(visitors) else 0):
-                bars[at] = _bar(held_squares[left + at, last], unit)
-                numbers[at] = held_numbers[held_entries[left + at]]
+            numbers = panel.numbers[left : min(left + REFERENCE_TILE, panel.starts[cell + 1])]
             later = visitors[np.searchsorted(visitors, numbers[0] - block.numbers[0] + 1) :]
-            halves = panel.halves[left : left + width]
             for top in range(0, len(later), QUERY_TILE):
                 tile = later[top : top + QUERY_TILE]
-                for at in range(len(tile)):
-                    for axis in range(gathered.shape[1]):
-                        gathered[at, axis] = block.vectors[tile[at], axis]
-                earlier = np.searchsorted(numbers[:width], block.numbers[tile[-1]])
-                products = buffer[: len(tile) * earlier].reshape(len(tile), earlier)
-                np.dot(gathered[: len(tile)], panel.vectors[left : left + earlier].T, products)
-                for at in range(len(tile)):
-                    row, line = tile[at], products[at]
-                    number, half = block.numbers[row], block.halves[row]
-                    bar = _bar(squares[row, last], unit)
-                    _flag(line, halves, bars, half, bar, flags)
-                    for word in range((earlier + 7) // 8):
-                        if not words[word]:
-                            continue
-                        for j in range(8 * word, min(8 * word + 8, earlier)):
-                            if not flags[j] or half + halves[j] - line[j] > max(bar, bars[j]):
-                                continue
-                            entry = held_entries[left + j]
-                            if numbers[j] >= number or held_groups[entry] != groups[row]:
-                                continue
-                            square = squared_distance(values[row], held_values[entry])
-                            _offer(indices, squares, row, numbers[j], square)
-                            _offer(held_indices, held_squares, left + j, number, square)
-                            bar = _bar(squares[row, last], unit)
-                            bars[j] = _bar(held_squares[left + j, last], unit)
+                _gather(block.vectors, tile, gathered)
+                width = np.searchsorted(numbers, block.numbers[tile[-1]])
+                products = buffer[: len(tile) * width].reshape(len(tile), width)
+                np.dot(gathered[: len(tile)], panel.vectors[left : left + width].T, products)
+                _link_tile(panel, held, left, block, passing, tile, products, scale, scratch)
+
+
+@_uncounted()
+def _gather(vectors: np.ndarray, rows: np.ndarray, gathered: np.ndarray) -> None:
+    for at in range(len(rows)):
+        source, target = vectors[rows[at]], gathered[at]
+        for axis in range(len(source)):
+            target[axis] = source[axis]
+
+
+@_uncounted()
+def _link_tile(
+    panel: Rows,
+    held: Lists,
+    left: int,
+    block: Rows,
+    passing: Lists,
+    tile: np.ndarray,
+    products: np.ndarray,
+    scale: float,
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    """The block's rows `tile` against the panel's entries from `left` on."""
+    bars, flags, words, passed = scratch
+    width, last = products.shape[1], held.indices.shape[1] - 1
+    halves = panel.halves[left : left + width]
+    for j in range(width):
+        bars[j] = _bar(held.squares[left + j, last], scale)
+    flags[width : width + 8] = 0
+    for at in range(len(tile)):
+        row, line = tile[at], products[at]
+        number, half = block.numbers[row], block.halves[row]
+        bar = _bar(passing.squares[row, last], scale)
+        # Vectorised, and negated so that a sketch that overflowed to NaN passes.
+        for j in range(width):
+            bound = half + halves[j] - line[j]
+            flags[j] = not ((bound > bar) & (bound > bars[j]))
+        count = 0
+        for word in range((width + 7) // 8):
+            if words[word]:
+                for j in range(8 * word, 8 * word + 8):
+                    passed[count] = j
+                    count += flags[j]
+        for j in passed[:count]:
+            entry = left + j
+            if panel.numbers[entry] >= number:
+                break
+            if half + halves[j] - line[j] > max(bar, bars[j]):
+                continue
+            if panel.groups[entry] == block.groups[row]:
+                square = _squared_distance(block.values[row], panel.values[panel.entries[entry]])
+                if square <= passing.squares[row, last]:
+                    _offer(passing.indices, passing.squares, row, panel.numbers[entry], square)
+                    bar = _bar(passing.squares[row, last], scale)
+                if square <= held.squares[entry, last]:
+                    _offer(held.indices, held.squares, entry, number, square)
+                    bars[j] = _bar(held.squares[entry, last], scale)

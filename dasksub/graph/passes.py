@@ -31,12 +31,16 @@ def _among(block: Block, numbers: np.ndarray) -> np.ndarray:
     return block.rows[numbers[first:last] - block.start]
 
 
-def pick_block(block: Block, numbers: np.ndarray) -> np.ndarray:
-    """The rows that have these sorted numbers. As the first pass, it checks all the others."""
+def require_squarable(block: Block) -> None:
     rows = block.rows
     if rows.dtype.kind == "f" and rows.itemsize > 4 and max(rows.max(), -rows.min()) > _LARGEST:
         row = block.start + np.abs(rows).max(axis=1).argmax()
         raise InputError(f"row {row} has a value above {_LARGEST:g}, too large to square: rescale")
+
+
+def pick_block(block: Block, numbers: np.ndarray) -> np.ndarray:
+    """The rows that have these sorted numbers."""
+    require_squarable(block)
     return _among(block, numbers)
 
 
@@ -59,14 +63,14 @@ class Trial(NamedTuple):
 def trial_block(block: Block, trial: Trial) -> Offers:
     groups = _groups(trial.classes, block.start, len(block.rows))
     wanted = np.zeros(len(trial.rows)) if trial.classes is None else trial.classes[trial.numbers]
-    queries, parts = trial.screen.centred(trial.rows), []
+    queries, parts = trial.screen.tamed(trial.rows), []
     values, own = _values(block.rows), _values(trial.rows)
     step = max(1, _RUN_VALUES // values.shape[1])
     for group in np.intersect1d(wanted, groups):
         asking, members = np.flatnonzero(wanted == group), np.flatnonzero(groups == group)
         found = None
         for start in range(0, len(members), step):
-            run = trial.screen.centred(values[members[start : start + step]])
+            run = trial.screen.tamed(values[members[start : start + step]])
             more = nearest_neighbors(
                 queries[asking], run, trial.n_neighbors + 1, "euclidean", reference_start=start
             )
@@ -96,16 +100,17 @@ class Search(NamedTuple):
 
 
 def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
-    values, numbers, homes, filled = None, [], [], 0
+    values, numbers, groups, homes, filled = None, [], [], [], 0
     for block, visits in stream:
+        require_squarable(block)
         count = len(block.rows)
         if values is None:
             values = np.empty((n_rows, block.rows.shape[1]), measurable(block.rows.dtype))
         values[filled : filled + count] = block.rows
         filled += count
         numbers.append(np.arange(block.start, block.start + count))
-        groups = _groups(search.classes, block.start, count)
-        homes.append(groups if visits is None else visits[:, 0].astype(np.int32))
+        groups.append(_groups(search.classes, block.start, count))
+        homes.append(groups[-1] if visits is None else visits[:, 0].astype(np.int32))
     assert values is not None
     entries, starts = by_cell(join(homes)[:, None], search.n_cells)
     vectors = np.empty((n_rows, search.screen.width), np.float32)
@@ -113,8 +118,8 @@ def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
     for start in range(0, n_rows, 256):
         span = slice(start, start + 256)
         vectors[span], halves[span] = search.screen.sketch(values[entries[span]])
-    classes = np.zeros(n_rows) if search.classes is None else search.classes[join(numbers)]
-    return Rows(values, join(numbers), classes.astype(np.int32), entries, starts, vectors, halves)
+    labels = join(numbers)[entries], join(groups)[entries]
+    return Rows(values, entries, starts, *labels, vectors, halves)
 
 
 def link_blocks(
@@ -130,12 +135,12 @@ def link_blocks(
         cells = groups[:, None] if visits is None else visits.astype(np.int32)
         entries = by_cell(cells, search.n_cells)
         rows = Rows(
-            _values(block.rows), numbers, groups, *entries, *search.screen.sketch(block.rows)
+            _values(block.rows), *entries, numbers, groups, *search.screen.sketch(block.rows)
         )
         passing = Lists.within(reach, search.n_neighbors)
         link(panel, held, rows, passing, search.screen.unit)
         parts.append(passing.offers(numbers))
-    return join_offers([*parts, held.offers(panel.numbers[panel.entries])])
+    return join_offers([*parts, held.offers(panel.numbers)])
 
 
 def _groups(classes: np.ndarray | None, start: int, count: int) -> np.ndarray:

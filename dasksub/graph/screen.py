@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from dasksub.errors import InputError
 from dasksub.linalg.dense import TILE_ROWS, eigh_descending
 
 # The lengths of sketch that are tried, besides the whole row.
@@ -19,7 +20,10 @@ _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
 _TEST_COST, _BYTE_COST, _CALL_COST = 12, 1.5, 1500
 # A search meets near rows only by and by, so it measures this many times more pairs than it would
 # if it knew its final distances.
-_COLD_START = 8
+_COLD_START = 6
+# A row is sketched for its panel, and for each panel that it passes.
+_SKETCHINGS = 3
+_CENTRING_ROWS, _WILD, _SMALLEST = 128, 1000, 1e-140
 
 
 class Sketches(NamedTuple):
@@ -39,8 +43,14 @@ class Screen(NamedTuple):
 
     @classmethod
     def around(cls, sample: np.ndarray) -> "Screen":
-        centre = sample.mean(axis=0, dtype=np.float64)
-        return cls(centre, float(np.abs(sample[:256] - centre).max()) or 1.0)
+        """By quantiles, so that a few wild rows do not cost the others their precision."""
+        rows = sample[:_CENTRING_ROWS].astype(np.float64)
+        centre = np.quantile(rows, 0.5, axis=0, method="lower")
+        sizes = np.abs(rows - centre).max(axis=1)
+        unit = float(np.quantile(sizes[sizes > 0], 0.9, method="lower")) if sizes.any() else 1.0
+        if unit < _SMALLEST:
+            raise InputError(f"the samples differ by under {_SMALLEST:g}, too little to square")
+        return cls(centre, unit)
 
     @property
     def width(self) -> int:
@@ -48,9 +58,15 @@ class Screen(NamedTuple):
 
     def centred(self, rows: np.ndarray) -> np.ndarray:
         precision = np.result_type(rows, np.float32)
-        moved = np.subtract(rows, self.centre.astype(precision), dtype=precision)
-        moved /= precision.type(self.unit)
-        return moved.astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):
+            moved = np.subtract(rows, self.centre.astype(precision), dtype=precision)
+            moved /= precision.type(self.unit)
+            return moved.astype(np.float32, copy=False)
+
+    def tamed(self, rows: np.ndarray) -> np.ndarray:
+        """`centred`, with wild values clipped. It serves to plan a search, and not to bound it."""
+        points = self.centred(rows)
+        return points.clip(-_WILD, _WILD, out=points)
 
     def sketch(self, rows: np.ndarray) -> Sketches:
         vectors = np.empty((len(rows), self.width), np.float32)
@@ -73,7 +89,7 @@ class Screen(NamedTuple):
     def places(self, rows: np.ndarray) -> np.ndarray:
         """The coordinates of rows along the axes."""
         starts = range(0, len(rows), TILE_ROWS)
-        tiles = (self.centred(rows[start : start + TILE_ROWS]) for start in starts)
+        tiles = (self.tamed(rows[start : start + TILE_ROWS]) for start in starts)
         return np.concatenate([tile @ self.axes for tile in tiles])
 
     def leading(self, n_axes: int) -> "Screen":
@@ -84,7 +100,7 @@ class Screen(NamedTuple):
 def principal_screen(sample: np.ndarray, rng: np.random.Generator) -> Screen:
     """The widest screen: about the sample's leading principal axes, in order."""
     screen = Screen.around(sample)
-    points = screen.centred(sample)
+    points = screen.tamed(sample)
     axes = rng.standard_normal((points.shape[1], min(_WIDTHS[-1], *points.shape)), np.float32)
     for _ in range(2):
         axes = scipy.linalg.lu(points.T @ (points @ axes), permute_l=True, check_finite=False)[0]
@@ -103,11 +119,13 @@ def cheapest_screen(
     `reach`. That tells how many pairs each width would let through.
     """
     assert widest.axes is not None
-    points = widest.centred(sample)
+    points = widest.tamed(sample)
     places, squares = points @ widest.axes, np.vecdot(points, points)
     queries, others = slice(n_queries), slice(n_queries, None)
     needed = (squares[queries, None] + squares[others]) / 2
-    needed -= (reach / widest.unit**2 / 2).astype(np.float32)[:, None]
+    needed -= (reach.clip(max=1e30 * widest.unit**2) / widest.unit**2 / 2).astype(np.float32)[
+        :, None
+    ]
     best, least = widest._replace(axes=None), met * (points.shape[1] + _TEST_COST)
     for width in (width for width in _WIDTHS if width <= places.shape[1]):
         along = places[:, : width - 1]
@@ -115,6 +133,7 @@ def cheapest_screen(
         passing = (vectors[queries] @ vectors[others].T > needed).mean()
         measured = min(met, _COLD_START * passing * n_rows)
         cost = met * (width + _TEST_COST) + measured * (_BYTE_COST * sample[0].nbytes + _CALL_COST)
+        cost += _SKETCHINGS * width * points.shape[1]
         if cost < least:
             best, least = widest.leading(width - 1), cost
     return best

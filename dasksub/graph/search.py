@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -160,15 +161,17 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
 
 
 def pick_rows(blocks: Blocks, numbers: np.ndarray) -> np.ndarray:
-    """The rows that have these numbers, from one pass."""
+    """The rows that have these numbers, from the blocks that hold them."""
     distinct, order = np.unique(numbers, return_inverse=True)
+    holders = np.unique(distinct // blocks.plan.block_rows)
+    blocks = replace(blocks, nodes=[blocks.nodes[at] for at in holders])
     return blocks.reduce(passes.pick_block, distinct, combine=passes.join)[order]
 
 
 def _sample_size(source: Source) -> int:
     if source.n_rows < _WORTH_SCREENING:
         return min(source.n_rows, 32)
-    return min(_SAMPLE_ROWS, max(600, _SAMPLE_BYTES // (4 * source.n_features)))
+    return min(source.n_rows, _SAMPLE_ROWS, max(600, _SAMPLE_BYTES // (4 * source.n_features)))
 
 
 def _try_out(blocks: Blocks, trial: passes.Trial) -> Lists:

@@ -23,11 +23,11 @@ class NeighborGraph(Neighbors):
 
     @property
     def kernel_width(self) -> float:
-        """The mean squared distance to a neighbour, leaving out duplicates and far outliers."""
+        """Half the mean squared distance to a neighbour, less duplicates and far outliers."""
         squares = self.distances[(self.distances > 0) & (self.indices != MISSING)] ** 2
         if not len(squares):
             return 1.0
-        return float(np.minimum(squares, 10 * np.median(squares)).mean())
+        return float(np.minimum(squares, 10 * np.median(squares)).mean() / 2)
 
     def heat_kernel(self, width: float | None = None) -> scipy.sparse.csr_array:
         """exp(-distance² / width) between two samples if either is a neighbour of the other."""

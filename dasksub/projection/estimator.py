@@ -48,8 +48,8 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     supervised : bool
         Take each image's neighbours from its own class, which `y` gives.
     kernel_width : float or "auto"
-        The t in the weights ``exp(-distance² / t)``. "auto" is the mean squared distance to a
-        neighbour.
+        The t in the weights ``exp(-distance² / t)``. "auto" is half the mean squared distance to
+        a neighbour.
     search : "auto", "exact" or "approximate"
         "auto" is exact while images² x pixels is at most 10¹³.
     recall : float
@@ -265,8 +265,8 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         if count is not None and count > len(values):
             raise InputError(
                 f"n_components={count} is more than the {len(values)} direction(s) along which the "
-                f"images differ: the rest of their {len(vectors)} {_lines(transposed)} are blank or "
-                "repeat others"
+                f"images differ: the rest of their {len(vectors)} {_lines(transposed)} are blank "
+                "or repeat others"
             )
         kept = slice(count or _USUAL_COMPONENTS)
         return values[kept].copy(), vectors[:, kept].copy()

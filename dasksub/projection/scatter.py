@@ -13,6 +13,7 @@ import scipy.sparse
 from dasksub.engine.blocks import Block
 from dasksub.engine.pairs import Stream
 from dasksub.graph.links import measurable
+from dasksub.graph.passes import require_squarable
 
 # Two tiles of this many float64 values stay in a core's cache.
 _TILE_VALUES = 1 << 15
@@ -38,6 +39,7 @@ def split_sides(flat: np.ndarray, frame: Frame) -> list[np.ndarray]:
 
 
 def moments_block(block: Block, state: tuple[Frame, np.ndarray]) -> Moments:
+    require_squarable(block)
     frame, degrees = state
     origin, step = frame.origin.ravel(), _tile_rows(frame)
     roots = np.sqrt(degrees[block.start : block.start + len(block.rows)])
