@@ -40,18 +40,15 @@ class Views:
     def matching(
         self, widths: Sequence[int], names: Sequence[str] | None, owner: str, me: str = "X"
     ) -> "Views":
-        """These views in the order of `owner`'s, or an error if they are not the same kinds."""
+        """These views in the order of `owner`'s, or an error that calls them `me`."""
         if len(self.sources) != len(widths):
             raise InputError(f"{me} has {len(self.sources)} view(s), but {owner} has {len(widths)}")
         views = self
         if names and self.names and tuple(names) != self.names:
-            if set(names) == set(self.names):
-                ordered = tuple(self.sources[self.names.index(name)] for name in names)
-                views = Views(ordered, tuple(names))
-            else:
-                raise InputError(
-                    f"{me} has the views {', '.join(self.names)}, but {owner} has {', '.join(names)}"
-                )
+            if set(names) != set(self.names):
+                mine, theirs = ", ".join(self.names), ", ".join(names)
+                raise InputError(f"{me} has the views {mine}, but {owner} has {theirs}")
+            views = Views(tuple(self.sources[self.names.index(n)] for n in names), tuple(names))
         for at, (given, expected) in enumerate(zip(views.widths, widths, strict=True)):
             if given != expected:
                 which = me if len(widths) == 1 else f"{views.label(at)} of {me}"

@@ -84,7 +84,6 @@ class Coder:
             or n_signals * (self.settings.n_nonzero - 1) < len(self.atoms)
             # Residuals are then found by subtracting squares, which loses half the digits.
             or 0 < self.settings.tol**2 < 1000 * np.finfo(self.atoms.dtype).eps
-            or (self.settings.tol > 0 and self.settings.ridge > 0)
         ):
             return self
         gram = aligned_zeros(shape, self.atoms.dtype)

@@ -320,8 +320,8 @@ def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last:
             reweigh(residual, rules.loss, scale, spare)
             before = real(0)
             for i in range(len(pull)):
-                weight = weights[i] if awaits_atom(signal[i], residual[i], plausible) else spare[i]
-                weights[i] = weight
+                old, new = weights[i], spare[i]  # read first, or the loop is not vectorised
+                weights[i] = weight = old if awaits_atom(signal[i], residual[i], plausible) else new
                 pull[i] = value = weight * residual[i]
                 before += value * residual[i]
             # Solving for the change, not the coefficients, also corrects earlier rounding.
@@ -484,8 +484,10 @@ def pursue_by_gram(tile: Tile, rules: Rules, gram: np.ndarray, products: np.ndar
                 factor[used, used] += rules.ridge
                 rhs[used] = products[v, n, best]
                 useful |= extend_factor(factor, rhs, used, rules.eps)
+                penalty = rules.ridge * dot(coef[v], coef[v])
                 solve_backward(factor, rhs, used + 1, coef[v])
-                tile.left[n, v] -= rhs[used] * rhs[used]
+                # The factor gives the penalised objective, which holds the ridge's term too.
+                tile.left[n, v] += penalty - rhs[used] ** 2 - rules.ridge * dot(coef[v], coef[v])
                 left += tile.left[n, v]
             if not useful:
                 support[used] = UNUSED
