@@ -108,7 +108,24 @@ def assign(
             f"{listed(suspects, 4)}, kept among the features; see {option('labels')} and "
             + option("ignore")
         )
+    whole = [column for column in roles.features if column.is_whole]
+    serial = [c for c in whole if c.distinct == len(c.head) >= MIN_ROWS_FOR_IDS]
+    if serial and 2 * len(whole) < len(roles.features):
+        roles.facts["all different"] = (
+            f"{listed(serial, 4)}, kept among the features; see {option('ids')}"
+        )
     return roles
+
+
+def refuse_hidden_labels(head: np.ndarray, is_all: bool) -> None:
+    """For a bare matrix, whose first or last column may be classes that were saved with it."""
+    spread = np.unique(np.linspace(0, head.shape[1] - 1, 200).astype(int))
+    columns = [Column(int(at), None, head[:, at].astype(float)) for at in spread]
+    ends = [columns[-1], columns[0]]
+    # Images have constant corners, so one value alone is suspect only beside fractions.
+    is_all = is_all or head.dtype.kind != "f" or columns[len(columns) // 2].is_whole
+    if found := _standing_out(ends, columns, is_all):
+        raise _which(found)
 
 
 def _find(columns: list[Column], key: Any) -> Column:
@@ -175,13 +192,18 @@ def _identifies(column: Column, free: list[Column]) -> bool:
 
 def _evident_labels(free: list[Column], is_all: bool) -> Column | None:
     """The one column of text, or a first or last column that is unlike the rest."""
-    texts = [column for column in free if column.is_text]
+    n_rows = max((len(column.head) for column in free), default=0)
+    texts = [column for column in free if column.is_text and 2 * len(column.head) >= n_rows]
     if len(texts) > 1:
         raise _which(texts)
-    if texts or len(free) < 2:
+    if len(free) < 2:
         return next(iter(texts), None)
     ends = [free[-1], free[0]]
     varied = _standing_out(ends, free, is_all=True)
+    if texts and varied and texts[0].name is None:
+        raise _which(texts + varied)
+    if texts:
+        return texts[0]
     if len(varied) == 1 and varied[0].name is None:
         return varied[0]
     # A table sorted by class shows a single class in its first rows.

@@ -18,6 +18,8 @@ SPACES = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _LINES_COMPARED = 40
+# So many numbers are not in ascending order by chance.
+_RISING_BY_DESIGN = 10
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 # A number with a unit or in some other dress, which must not pass for a word.
@@ -98,9 +100,15 @@ def find_layout(lines: list[str], request: Request) -> Layout:
 
     data = [at for at, cells in body.items() if _is_data(cells, numeric)]
     above = {at: cells for at, cells in rows.items() if at < min(data, default=len(lines))}
+    # A comment names the columns only if it comes last.
+    above = {
+        at: above[at] for at in above if at + 1 in data[:1] or not is_comment(kept[at], rows[at])
+    }
     header_line = _header_line(above, width) if request.header is not False else None
     if header_line is None and data and request.header is not False:
-        header_line = data.pop(0) if request.header or _names_columns(body[data[0]]) else None
+        first, *below = (body[at] for at in data)
+        if request.header or _names_columns(first, below, data[0]):
+            header_line = data.pop(0)
     if not data:
         raise InputError("there are no samples in it")
     for at, cells in above.items():
@@ -125,7 +133,9 @@ def _bare(line: str) -> str:
 
 
 def is_comment(line: str, cells: list[str]) -> bool:
-    return line.startswith(("# ", "##", "% ", "//", "```")) or (line[0] in "#%" and len(cells) == 1)
+    return line.startswith(("# ", "##", "% ", "//", "```", "@attribute", "@ATTRIBUTE")) or (
+        line[0] in "#%" and len(cells) == 1
+    )
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -176,14 +186,28 @@ def _may_head(cells: list[str], width: int) -> bool:
     return wordy and abs(len(cells) - width) <= 1 and 2 * len(filled) > width - (width == 2)
 
 
-def _names_columns(cells: list[str]) -> bool:
-    """A header that is mostly numbers: wavelengths beside "id", or the 0, 1, 2 of pandas."""
-    if any(
-        names.means_ids(c) or (names.means_labels(c) and len(c) > 1) for c in cells if c.isalpha()
-    ):
+def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
+    """Whether a row of numbers is a header: wavelengths, or the 0, 1, 2 of pandas."""
+    for at, cell in enumerate(cells):
+        named = len(cell) > 1 and (names.means_ids(cell) or names.means_labels(cell))
+        if named and cell.isalpha() and all(row[at] != cell for row in below):
+            return True
+    first, *others = (
+        np.array([cell.replace(",", ".") for cell in row if is_number(cell)], float)
+        for row in (cells, *below[:_LINES_COMPARED])
+    )
+    rising = [bool((row[1:] > row[:-1]).all()) for row in (first, *others)]
+    if len(first) < 3 or not rising[0] or 2 * sum(rising[1:]) >= len(others):
+        return False
+    if len(first) >= _RISING_BY_DESIGN:
         return True
-    numbers = [cell for cell in cells if is_number(cell)]
-    return len(numbers) > 2 and numbers == [str(at) for at in range(len(numbers))]
+    if len(set(np.diff(first))) > 1:
+        return False
+    if not (first % 1).any() and any((row % 1).any() for row in others):
+        return True
+    raise InputError(
+        f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
+    )
 
 
 def _fit_header(titles: list[str], rows: list[list[str]], line: int) -> list[str | None]:

@@ -44,6 +44,11 @@ def means_dates(name: str) -> bool:
     return not {"date", "datetime", "timestamp"}.isdisjoint(words(name)[:1] + words(name)[-1:])
 
 
+def means_bookkeeping(name: str) -> bool:
+    """An id, or a split into training and test samples."""
+    return means_ids(name) or not {"train", "test", "split", "fold", "mask"}.isdisjoint(words(name))
+
+
 def means_samples(name: str) -> bool:
     return "".join(words(name)) in _SAMPLE_NAMES
 

@@ -21,6 +21,8 @@ def open_npy(path: Path, stack: ExitStack) -> Variables:
         shape, _, dtype = _header(file)
     if dtype.hasobject:
         raise InputError("it holds pickled objects, which could run code: save plain arrays")
+    if dtype.names:
+        raise InputError("it holds records: save them as a matrix, or as CSV or Parquet")
     # A new map for each slab, so that the pages read so far do not stay in this process.
     return Variables({path.stem: Stored(shape, dtype, lambda key: npy.open_memmap(path, "r")[key])})
 

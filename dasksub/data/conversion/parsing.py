@@ -12,7 +12,14 @@ import numpy as np
 
 from dasksub.data.conversion.classes import MISSING
 from dasksub.data.conversion.columns import Roles
-from dasksub.data.conversion.layout import SPACES, Layout, is_comment, plain_number, split
+from dasksub.data.conversion.layout import (
+    SPACES,
+    Layout,
+    is_comment,
+    is_number,
+    plain_number,
+    split,
+)
 from dasksub.data.conversion.tables import pa, pc
 from dasksub.errors import InputError
 
@@ -28,7 +35,9 @@ def close_quotation(text: str, file: IO[str]) -> str:
         for line in itertools.islice(file, _MAX_QUOTED_LINES):
             text += line
             if line.count('"') % 2:
-                break
+                return text
+        opened = text[text.rindex('"') :].partition("\n")[0]
+        raise InputError(f"the quotation mark in {opened[:40]!r} is never closed")
     return text
 
 
@@ -37,6 +46,7 @@ class Parser:
         from pyarrow import csv
 
         self._layout, self._roles = layout, roles
+        self.n_empty_rows = 0
         self._line = 1 + sum(line.count("\n") for line in head[: layout.first_line])
         # Arrow parses blocks of this size in parallel. Each costs a little for every column.
         self.block_size = min(max(1 << 20, 256 * max(map(len, head))), 1 << 30)
@@ -60,25 +70,32 @@ class Parser:
         delimiter, quoted = self._layout.delimiter, '"' in block
         data, number = np.frombuffer(block.encode(), np.uint8), self._line
         self._line += int(np.count_nonzero(data == _NEWLINE))
+        n_lines = self._line - number + (not block.endswith("\n"))
         # Arrow would keep the quotes of a cell that has a space before them.
         if not (quoted and f'{delimiter} "' in block):
             with suppress(pa.ArrowInvalid):
-                return self._read(_squeezed(data) if delimiter == SPACES else data, quoted)
+                table = self._read(_squeezed(data) if delimiter == SPACES else data, quoted)
+                # A stray quotation mark swallows the lines after it.
+                if not quoted or len(table) == n_lines:
+                    return self._filled(table)
         tidied = "".join(self._tidied(block, number))
-        return self._read(tidied.encode(), quoted=True) if tidied else []
+        return self._filled(self._read(tidied.encode(), quoted=True)) if tidied else []
 
-    def _read(self, data: Any, quoted: bool) -> list[pa.RecordBatch]:
+    def _read(self, data: Any, quoted: bool) -> pa.Table:
         from pyarrow import csv
 
         parsing = csv.ParseOptions(delimiter=self._layout.delimiter, newlines_in_values=quoted)
-        table = csv.read_csv(pa.py_buffer(data), self._reading, parsing, self._converting)
+        return csv.read_csv(pa.py_buffer(data), self._reading, parsing, self._converting)
+
+    def _filled(self, table: pa.Table) -> list[pa.RecordBatch]:
         if all(column.null_count for column in table.columns if column.type == pa.float64()):
             # Spreadsheets save an empty row as a line of separators.
             filled = (
                 pc.not_equal(column, "") if column.type == pa.string() else column.is_valid()
                 for column in table.columns
             )
-            table = table.filter(functools.reduce(pc.or_, filled))
+            n_rows, table = len(table), table.filter(functools.reduce(pc.or_, filled))
+            self.n_empty_rows += n_rows - len(table)
         return table.combine_chunks().to_batches()
 
     def _tidied(self, block: str, number: int) -> Iterator[str]:
@@ -87,7 +104,9 @@ class Parser:
         width, titles = len(layout.columns), [column.name for column in layout.columns]
         for line in lines:
             line = close_quotation(line, lines)
-            cells = split(line, layout.delimiter)
+            cells, more = split(line, layout.delimiter), line.split("\n")[1:]
+            if any(self._is_row(part.replace('"', "")) for part in more if part):
+                raise InputError(f"a quotation mark in line {number} runs on into other rows")
             while len(cells) > width and not cells[-1]:
                 cells.pop()
             if cells and cells != titles and not is_comment(line, cells):
@@ -96,6 +115,11 @@ class Parser:
                 quoted = ('"{}"'.format(cell.replace('"', '""')) for cell in cells)
                 yield layout.delimiter.join(quoted) + "\n"
             number += line.count("\n")
+
+    def _is_row(self, line: str) -> bool:
+        cells = split(line, self._layout.delimiter)
+        whole = len(cells) == len(self._layout.columns)
+        return whole and is_number(cells[self._roles.features[0].at])
 
     def _mend(self, cells: list[str], number: int) -> None:
         layout = self._layout

@@ -130,7 +130,8 @@ def prepared(batch: Batch, dtype: Any) -> Batch:
 
 def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
     """The values in row order. Transposing a tile at a time keeps the work in the cache."""
-    dtype = np.dtype(dtype or values.dtype.newbyteorder("="))
+    own = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
+    dtype = np.dtype(dtype or own)
     if values.dtype == dtype and values.flags.c_contiguous:
         return values
     cast = np.empty(values.shape, dtype)

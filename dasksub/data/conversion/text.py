@@ -80,8 +80,11 @@ def _contents(
             last = block[-parser.block_size :].rstrip(f" \n{layout.delimiter}") or last
             block = _block(file)
         _refuse_summary(split(last.rpartition("\n")[2], layout.delimiter), roles)
+        if parser.n_empty_rows:
+            facts["passed over"] = f"{parser.n_empty_rows:,} row(s) with no values"
 
-    return table_contents(tables(), keys, roles, request, {"read": str(layout)})
+    facts = {"read": str(layout)}
+    return table_contents(tables(), keys, roles, request, facts)
 
 
 def _block(file: IO[str]) -> str:

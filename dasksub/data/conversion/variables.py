@@ -42,7 +42,7 @@ class Variables:
             for name, array in self.arrays.items()
             if len(array.long_axes) > 1 and array.size and not array.is_text
         ]
-        taken = self.named(labels) if isinstance(labels, str) and labels != NONE else []
+        taken = [name for name in matrices if isinstance(labels, str) and labels == name]
         groups: dict[str, list[str]] = {}
         for name in sorted(set(matrices) - set(taken), key=names.natural_order):
             groups.setdefault(_family_of(name), []).append(name)
@@ -77,9 +77,10 @@ class Variables:
             if name not in views and 0 < len(array.long_axes) < 3 and array.size
         ]
         called = [name for name in others if names.means_labels(_leaf(name))]
+        called = [name for name in called if _parent(name) == _parent(views[0])] or called
         found = self._fitting(called, shape)
         if not found:
-            unnamed = [name for name in others if not names.means_ids(_leaf(name))]
+            unnamed = [name for name in others if not names.means_bookkeeping(_leaf(name))]
             unnamed = [name for name in unnamed if len(self.arrays[name].long_axes) < len(shape)]
             found = {k: v for k, v in self._fitting(unnamed, shape).items() if _repeats(v)}
         if len(found) > 1:
@@ -145,6 +146,10 @@ def _family_of(name: str) -> str:
     """X{1} and X{2} are views of one data set, and so are view1 and view2, or X1 and X2."""
     numbered = re.fullmatch(r"(?i)((?:.*[./])?(?:view|x|fea))_?\d+", name)
     return f"{numbered[1]}{{}}" if numbered else _cell_of(name)
+
+
+def _parent(name: str) -> str:
+    return _cell_of(name).removesuffix(_leaf(name))
 
 
 def _leaf(name: str) -> str:

@@ -180,6 +180,15 @@ def test_one_hot_labels_numbered_views_and_names(saved, convert):
     assert (found["y"].tolist(), found["class_names"]) == (Y.tolist(), list("abc"))
 
 
+def test_classes_saved_as_a_column_do_not_pass_for_a_feature(saved, convert):
+    path = saved("a.npz", table=np.column_stack([X, Y]), is_train=Y > 1)
+    with pytest.raises(InputError, match=r"column 7 may hold the labels.*--labels 7"):
+        convert(path)
+    found = convert(path, labels="7")
+    assert_array_equal(found["X"], X)
+    assert found["y"].tolist() == Y.tolist()
+
+
 def test_homogeneous_coordinates_lose_their_ones(saved, convert):
     tracks = RANDOM.random((50, 6, 2))
     x = np.concatenate([tracks, np.ones((50, 6, 1))], axis=2).transpose(2, 0, 1)

@@ -75,6 +75,13 @@ def test_the_numbers_that_pandas_adds_are_not_data(read, index):
     assert_array_equal(read(pd.DataFrame(X).to_csv(index=index))["X"], X)
 
 
+def test_wavelengths_are_a_header_but_a_first_row_like_the_rest_is_not(read):
+    spectra = np.tile(X, 4)
+    assert_array_equal(read(numbers([np.geomspace(400, 900, 12), *spectra]))["X"], spectra)
+    counting = np.arange(12).reshape(4, 3)
+    assert_array_equal(read(numbers(counting))["X"], counting)
+
+
 def test_row_names_from_r_are_ids(read):
     found = read(
         "a b c\n" + "".join(f'"r{at}"  {numbers([row], "  ")}' for at, row in enumerate(X))
@@ -137,6 +144,9 @@ def test_a_bad_line_is_named_and_nothing_is_left(read, small_batches, tmp_path, 
         (CLEAN + "Total,1,2,3,\n", "last row is 'Total'"),
         ("a;b\n1,234;5\n2,500;6\n", "thousands separator.*--decimal"),
         ("1.5,2\n" + numbers(X), "line 1 has 2 values.*--skip-rows 1"),
+        (CLEAN.replace("Rosa", '"Rosa', 1), "quotation mark .* never closed"),
+        (CLEAN.replace("Rosa", '"Rosa', 2), "quotation mark in line 4 runs on"),
+        ("2,4,6\n" + numbers(X.astype(int)), "header or a sample"),
         ("a,b\n" + "".join(f"{v},{v}%\n" for v in X[:, 0]), "line 2 has .*%"),
     ],
 )
