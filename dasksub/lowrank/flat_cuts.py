@@ -9,7 +9,7 @@ from dasksub.graph.affinity import power_graph
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.flat_fit import STRAY
-from dasksub.lowrank.outliers import outlier_threshold
+from dasksub.lowrank.outliers import outlier_threshold, share_directions
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.selection import MAX_RANK_PER_ROW, MIN_WEIGHT, STRENGTHS, TOLERANCE
 from dasksub.lowrank.views import DENSE_POWER, AffinityPower, Clustering, lrr_views
@@ -17,6 +17,7 @@ from dasksub.lowrank.views import DENSE_POWER, AffinityPower, Clustering, lrr_vi
 DENSE_ROWS = 1000
 # Lam rises until Z has this many times the rank that the flats account for.
 SPARE_RANK = 1.5
+SHATTERED = 2.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def cut_ladder(
         outliers = errors > outlier_threshold(errors, row_norms(rows))
         cuts = dict(_cuts(rows, outliers, factor, n_clusters, affinity_power, seed))
         rungs.append(Rung(factor, outliers, cuts))
-        if rungs[-1].rank >= SPARE_RANK * freedom * (n_clusters or 1 + usual_count(rungs[-2:])):
+        enough = SPARE_RANK * freedom * (n_clusters or 1 + max(usual_count(rungs[-2:]), 2))
+        if rungs[-1].rank >= enough and not share_directions(rows[outliers], factor):
             break
         if [rung.rank for rung in rungs[-2:] if not rung.outliers.any()] == 2 * [sample.space.rank]:
             break
@@ -59,8 +61,15 @@ def cut_ladder(
 
 
 def usual_count(rungs: list[Rung]) -> int:
-    """The median number of clusters in the cuts."""
-    return 1 + int(np.median([labels.max() for rung in rungs for labels in rung.cuts.values()]))
+    """The median over lam of the fewest clusters that any graph shows."""
+    return 1 + int(np.median([min(cut.max() for cut in rung.cuts.values()) for rung in rungs]))
+
+
+def different_cuts(rungs: list[Rung]) -> list[np.ndarray]:
+    """Each cut once, but for those that shatter the rows into far more pieces than most do."""
+    cuts = [cut for rung in rungs for cut in rung.cuts.values()]
+    most = SHATTERED * np.median([cut.max() + 1 for cut in cuts])
+    return list({cut.tobytes(): cut for cut in cuts if cut.max() < most}.values())
 
 
 def mean_graph(rungs: list[Rung], rows: np.ndarray) -> np.ndarray:
@@ -75,10 +84,10 @@ def mean_graph(rungs: list[Rung], rows: np.ndarray) -> np.ndarray:
 
 
 def _solutions(sample: Sample, lam: float | None, freedom: int) -> Iterator[Factor]:
-    """Loose solutions for rising lam, from the first whose rank could hold more than one flat."""
+    """Loose solutions for rising lam, from the first whose rank could hold a flat."""
     lams = STRENGTHS / sample.total_norm if lam is None else np.array([lam])
     ranks = np.array([sample.expected_rank(value) for value in lams])
-    first = np.argmax(ranks >= min(freedom + 1, ranks.max()))
+    first = np.argmax(ranks >= min(freedom, ranks.max()))
     factor = None
     for value, rank in zip(lams[first:], ranks[first:], strict=True):
         if factor is not None and rank > MAX_RANK_PER_ROW * len(sample.rows):
@@ -88,7 +97,7 @@ def _solutions(sample: Sample, lam: float | None, freedom: int) -> Iterator[Fact
 
 
 def _embedding_map(factor: Factor) -> np.ndarray:
-    """The embedding or, if lam is so small that Z is zero, the direction that Z would keep first."""
+    """The embedding or, if lam is so small that Z is zero, the first principal axis."""
     return factor.projection if factor.projection.size else factor.space.basis[:, :1] / factor.unit
 
 

@@ -14,6 +14,8 @@ NOISE_FLOOR = 1e-11
 # Labels wait for the first estimate of the noise, which takes a few more steps to settle.
 MIN_STEPS, MAX_STEPS = 4, 15
 SETTLED_SHARE = 0.002
+# Until then outliers are presumed this common, or a start that has none might never find any.
+FIRST_STRAY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Cloud:
         """Some flat passes close to any fewer points than this."""
         return 2 * self.freedom + 1
 
-    def stray_scores(self, strays: np.ndarray) -> np.ndarray:
+    def stray_scores(self, strays: np.ndarray, least_share: float) -> np.ndarray:
         """Each point's log-likelihood as an outlier: one of a round cloud, fitted to a mask."""
         (n, width), count = self.points.shape, np.count_nonzero(strays)
         # A few strays say little, so imagined ones from the whole cloud are counted with them.
@@ -50,7 +52,7 @@ class Cloud:
         offsets = self.centred - self.affine * self.centred[strays].sum(axis=0) / total
         squares = np.vecdot(offsets, offsets)
         variance = np.exp(np.log(squares[strays] + NOISE_FLOOR).sum() / total) / width
-        peak = np.log((count + 1) / n) - width / 2 * np.log(variance)
+        peak = np.log(max((count + 1) / n, least_share)) - width / 2 * np.log(variance)
         return peak + log_student(squares / variance, width)
 
     def fit(
@@ -78,7 +80,9 @@ class Cloud:
         if usual_noise is None:
             usual_noise = residuals.sum() / max(spare.sum(), 1)
         # One imagined point with the usual noise keeps a flat through few points from being exact.
-        noise = np.maximum((residuals + usual_noise) / (spare + 1), NOISE_FLOOR)
+        # The mean is geometric, so that a noisy cluster does not blur a clean one.
+        own = np.log(np.maximum(residuals / np.maximum(spare, 1), NOISE_FLOOR))
+        noise = np.exp((spare * own + np.log(max(usual_noise, NOISE_FLOOR))) / (spare + 1))
         spreads += noise[:, None]
         return Flats(
             k, "", False, np.eye(width), centres, axes, spreads, noise, sizes / len(points)
@@ -122,7 +126,8 @@ def refine(
         flats = replace(cloud.fit(points, groups, weights), projection=whitening)
         along, across = flats.distances(points)
         held = labels_of(groups, n)
-        stray = cloud.stray_scores(held == STRAY) - np.linalg.slogdet(whitening).logabsdet
+        stray = cloud.stray_scores(held == STRAY, FIRST_STRAY_SHARE * (step < MIN_STEPS))
+        stray -= np.linalg.slogdet(whitening).logabsdet
         scores = np.column_stack([flats.log_densities(along, across), stray])
         moved = _relabel(scores, groups, keep_all or len(groups) == 1)
         labels = moved if start or step > 1 else held
@@ -182,7 +187,7 @@ def _whiten_noise(
         parts.append(offsets * np.sqrt(weights)[:, None])
     residuals = np.vstack(parts)
     level = np.vdot(residuals, residuals) / len(residuals) / (width - dim)
-    if flats.noise.max() <= NOISE_FLOOR or level == 0:
+    if flats.noise.max() < 2 * NOISE_FLOOR or level == 0:
         return np.eye(width)
     # Noise along a flat cannot be seen, so the estimate of it stays as it was.
     sizes = np.array([len(group) for group in groups])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from dasksub.lowrank.flat_fit import STRAY, Cloud, Mixture, groups_of
+from dasksub.lowrank.flat_fit import Cloud, Mixture, groups_of
 
 # Real clusters are slightly bent, so two flats always fit one of them better than one flat does.
 # Flats whose squared distance is under this share of their points' variance may be such a pair.
@@ -32,7 +32,7 @@ class Judge:
         return sum(np.sort(gains[group])[-self.cloud.freedom :].sum() for group in small)
 
     def _flat_costs(self, mixture: Mixture) -> float:
-        """A flat is stated by a few points from anywhere in the cloud, as exactly as it is known."""
+        """A flat is stated by a few points of the cloud, as exactly as it is known."""
         flats, cloud = mixture.flats, self.cloud
         variances = np.linalg.eigvalsh(flats.projection.T @ cloud.covariance @ flats.projection)
         precisions = len(cloud.points) * flats.shares / flats.noise

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.graph.neighbors import nearest_neighbors
+from dasksub.graph.neighbors import Metric, nearest_neighbors
 from dasksub.lowrank.flat_fit import STRAY, Mixture, refine
 from dasksub.lowrank.flat_merit import Judge
 
-# New flats grow from this many seeds, each with this many neighbours per point that a flat needs.
-SEEDS, NEIGHBORS, GROWTH_STEPS = 24, 2.5, 3
+SEEDS, GROWTH_STEPS = 12, 3
+# A new flat starts from a few times the points that it needs, or up to this share of a cluster.
+NEIGHBORS, NEIGHBORHOOD_SHARE = 2.5, 0.25
 # The search ends when this many moves of each kind have failed.
 TRIES = 2
 # A move must gain this many nats a point, which is more than unfinished refinement leaves.
@@ -75,19 +76,33 @@ class Climber:
                 yield self._refine(labels, mixture)
             gains[taken] = 0
 
+    def _neighborhoods(self, mixture: Mixture) -> list[np.ndarray]:
+        """Small and larger sets of close points, mostly around those that fit worst."""
+        cloud, n = self.judge.cloud, len(mixture.labels)
+        worst_first = np.argsort(mixture.scores.max(axis=1))
+        least = min(NEIGHBORS * (cloud.freedom + 1), n)
+        most = max(least, NEIGHBORHOOD_SHARE * n / mixture.n_clusters)
+        sizes = np.geomspace(least, most, SEEDS).round().astype(int)
+        # The embedding lacks any flat that LRR took for outliers, so the cloud is searched too.
+        spaces: list[tuple[np.ndarray, Metric]] = [
+            (self.embedding, "abs_cosine"),
+            (cloud.points, "euclidean" if cloud.affine else "abs_cosine"),
+        ]
+        groups = []
+        for points, metric in spaces:
+            seeds = worst_first[(n * self.rng.random(SEEDS) ** 2).astype(int)]
+            near = nearest_neighbors(points[seeds], points, int(sizes[-1]), metric).indices
+            groups += [group[:size] for group, size in zip(near, sizes, strict=True)]
+        return groups
+
     def _grow_flats(self, mixture: Mixture) -> np.ndarray:
-        """What each point would gain from each of some flats grown from small neighbourhoods."""
+        """What each point would gain from each of some flats grown from neighbourhoods."""
         cloud, current = self.judge.cloud, mixture.scores.max(axis=1)
-        n = len(current)
-        worst_first = np.argsort(current)
-        seeds = worst_first[(n * self.rng.random(SEEDS) ** 2).astype(int)]
-        count = min(round(NEIGHBORS * (cloud.freedom + 1)), n)
-        near = nearest_neighbors(self.embedding[seeds], self.embedding, count, "abs_cosine")
-        groups = list(near.indices)
+        groups = self._neighborhoods(mixture)
         points = cloud.points @ mixture.flats.projection
         noise = float(np.median(mixture.flats.noise))
         for _ in range(GROWTH_STEPS):
-            flats = cloud.fit(points, groups, np.ones(n), noise)
+            flats = cloud.fit(points, groups, np.ones(len(points)), noise)
             gains = np.maximum(flats.log_densities(*flats.distances(points)) - current[:, None], 0)
             groups = [
                 np.flatnonzero(gain) if np.count_nonzero(gain) > cloud.freedom else group

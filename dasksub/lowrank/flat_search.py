@@ -9,8 +9,8 @@ from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.neighbors import unit_rows
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.flat_cuts import Rung, cut_ladder, mean_graph, usual_count
-from dasksub.lowrank.flat_fit import STRAY, Cloud, Mixture, refine
+from dasksub.lowrank.flat_cuts import Rung, cut_ladder, different_cuts, mean_graph, usual_count
+from dasksub.lowrank.flat_fit import STRAY, Cloud, Mixture, groups_of, labels_of, refine
 from dasksub.lowrank.flat_merit import Judge
 from dasksub.lowrank.flat_moves import Climber
 from dasksub.lowrank.flats import Flats
@@ -24,6 +24,10 @@ logger = logging.getLogger("dasksub")
 MIN_AXES, MAX_AXES = 12, 256
 # Along axes with less than this share of the first one's scale, rows differ only by rounding.
 NEGLIGIBLE_SCALE = 1e-6
+# A cluster is junk if this share of it is outliers, and its flat holds less of its variance.
+MOST = 0.5
+# The flats will do the labelling, so the choice of lam matters mainly for finding the outliers.
+OUTLIER_WEIGHT = 10.0
 
 
 def search_flats(
@@ -65,7 +69,7 @@ def search_flats(
     freedom, keep_all = subspace_dim + affine, n_clusters is not None
     rungs = cut_ladder(sample, rows, n_clusters, freedom, lam, affinity_power, seed)
     graph = None if keep_all else mean_graph(rungs, rows)
-    starts = list({cut.tobytes(): cut for rung in rungs for cut in rung.cuts.values()}.values())
+    starts = different_cuts(rungs)
     rng = np.random.default_rng(seed)
 
     room = n_clusters or max(usual_count(rungs), 2)
@@ -84,6 +88,8 @@ def search_flats(
             break
         room, starts = best.n_clusters, [best.labels]
 
+    if not keep_all:
+        best = _without_outlier_clusters(rows, rungs, cloud, best)
     rung, description = _closest_cut(rungs, best, freedom)
     return rung.factor, replace(
         best.flats,
@@ -106,6 +112,25 @@ def _reduce(
     return Cloud(points @ axes, dim, affine), basis @ axes
 
 
+def _without_outlier_clusters(
+    rows: np.ndarray, rungs: list[Rung], cloud: Cloud, mixture: Mixture
+) -> Mixture:
+    """Drop clusters of LRR's outliers that look flat only along the few axes of the cloud."""
+    flagged = np.any([rung.outliers for rung in rungs], axis=0)
+
+    def is_real(group: np.ndarray) -> bool:
+        if flagged[group].mean() < MOST:
+            return True
+        members = rows[group] - cloud.affine * rows[group].mean(axis=0, dtype=float)
+        energies = np.linalg.svd(members, compute_uv=False) ** 2
+        return bool(energies[: cloud.dim].sum() >= MOST * energies.sum())
+
+    real = [group for group in groups_of(mixture.labels) if is_real(group)]
+    if len(real) in (0, mixture.n_clusters):
+        return mixture
+    return refine(cloud, labels_of(real, len(rows)), False, mixture)
+
+
 def _closest_cut(rungs: list[Rung], mixture: Mixture, freedom: int) -> tuple[Rung, str]:
     """The cut whose clusters and outliers are most like the mixture's, and then whose rank is."""
     strays, rank = mixture.labels == STRAY, mixture.n_clusters * freedom
@@ -115,7 +140,7 @@ def _closest_cut(rungs: list[Rung], mixture: Mixture, freedom: int) -> tuple[Run
         labels = rung.cuts[description]
         cut = labels != STRAY
         agreement = clustering_accuracy(mixture.labels[cut] - STRAY, labels[cut])
-        agreement -= float(np.mean(rung.outliers != strays))
+        agreement -= OUTLIER_WEIGHT * float(np.mean(rung.outliers != strays))
         return round(agreement, 2), -abs(rung.rank - rank), rung.factor.lam
 
     return max(((rung, name) for rung in rungs for name in rung.cuts), key=likeness)
