@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from dasksub.cli.exits import tidy_exits
+from dasksub.report import aligned
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -38,8 +39,13 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _axis(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
-    return int(text) if text and text.removeprefix("-").isdecimal() else text
+def parse_axis(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    """An axis by number or name, or a tuple of them for a list with commas."""
+    if text is None:
+        return None
+    names = [name.strip() for name in text.split(",")]
+    axes = tuple(int(name) if name.removeprefix("-").isdecimal() else name for name in names)
+    return axes if len(axes) > 1 else axes[0]
 
 
 def _quieten(_: click.Context, __: click.Parameter, quiet: bool) -> None:
@@ -50,8 +56,9 @@ reading_options = _together(
     click.option(
         "--sample-axis",
         metavar="AXIS",
-        callback=_axis,
-        help="The number or name of the axis of samples.  [default: the first]",
+        callback=parse_axis,
+        help="The number or name of the axis of samples, or several, as in y,x.  "
+        "[default: the first]",
     ),
     click.option(
         "--allow-missing-chunks", is_flag=True, help="Accept samples that the store never wrote."
@@ -123,11 +130,8 @@ def show(facts: Mapping[str, Any]) -> None:
     """Print a summary as aligned lines, or with --json as one object."""
     if _given().get("json"):
         click.echo(json.dumps({k.replace(" ", "_"): _as_json(v) for k, v in facts.items()}))
-        return
-    width = max(map(len, facts))
-    for name, value in facts.items():
-        text = f"{value:.6g}" if isinstance(value, float) else str(value)
-        click.echo(f"{name:<{width}}  {text}")
+    else:
+        click.echo(aligned(facts))
 
 
 def _as_json(value: Any) -> Any:

@@ -4,38 +4,49 @@ from typing import Any, Unpack
 
 from dask.utils import format_bytes
 
-from dasksub.data.inputs import Reading, open_node, open_samples
+from dasksub.data.grids import GridSource
+from dasksub.data.inputs import Reading, open_node
 from dasksub.data.location import Location, PathLike
-from dasksub.data.models import load
 from dasksub.data.outputs import open_result
+from dasksub.data.source import Source
+from dasksub.data.views import open_views
 from dasksub.data.zarr_source import MARK, ZarrSource
+from dasksub.report import listed, times
 
 
 def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
+    """The first fact is named "data", "model" or "result"."""
     options = reading.get("storage_options")
     location = Location.of(path, options)
     node = open_node(location)
     mark: Any = node.attrs.get(MARK)
-    kind = mark.get("kind") if isinstance(mark, dict) else None
+    kind = mark.get("kind", "data set") if isinstance(mark, dict) else "data set"
     if kind == "model":
+        from dasksub.data.models import load
+        from dasksub.pipeline import as_model
+
         model = load(path, storage_options=options)
-        return {"model": type(model).__name__, **model.summary()}
-    if kind == "result":
+        return {"model": type(model).__name__, **as_model(model).summary()}
+    if kind != "data set":
         group = open_result(location, kind)
-        arrays = {name: f"{_times(a.shape)} {a.dtype}" for name, a in sorted(group.arrays())}
+        arrays = {name: f"{times(a.shape)} {a.dtype}" for name, a in sorted(group.arrays())}
         return {"result": location, **arrays, **{k: v for k, v in group.attrs.items() if k != MARK}}
-    source = open_samples(node, **reading)
-    assert isinstance(source, ZarrSource)
+
+    views = open_views(node, **reading)
+    first, stored = views.sources[0], list(map(_stored, views.sources))
     return {
-        "data": source.name,
-        "samples": source.n_rows,
-        "features": _times(source.shape[1:]),
-        "dtype": source.dtype,
-        "size": format_bytes(source.n_rows * source.row_bytes),
-        "chunks": _times(source.chunks),
-        "zarr format": source.zarr_format,
+        "data": location if views.names else first.name,
+        **({"views": listed(views.names)} if views.names else {}),
+        "samples": times(first.sample_axes.values()) if first is not stored[0] else first.n_rows,
+        "features": listed(times(source.shape[1:]) for source in views.sources),
+        "dtype": listed(dict.fromkeys(source.dtype for source in stored)),
+        "size": format_bytes(sum(source.n_rows * source.row_bytes for source in stored)),
+        "chunks": listed(times(source.chunks) for source in stored),
+        "zarr format": stored[0].zarr_format,
     }
 
 
-def _times(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape))
+def _stored(source: Source) -> ZarrSource:
+    stored = source.lines if isinstance(source, GridSource) else source
+    assert isinstance(stored, ZarrSource)
+    return stored

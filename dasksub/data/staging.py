@@ -4,12 +4,20 @@ import os
 import re
 import uuid
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+import numpy as np
+import zarr
 
 from dasksub.data.inputs import open_node
 from dasksub.data.location import Location
+from dasksub.data.retries import patiently
 from dasksub.data.zarr_source import MARK
 from dasksub.errors import InputError
+
+# Lies in a group on an object store while it is copied into place.
+_COPYING = ".dasksub-copying"
 
 
 def finished_mark(location: Location) -> dict[str, Any]:
@@ -28,12 +36,14 @@ def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
     entries = {os.path.basename(entry.rstrip("/")) for entry in filesystem.ls(path, False)}
     if not entries:
         return False
+    if _COPYING in entries and "zarr.json" not in entries:  # its job was killed, or will be fenced
+        return False
     if not overwrite:
         raise InputError(f"{location} exists: pass overwrite=True (--overwrite) or write elsewhere")
     mark = finished_mark(location)
     if mark.get("kind") != kind:
         raise InputError(f"{location} is not a dasksub {kind}, so overwrite will not replace it")
-    if foreign := entries - {"zarr.json", *mark.get("arrays", ())}:
+    if foreign := entries - {"zarr.json", _COPYING, *mark.get("arrays", ())}:
         raise InputError(
             f"{location} holds {', '.join(sorted(foreign))}, which dasksub did not write, so "
             "overwrite will not replace it"
@@ -42,39 +52,105 @@ def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
 
 
 def move_in(staging: Location, location: Location, replacing: bool) -> None:
-    if location.is_local:
-        old = location.suffixed(f".replaced-{uuid.uuid4().hex[:24]}")
-        if replacing:
-            os.rename(location.url, old.url)
-        try:
-            # Fails, where a move would nest the folders, if another job has just finished here.
-            os.rename(staging.url, location.url)
-        except OSError:
-            with suppress(OSError):
-                os.rename(old.url, location.url)
-            raise
+    found = _files_in(staging)
+    files = _whole_files(staging, location, found)
+    if not location.is_local:
+        _copy_in(staging, location, files, replacing)
         return
-    # Object stores cannot rename. The group's metadata goes first and comes back last.
+    for stray in found - files - {"zarr.json"}:  # half-written chunks of a killed worker
+        with suppress(OSError):
+            os.remove(f"{staging.url}/{stray}")
+    old = _aside(location)
+    if replacing:
+        os.rename(location.url, old.url)
+    try:
+        # Fails, where a move would nest the folders, if another job has just finished here.
+        os.rename(staging.url, location.url)
+    except OSError as error:
+        with suppress(OSError):
+            os.rename(old.url, location.url)
+        if os.path.exists(location.url) and not replacing:
+            raise _overtaken(location) from error
+        raise
+
+
+def _whole_files(staging: Location, location: Location, found: set[str]) -> set[str]:
+    """The names of the arrays' files, if none was lost by the store or swept by another job."""
+    group = zarr.open_group(staging.store(), mode="r", zarr_format=3)
+    mark: Any = group.attrs[MARK]
+    arrays = dict(group.arrays())
+    files = {f"{name}/zarr.json" for name in mark["arrays"]}
+    for name, array in arrays.items():
+        chunks = np.ndindex(array.cdata_shape)
+        files.update(f"{name}/{array.metadata.encode_chunk_key(at)}" for at in chunks)
+    if lost := files - found:
+        raise OSError(
+            f"{min(lost)} went missing before {location} was in place: the store lost it, or "
+            "another job is writing there"
+        )
+    return files
+
+
+def _copy_in(staging: Location, location: Location, files: set[str], replacing: bool) -> None:
+    """Object stores cannot rename. The group's metadata goes first and comes back last.
+
+    Every file is copied from the job's own folder, so removing the folders of other jobs first
+    stops any of them from writing here. Two that arrive together may both fail, but never mix.
+    """
     filesystem, path = location.filesystem()
     staged = staging.filesystem()[1]
-    files = [name for name in filesystem.find(staged) if name != f"{staged}/zarr.json"]
-    if replacing:
-        remove(location)
-    if files:
-        filesystem.copy(files, [path + name.removeprefix(staged) for name in files])
-    filesystem.cp_file(f"{staged}/zarr.json", f"{path}/zarr.json")
+    for rival in _leftovers(location):
+        if rival != staging:
+            remove(rival)
+    found = _files_in(location)
+    overtaken = "zarr.json" in found and not replacing
+    if overtaken or not filesystem.exists(f"{staged}/zarr.json"):
+        raise _overtaken(location)
+    patiently(partial(filesystem.pipe_file, f"{path}/{_COPYING}", b""))
+    if "zarr.json" in found:
+        patiently(partial(filesystem.rm_file, f"{path}/zarr.json"))
+    if stale := [f"{path}/{name}" for name in found - files - {"zarr.json", _COPYING}]:
+        patiently(partial(filesystem.rm, stale))
+    try:
+        for names in filter(None, [sorted(files), ["zarr.json"]]):
+            sources, targets = ([f"{folder}/{name}" for name in names] for folder in (staged, path))
+            patiently(partial(filesystem.copy, sources, targets, on_error="raise"))
+    except FileNotFoundError:
+        raise _overtaken(location) from None
+    with suppress(OSError):
+        filesystem.rm_file(f"{path}/{_COPYING}")
+
+
+def _files_in(location: Location) -> set[str]:
+    filesystem, path = location.filesystem()
+    return {name.removeprefix(f"{path}/") for name in patiently(partial(filesystem.find, path))}
+
+
+def _overtaken(location: Location) -> InputError:
+    return InputError(f"another job has written {location} in the meantime")
+
+
+def _aside(location: Location) -> Location:
+    return location.suffixed(f".replaced-{uuid.uuid4().hex[:24]}")
+
+
+def _leftovers(location: Location) -> list[Location]:
+    filesystem, path = location.filesystem()
+    pattern = re.escape(os.path.basename(path)) + r"(\.(partial|replaced)-[0-9a-f]{24})"
+    entries = patiently(partial(filesystem.ls, os.path.dirname(path), False))
+    found = (re.fullmatch(pattern, os.path.basename(entry.rstrip("/"))) for entry in entries)
+    return [location.suffixed(match[1]) for match in found if match]
 
 
 def sweep(location: Location) -> None:
     """Remove what unfinished jobs left beside a group that is now in place."""
-    filesystem, path = location.filesystem()
-    leftover = re.compile(
-        re.escape(os.path.basename(path)) + r"(\.(partial|replaced)-[0-9a-f]{24})"
-    )
     with suppress(OSError):
-        for entry in filesystem.ls(os.path.dirname(path), False):
-            if found := leftover.fullmatch(os.path.basename(entry.rstrip("/"))):
-                remove(location.suffixed(found[1]))
+        for leftover in _leftovers(location):
+            if location.is_local:  # in one step, in case its job is about to move it in
+                aside = _aside(location)
+                os.rename(leftover.url, aside.url)
+                leftover = aside
+            remove(leftover)
 
 
 def remove(location: Location) -> None:

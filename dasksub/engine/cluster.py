@@ -25,7 +25,7 @@ from dasksub.data.source import Graph
 from dasksub.engine.plan import Worker
 from dasksub.engine.progress import Progress
 from dasksub.engine.runners import OnDone
-from dasksub.engine.worker import survey
+from dasksub.engine.worker import free_stranded_tasks, survey
 from dasksub.errors import InputError
 
 _WATCH_SECONDS = 2.0
@@ -109,26 +109,29 @@ class ClusterRunner:
         return bool(self._client.run(int, workers=[worker], on_error="ignore"))
 
     def _watch(self) -> None:
-        """Vet workers that join, and end the wait for results if none is left for too long."""
-        known, last_seen = {worker.address for worker in self._workers}, time.monotonic()
+        """Follow the workers as they come and go, and cancel the job if it cannot go on."""
+        planned = known = {worker.address for worker in self._workers}
+        last_seen = time.monotonic()
         while not self._closed.wait(_WATCH_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
                 present = set(self._client.nthreads())
                 if present != known and not self._closed.is_set():
                     self._progress.note(f"the cluster now has {len(present)} worker(s)")
+                joined, known = present - known, present
                 if present:
                     last_seen = time.monotonic()
                 elif time.monotonic() > last_seen + self._timeout:
                     message = f"the cluster has had no workers for {self._timeout:g} s"
                     self._failure = ConnectionError(message)
                 try:
-                    if joined := present - known:
+                    if joined:
                         self._check_releases(sorted(joined))
                 except InputError as error:
                     self._failure = error
-                known = present
                 if self._failure:
                     self._client.cancel(list(self._awaited.values()))
+                elif present and (gone := planned - present):
+                    self._client.run_on_scheduler(free_stranded_tasks, gone)
 
     @contextmanager
     def _explaining_losses(self) -> Iterator[None]:

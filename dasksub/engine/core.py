@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from dask.task_spec import DataNode, Task
 from dask.utils import format_bytes
@@ -24,6 +24,7 @@ from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_t
 from dasksub.engine.worker import run_task
 from dasksub.errors import InputError, NotEnoughMemoryError
 
+T = TypeVar("T")
 # An array in memory that is smaller than this is done sooner here than sent to a cluster.
 _WORTH_SENDING = 16 << 20
 
@@ -146,13 +147,25 @@ class Engine:
         def on_done(key: Any, fetch: Callable[[], Any]) -> None:
             matters = key in wanted or time.monotonic() >= slow_from
             if matters and (digest := digests.get(key)):
-                journal.record(digest, fetch())
+                value = journal.record(digest, fetch())
+                if key in wanted:
+                    values[key] = value
             if key in counted and (position := next(done)) and matters and len(counted) > 1:
                 self.progress.advance(position, len(counted))
 
         ahead = [key for key in milestones if key not in values]
-        values |= zip(missing, self.runner.compute(graph, missing, on_done, ahead), strict=True)
+        for key, value in zip(
+            missing, self.runner.compute(graph, missing, on_done, ahead), strict=True
+        ):
+            values.setdefault(key, value)
         return [values[key] for key in keys]
+
+    def remembered(self, identity: Any, make: Callable[[], T]) -> T:
+        """What `make` gives, or gave in an earlier run with the same sources and `identity`."""
+        journal, digest = self.replay.journal, self.replay.digest((self.sources, identity))
+        if digest and (found := self.replay.values({digest})):
+            return found[digest]
+        return journal.record(digest, make()) if digest else make()
 
     def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add a task to the graph and return its key. Arguments may be handles or `TaskRef`s."""
@@ -170,16 +183,11 @@ class Engine:
 
     def _plan(self, needs: Needs, workers: Sequence[Worker], cache: bool, rows: int | None) -> Plan:
         """A job that continues keeps its blocks if they fit, though its workers may differ."""
-        plan, journal = (
-            partial(plan_blocks, self.sources, needs, workers, cache=cache),
-            self.replay.journal,
-        )
-        if rows is not None or not (digest := self.replay.digest(("rows", self.sources, needs))):
-            return plan(block_rows=rows)
-        with suppress(KeyError, NotEnoughMemoryError):
-            return plan(block_rows=journal.recall({digest})[digest])
-        fresh = plan()
-        journal.record(digest, fresh.block_rows)
+        plan = partial(plan_blocks, self.sources, needs, workers, cache=cache)
+        fresh = plan(block_rows=rows)
+        earlier = rows or self.remembered(("block rows", needs), lambda: fresh.block_rows)
+        with suppress(NotEnoughMemoryError):
+            return fresh if earlier == fresh.block_rows else plan(block_rows=earlier)
         return fresh
 
     def _open_journal(self, stack: ExitStack) -> Journal:

@@ -16,6 +16,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Self
 
 import dask.config
@@ -27,7 +28,7 @@ from dasksub.engine.plain import NotPlainError, flatten, rebuild
 from dasksub.errors import InputError
 
 SUFFIX = ".checkpoint"
-_FILE_SUFFIX = ".dasksub-journal.zip"
+_OURS = ".dasksub-journal."
 # Results are left out while the journal is ahead of this rate, which keeps its cost small.
 _FIRST_BYTES, _BYTES_PER_SECOND = 64 << 20, 10 << 20
 
@@ -49,7 +50,9 @@ class Journal:
         self._warned = False
 
     def __enter__(self) -> Self:
-        for path in self._list():
+        folder = self.location.url if self.location else ""
+        self._found_empty = os.path.isdir(folder) and not os.listdir(folder)
+        for path in self._list("zip"):
             with suppress(Exception), self._open(path) as archive:
                 self._files |= {name: path for name in archive.namelist() if "." not in name}
         return self
@@ -60,7 +63,7 @@ class Journal:
         if kind is None:
             self._remove()
         elif issubclass(kind, KeyboardInterrupt) or self._age > self.interval:
-            self._flush()
+            self.flush()
         with self._writing_lock:
             self._pending.clear()
 
@@ -82,16 +85,19 @@ class Journal:
                     values[digest] = _read_entry(archive, digest)
         return values
 
-    def record(self, digest: str, value: Any) -> None:
-        """Copy the value now, and write it within the interval."""
+    def record(self, digest: str, value: Any) -> Any:
+        """Copy the value now, and write it within the interval.
+
+        Returns it laid out in memory as a later run would get it, since rounding depends on that.
+        """
         arrays: list[np.ndarray] = []
         try:
             tree = flatten(value, arrays)
         except NotPlainError:
-            return
+            return value
         size = self._bytes + sum(array.nbytes for array in arrays)
         if size > _FIRST_BYTES + _BYTES_PER_SECOND * self._age:
-            return
+            return value
         members = {f"{digest}.{at}.npy": _as_npy(array) for at, array in enumerate(arrays)}
         members[digest] = json.dumps({"arrays": len(arrays), "value": tree}).encode()
         with self._pending_lock:
@@ -99,15 +105,21 @@ class Journal:
             self._pending |= members
             if self._timer is None:
                 # The pause grows with the job, so that one of days leaves under 1,000 files.
-                self._timer = threading.Timer(max(self.interval, self._age / 100), self._flush)
+                self._timer = threading.Timer(max(self.interval, self._age / 100), self.flush)
                 self._timer.daemon = True
                 self._timer.start()
+        return rebuild(tree, list(map(_as_loaded, arrays)))
+
+    def file(self, name: str) -> Location:
+        """A place for arrays that the workers write themselves, which goes with the journal."""
+        assert self.location
+        return self.location.suffixed(f"/{name}{_OURS}npz")
 
     @property
     def _age(self) -> float:
         return time.monotonic() - self._began
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         with self._writing_lock:
             with self._pending_lock:
                 members, self._pending, self._timer = self._pending, {}, None
@@ -130,7 +142,7 @@ class Journal:
         with zipfile.ZipFile(content, "w") as archive:
             for name, data in members.items():
                 archive.writestr(name, data)
-        path = f"{folder}/{uuid.uuid4().hex}{_FILE_SUFFIX}"
+        path = f"{folder}/{uuid.uuid4().hex}{_OURS}zip"
         try:
             filesystem.pipe_file(path, content.getvalue())
         except OSError:
@@ -144,23 +156,26 @@ class Journal:
         with filesystem.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
 
-    def _list(self) -> list[str]:
+    def _list(self, extension: str) -> list[str]:
         if self.location is None:
             return []
         filesystem, folder = self.location.filesystem()
         try:
-            return [path for path in filesystem.ls(folder, False) if path.endswith(_FILE_SUFFIX)]
+            return [
+                path for path in filesystem.ls(folder, False) if path.endswith(_OURS + extension)
+            ]
         except Exception:  # usually there is none yet
             return []
 
     def _remove(self) -> None:
-        """Only the journal's own files go, and the folder if that leaves it empty."""
+        """Only the journal's own files go, and the folder unless it is the user's."""
         with self._writing_lock, suppress(Exception):
             self._pending.clear()
-            if self.location and (paths := self._list()):
+            if self.location:
                 filesystem, folder = self.location.filesystem()
-                filesystem.rm(paths)
-                if self.location.is_local:
+                for path in self._list("zip") + self._list("npz"):
+                    filesystem.rm_file(path)
+                if self.location.is_local and not self._found_empty:
                     os.rmdir(folder)
 
 
@@ -176,14 +191,20 @@ def checkpoint(
     ``checkpoint(None)`` turns that off.
     """
     location = None if path is None else Location.of(path, storage_options)
-    if location and location.is_local and os.path.isfile(location.url):
-        raise InputError(f"the checkpoint {location} must be a folder, but is a file")
+    if location and location.is_local:
+        for folder in Path(location.url), *Path(location.url).parents:
+            if folder.is_file():
+                raise InputError(f"the checkpoint must be a folder, but {folder} is a file")
     with Journal(location) as journal:
         token = _current.set(journal)
         try:
             yield
         finally:
             _current.reset(token)
+
+
+def _as_loaded(array: np.ndarray) -> np.ndarray:
+    return np.require(array, requirements="AF" if array.flags.fnc else "AC")
 
 
 def _as_npy(array: np.ndarray) -> bytes:

@@ -2,33 +2,22 @@
 
 import json
 import logging
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import dask.config
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
 from distributed.comm import parse_address
 from distributed.comm.core import FatalCommClosedError
 from distributed.exceptions import WorkerStartTimeoutError
 
 from dasksub.engine.cluster import worker_timeout
+from dasksub.engine.plan import worker_memory
 from dasksub.errors import InputError
-
-# Under this a worker is killed while it is still loading its libraries.
-_LEAST_MEMORY = 300 << 20
-
-
-def worker_memory(text: str) -> int:
-    try:
-        limit = parse_bytes(text)
-    except ValueError:
-        raise InputError(f"{text!r} is not an amount of memory, such as 2GB") from None
-    if limit < _LEAST_MEMORY:
-        raise InputError(f"a worker needs at least {_LEAST_MEMORY >> 20} MiB, not {text}")
-    return limit
 
 
 @contextmanager
@@ -47,7 +36,13 @@ def local_client(n_workers: int | None, memory_limit: str | None = None) -> Iter
         ) as cluster,
         Client(cluster) as client,
     ):
+        # A terminal sends Ctrl-C to the workers too, but it is for this process to stop them.
+        client.run(_ignore_interrupts)
         yield client
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager
@@ -58,12 +53,13 @@ def remote_client(
     address = address or _address_in(Path(str(scheduler_file)))
     try:
         parse_address(address)
-        client = Client(address)
+        # As the default, one that failed to connect would be left to take later work.
+        client = Client(address, set_as_default=False)
     except (ValueError, TypeError, RuntimeError, FileNotFoundError, FatalCommClosedError) as error:
         raise InputError(f"cannot connect to the scheduler at {address}: {error}") from None
     except OSError as error:
         raise ConnectionError(f"cannot reach the scheduler at {address}: {error}") from None
-    with client:
+    with client, client.as_current():
         if min_workers:
             _wait_for_workers(client, min_workers)
         yield client

@@ -16,6 +16,7 @@ import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 import dasksub
+from dasksub.data.location import Location
 from dasksub.data.source import Graph, Source
 from dasksub.engine.plain import NotPlainError, flatten, is_ours, refuse
 from dasksub.engine.worker import run_task
@@ -90,7 +91,10 @@ class Lineage:
             case Source():
                 if id(value) not in self._fingerprints:
                     self._fingerprints[id(value)] = value, value.fingerprint()
-                return "source", self._fingerprints[id(value)][1] or refuse(value)
+                lenient = getattr(value, "allow_missing_chunks", False)
+                return "source", self._fingerprints[id(value)][1] or refuse(value), lenient
+            case Location():  # what is stored there is not known, and a task may write to it
+                return refuse(value)
             case partial():
                 return "partial", value.func, value.args, value.keywords
             case MethodType():

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dask.utils import format_bytes
+from dask.utils import format_bytes, parse_bytes
 
 from dasksub.data.source import Source
-from dasksub.errors import NotEnoughMemoryError
+from dasksub.errors import InputError, NotEnoughMemoryError
 
 # About 100 ms of work, against a few ms to schedule a task.
 _BLOCK_BYTES = 64 << 20
@@ -18,6 +18,8 @@ _LEAST_BLOCK_BYTES = 1 << 20
 _READ_COPIES = 3
 # NumPy, SciPy, Zarr and Numba's compiler, which a fresh worker has yet to load.
 LIBRARY_BYTES = 250 << 20
+# Under this a worker is killed while it is still loading those.
+_LEAST_MEMORY = 300 << 20
 # Dask pauses a worker at 80% of its limit, and starts to spill at 70%.
 _WORK_SHARE, _CACHE_SHARE = 0.8, 0.7
 
@@ -46,6 +48,16 @@ class Plan:
     task_bytes: int  # the peak of one running task
     cache_bytes: tuple[int, ...]  # the room that each worker has left for blocks
     homes: tuple[int, ...]  # the worker that keeps each of the first blocks between passes
+
+
+def worker_memory(text: str) -> int:
+    try:
+        limit = parse_bytes(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not an amount of memory, such as 2GB") from None
+    if limit < _LEAST_MEMORY:
+        raise InputError(f"a worker needs at least {_LEAST_MEMORY >> 20} MiB, not {text}")
+    return limit
 
 
 def plan_blocks(

@@ -15,7 +15,7 @@ class Replay:
     def __init__(self, journal: Journal, progress: Progress, made_here: Callable[[Any], bool]):
         self.journal, self._progress = journal, progress
         self._lineage = Lineage(made_here)
-        self._on, self._announced = journal.location is not None, False
+        self._on, self._answers = journal.location is not None, 0
 
     def digest(self, value: Any) -> str | None:
         return self._lineage.digest(value) if self._on else None
@@ -42,8 +42,13 @@ class Replay:
                     nearest[key] = digest
                 else:
                     waiting += getattr(graph[key], "dependencies", ())
-        values = self.journal.recall(set(nearest.values()))
-        if values and not self._announced:
-            self._announced = True
-            self._progress.note(f"continuing from {self.journal.location}")
+        values = self.values(set(nearest.values()))
         return {key: values[digest] for key, digest in nearest.items() if digest in values}
+
+    def values(self, digests: set[str]) -> dict[str, Any]:
+        values = self.journal.recall(digests)
+        # A job's first question is its size of block, which other settings may have left too.
+        self._answers += bool(values)
+        if values and self._answers == 2:
+            self._progress.note(f"continuing from {self.journal.location}")
+        return values

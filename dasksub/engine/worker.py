@@ -1,4 +1,4 @@
-"""The engine's own code that runs on a cluster's workers."""
+"""The engine's own code that runs on a cluster's workers and scheduler."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,3 +35,17 @@ def survey(locations: Sequence[Location], dask_worker: Any) -> tuple[str, list[s
         max(used, LIBRARY_BYTES),
     )
     return dasksub.__version__, unseen, worker
+
+
+def free_stranded_tasks(gone: set[str], dask_scheduler: Any) -> None:
+    """Let any worker take the tasks that preferred one which is gone.
+
+    Dask does so itself, unless no worker was running at that moment. Then they wait for ever.
+    """
+    stranded = [
+        task.key
+        for task in dask_scheduler.unrunnable
+        if task.loose_restrictions and task.worker_restrictions and task.worker_restrictions <= gone
+    ]
+    dask_scheduler.set_restrictions(dict.fromkeys(stranded))
+    dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "dasksub-free-stranded")

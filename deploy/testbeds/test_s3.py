@@ -1,0 +1,114 @@
+"""Jobs from S3 to S3, on MinIO."""
+
+import json
+import random
+import select
+import signal
+import socket
+import socketserver
+import threading
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import dasksub
+from dasksub.engine.launch import local_client
+from testbeds.conftest import ENDLESS, SECRET
+from testbeds.results import assert_same_clusters
+from tests.processes import eventually
+
+
+def everything_in(s3, bucket):
+    return b"".join(s3.files.cat(s3.files.find(bucket)).values())
+
+
+def test_python_reads_and_writes_with_storage_options_alone(s3, samples):
+    data, expected = samples
+    bucket, options = s3.bucket("options", samples=data), {"storage_options": s3.options}
+    with local_client(2) as client:
+        model = dasksub.lrr(f"{bucket}/samples.zarr", out=f"{bucket}/out", client=client, **options)
+        assert_same_clusters(f"{bucket}/out", expected, **options)
+        model.save(f"{bucket}/model", **options)
+        # An array that is open already brings its own endpoint and keys to the workers.
+        array = zarr.open_array(f"{bucket}/samples.zarr/X", mode="r", **options)
+        labels = dasksub.load(f"{bucket}/model", **options).predict(array, client=client)
+        np.testing.assert_array_equal(labels, model.labels_)
+    assert s3.names(bucket) == ["model", "out", "samples.zarr"]
+    assert SECRET.encode() not in everything_in(s3, bucket)
+
+
+def test_a_killed_job_continues_from_its_checkpoint_on_s3(s3, samples, processes):
+    bucket = s3.bucket("killed", samples=samples[0])
+    command = ["dasksub", "lrr", f"{bucket}/samples.zarr", f"--out={bucket}/out", *ENDLESS]
+    first = processes.start(*command, "--max-passes=100000", **s3.env)
+    first.logs("pass 6,")
+    eventually(lambda: len(s3.files.find(f"{bucket}/out.checkpoint")) > 3, "a checkpoint")
+    first.signal_group(signal.SIGKILL)
+    first.wait()
+    assert "out" not in s3.names(bucket)
+    assert SECRET.encode() not in everything_in(s3, bucket)
+
+    second = processes.start(*command, "--max-passes=8", "--json", **s3.env).ends()
+    assert f"continuing from {bucket}/out.checkpoint" in second.log
+    assert json.loads(second.out)["n_passes"] == 8
+    assert s3.names(bucket) == ["out", "samples.zarr"]
+    assert SECRET not in first.log + second.log
+
+
+def test_two_jobs_given_one_output_leave_one_whole_result(s3, samples, processes):
+    bucket = s3.bucket("rivals", samples=samples[0])
+    command = ["dasksub", "lrr", f"{bucket}/samples.zarr", f"--out={bucket}/out", "--lam=0.003"]
+    jobs = {k: processes.start(*command, f"--n-clusters={k}", **s3.env) for k in (2, 4)}
+    winners = [k for k, job in jobs.items() if job.wait(300) == 0]
+    assert len(winners) < 2
+    if not winners:  # each stopped the other
+        winners = [2]
+        processes.run(*command, "--n-clusters=2", **s3.env)
+    result = xr.open_zarr(f"{bucket}/out", storage_options=s3.options)
+    assert [result.attrs["n_clusters"]] == [len(np.unique(result["label"]))] == winners
+
+
+class Unreliable(socketserver.BaseRequestHandler):
+    """Passes bytes to and from MinIO, and now and then hangs up in place of an answer."""
+
+    def handle(self):
+        with socket.create_connection(self.server.upstream) as upstream:
+            other = {self.request: upstream, upstream: self.request}
+            while True:
+                for sender in select.select(list(other), [], [])[0]:
+                    if not (data := sender.recv(1 << 20)):
+                        return
+                    if data.startswith(b"HTTP/") and self.server.rng.random() < 0.03:
+                        self.server.faults += 1
+                        return
+                    other[sender].sendall(data)
+
+
+def test_a_store_that_hangs_up_now_and_then_gives_the_same_result(s3, samples, processes):
+    bucket = s3.bucket("unreliable", samples=samples[0])
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Unreliable) as relay:
+        relay.daemon_threads, relay.rng, relay.faults = True, random.Random(0), 0
+        relay.upstream = ("127.0.0.1", int(s3.options["endpoint_url"].rpartition(":")[2]))
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        env = s3.env | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{relay.server_address[1]}"}
+        processes.run("dasksub", "lrr", f"{bucket}/samples.zarr", f"--out={bucket}/out", **env)
+        relay.shutdown()
+    assert relay.faults
+    assert_same_clusters(f"{bucket}/out", samples[1], storage_options=s3.options)
+
+
+@pytest.mark.parametrize(
+    ("store", "secret", "message"),
+    [
+        ("denied/typo.zarr", SECRET, "does not exist"),
+        ("denied/x.zarr", "wrong-secret", "Forbidden"),
+    ],
+)
+def test_a_wrong_path_or_key_is_one_line_with_no_secret(store, secret, message, s3, processes):
+    s3.files.makedirs("denied", exist_ok=True)
+    env = s3.env | {"AWS_SECRET_ACCESS_KEY": secret}
+    (line,) = processes.start("dasksub", "lrr", f"s3://{store}", **env).ends(2).log.splitlines()
+    assert message in line
+    assert secret not in line
