@@ -87,7 +87,7 @@ class SRMPClassifier(PursuitModel, Classifier):
         recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, views.n_rows)), rows, owners)
         self.gallery_, self.owners_ = Gallery.of(rows, recipe), owners
         self.classes_, self.n_atoms_ = labels.classes, views.n_rows
-        vars(self).update(recipe.facts())
+        self.__dict__.update(recipe.facts())
         self._remember_views(views)
         return self
 

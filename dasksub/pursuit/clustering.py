@@ -134,7 +134,7 @@ class SRMPClustering(ClusterMixin, PursuitModel):
             scorer = ResidualScorer(
                 fitted["gallery_"], fitted["graph_labels_"], fitted["n_clusters_"], True
             )
-            results = blocks.map(passes.cluster_block, scorer, COLUMNS)
+            results: Any = blocks.map(passes.cluster_block, scorer, COLUMNS)
             if output:
                 eigenvalues = fitted["eigenvalues_"].tolist()
                 output.attrs = plain_facts(fitted) | {"eigenvalues": eigenvalues}
@@ -142,7 +142,7 @@ class SRMPClustering(ClusterMixin, PursuitModel):
             from dasksub.engine.lazy import lazy_column
 
             results = {"label": lazy_column(output.published("label"))}
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         self.labels_ = views.sources[0].fold(results["label"])
         self._remember_views(views)
         return self

@@ -29,7 +29,10 @@ NOISE, INDEPENDENT = 32.0, 32.0
 HUGE = 1e15
 
 # Nothing here allocates, and threads would contend for the reference counts of shared arrays.
-compiled = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy", _nrt=False)
+_NO_REFERENCE_COUNTS: Any = {"_nrt": False}
+compiled = numba.njit(
+    nogil=True, cache=True, fastmath=True, error_model="numpy", **_NO_REFERENCE_COUNTS
+)
 
 
 class Rules(NamedTuple):
@@ -66,8 +69,7 @@ class Tile(NamedTuple):
     rhs: np.ndarray  # views x 2 x k
 
 
-@intrinsic
-def larger(_: Any, a: Any, b: Any) -> Any:
+def _larger(_: Any, a: Any, b: Any) -> Any:
     """`max` of two floats, in the one form whose reductions LLVM vectorises."""
 
     def generate(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
@@ -75,6 +77,9 @@ def larger(_: Any, a: Any, b: Any) -> Any:
         return builder.select(first_wins, *pair, flags=("fast",))
 
     return a(a, a), generate
+
+
+larger: Any = intrinsic(_larger)
 
 
 @compiled
@@ -125,7 +130,7 @@ def position(values: np.ndarray, wanted: float) -> int:
     first = np.int32(len(values))
     for i in range(len(values)):
         first = min(first, np.int32(i) if values[i] == wanted else np.int32(len(values)))
-    return first
+    return int(first)
 
 
 @compiled
@@ -140,7 +145,7 @@ def typical_size(residual: np.ndarray, signal: np.ndarray, fitted: int, sizes: n
     for i in range(len(sizes)):
         sizes[i] = abs(residual[i]) if signal[i] != 0 else real(0)
         counted = np.int32(counted + (signal[i] != 0))
-    wanted = max(counted - fitted + 1, 2) // 2  # counting from the largest
+    wanted = max(int(counted) - fitted + 1, 2) // 2  # counting from the largest
     # Bisection on vectorised counts is several times faster than partitioning.
     low, high = real(0), largest(sizes)
     while True:

@@ -67,7 +67,7 @@ class PursuitModel(Model):
         self.view_widths_, self.view_names_ = views.widths, views.names
         self.view_feature_names_ = [source.feature_names for source in views.sources]
         if self.n_views_ > 1:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
 
     def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         if "gallery_" not in vars(self):
