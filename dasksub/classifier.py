@@ -47,13 +47,17 @@ class Classifier(ClassifierMixin, Model):
         sample_weight: Any = None,
         *,
         client: Any = None,
+        unlabelled: Any = None,
         **reading: Unpack[Reading],
     ) -> float:
         """The share of the samples that get their label, from any input that `fit` takes."""
-        truth = open_labels(y, self._open_views(X, **reading)[0], X, **reading)
-        predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()
-        weights = None if sample_weight is None else np.ravel(sample_weight)
-        return float(np.average(predicted == truth.classes[truth.codes], weights=weights))
+        truth = open_labels(
+            y, self._open_views(X, **reading)[0], X, unlabelled=unlabelled, **reading
+        )
+        known = truth.codes < len(truth.classes)
+        predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()[known]
+        weights = None if sample_weight is None else np.ravel(sample_weight)[known]
+        return float(np.average(predicted == truth.classes[truth.codes[known]], weights=weights))
 
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), "classes": len(self.classes_)}

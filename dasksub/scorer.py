@@ -50,6 +50,11 @@ class Scorer(ABC):
         """The memory that a call of `scores` needs beyond this object, its rows and its result."""
         return 0
 
+    @property
+    def operations(self) -> int:
+        """About how many float32 operations one row takes, if that is worth planning for."""
+        return 0
+
     def divide(self) -> Division | None:
         """For workers that cannot each hold all of it; None if it has no parts."""
         return None

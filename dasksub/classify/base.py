@@ -37,44 +37,55 @@ class GalleryClassifier(Classifier):
     n_samples_: int
     n_samples_tuned_: int
 
-    def fit(self, X: Any, y: Any = None, *, client: Any = None, **reading: Unpack[Reading]) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        client: Any = None,
+        unlabelled: Any = None,
+        **reading: Unpack[Reading],
+    ) -> Self:
         """Fit on samples and labels of any kind that dasksub reads.
 
-        Without `y`, X is a Zarr group or a Dataset that has one.
+        Without `y`, X is a Zarr group or a Dataset that has one. Samples with the label
+        `unlabelled`, such as -1, are left out.
         """
         self._check_options()
         source = open_samples(X, **reading)
-        labels = open_labels(y, source, X, **reading)
+        labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
         labels.require_two_classes()
         layout = self._layout(labels, source.n_features)
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            survey = Survey(engine, labels.codes, len(labels.classes), layout)
+            survey = Survey(engine, labels, layout)
             attributes, scorer = self._fit(survey)
             chosen = ", ".join(f"{k}={v}" for k, v in plain_facts(attributes).items())
             engine.progress.note(f"done, with {chosen}")
         # Nothing is set until here, so a failed fit leaves the estimator as it was.
         vars(self).update(attributes, _compiled=scorer or self._compile(attributes))
-        self.classes_, self.n_samples_ = labels.classes, source.n_rows
-        self.n_samples_tuned_ = source.n_rows
+        self.classes_ = labels.classes
+        self.n_samples_ = self.n_samples_tuned_ = int(labels.counts.sum())
         self._remember_features(source)
         return self
 
-    def _enrol(self, X: Any, y: Any, classes: Any, client: Any, reading: Reading) -> Self:
+    def _enrol(
+        self, X: Any, y: Any, classes: Any, client: Any, unlabelled: Any, reading: Reading
+    ) -> Self:
         """`partial_fit`, for the models that can do it."""
         self._check_options()
         old: Gallery | None = vars(self).get("gallery_")
         source = self._open_queries(X, **reading) if old else open_samples(X, **reading)
-        labels = open_labels(y, source, X, **reading)
+        labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
         if classes is not None and len(stray := np.setdiff1d(labels.classes, classes)):
             raise InputError(f"the label {stray.tolist()[0]!r} is not one of the given classes")
         if old:
             labels = labels.among(merge_classes(self.classes_, labels.classes))
         n_seen, n_classes = self.n_samples_ if old else 0, len(labels.classes)
-        n_samples, n_tuned = n_seen + source.n_rows, self.n_samples_tuned_ if old else 0
+        n_samples, n_tuned = n_seen + int(labels.counts.sum()), self.n_samples_tuned_ if old else 0
         features: Features = type(self)._features
         with Engine(source, client=client, title=type(self).__name__) as engine:
             layout = self._layout(labels, source.n_features)
-            gallery = Survey(engine, labels.codes, n_classes, layout, n_seen).gallery(features)
+            gallery = Survey(engine, labels, layout, n_seen).gallery(features)
             if old:
                 codes = np.searchsorted(labels.classes, self.classes_).astype(np.int32)
                 gallery = old.recoded(codes, n_classes).enrol(gallery, features, MOST_PROBES)
@@ -121,7 +132,7 @@ class GalleryClassifier(Classifier):
             return self._settle(gallery)
 
     def _layout(self, labels: Labels, n_features: int) -> Layout:
-        return Layout.linear(labels.counts, labels.codes, n_features, all_rows=False)
+        return Layout.linear(labels, n_features, all_rows=False)
 
     def _check_options(self) -> None:
         raise NotImplementedError

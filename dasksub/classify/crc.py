@@ -3,6 +3,7 @@
 from typing import Any, Self, Unpack
 
 import numpy as np
+from sklearn.utils import Tags
 
 from dasksub.classify.base import GalleryClassifier, Settled, given
 from dasksub.classify.collaborative import Dictionary, LeastResidual, ResidualAndMagnitude
@@ -15,7 +16,17 @@ from dasksub.options import require_choice, require_positive
 from dasksub.scorer import Scorer
 
 
-class CRC(GalleryClassifier):
+class _Collaborative(GalleryClassifier):
+    _features = unit_length
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # It sees only directions through the origin, which cannot part three blobs in a plane.
+        tags.classifier_tags.poor_score = True
+        return tags
+
+
+class CRC(_Collaborative):
     """Code each query on the whole gallery, and pick the class whose share rebuilds it best.
 
     With unit-length samples as the columns of X, the code of a unit-length query y minimises
@@ -40,8 +51,6 @@ class CRC(GalleryClassifier):
     1.0
     """
 
-    _features = unit_length
-
     def __init__(self, lam: float | str = "auto", *, regularized_residual: bool = True) -> None:
         self.lam = lam
         self.regularized_residual = regularized_residual
@@ -53,10 +62,11 @@ class CRC(GalleryClassifier):
         classes: Any = None,
         *,
         client: Any = None,
+        unlabelled: Any = None,
         **reading: Unpack[Reading],
     ) -> Self:
         """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
-        return self._enrol(X, y, classes, client, reading)
+        return self._enrol(X, y, classes, client, unlabelled, reading)
 
     def _check_options(self) -> None:
         require_positive("lam", self.lam, "auto")
@@ -76,7 +86,7 @@ class CRC(GalleryClassifier):
         return dictionary.scorer(LeastResidual(dictionary.spectrum, *settings))
 
 
-class AbsCRC(GalleryClassifier):
+class AbsCRC(_Collaborative):
     """CRC that also favours the class with the largest sum of absolute coefficients.
 
     For each query, the residuals ``|y - X_c a_c|`` and the sums ``Σ|a_j|`` are each scaled to
@@ -103,8 +113,6 @@ class AbsCRC(GalleryClassifier):
     1.0
     """
 
-    _features = unit_length
-
     def __init__(
         self, lam: float | str = "auto", b: float | str = "auto", *, abs_only: bool = False
     ) -> None:
@@ -119,7 +127,7 @@ class AbsCRC(GalleryClassifier):
         require_choice("abs_only", self.abs_only, True, False, np.True_, np.False_)
 
     def _layout(self, labels: Labels, n_features: int) -> Layout:
-        return Layout.linear(labels.counts, labels.codes, n_features, all_rows=True)
+        return Layout.linear(labels, n_features, all_rows=True)
 
     def _settle(self, gallery: Gallery) -> Settled:
         dictionary = Dictionary.of(gallery, True)

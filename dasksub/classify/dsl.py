@@ -96,10 +96,11 @@ class DSL(GalleryClassifier):
         classes: Any = None,
         *,
         client: Any = None,
+        unlabelled: Any = None,
         **reading: Unpack[Reading],
     ) -> Self:
         """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
-        return self._enrol(X, y, classes, client, reading)
+        return self._enrol(X, y, classes, client, unlabelled, reading)
 
     def _check_options(self) -> None:
         require_positive("mu", self.mu, "auto")
@@ -124,12 +125,11 @@ class DSL(GalleryClassifier):
                 f"but exact kernel DSL takes at most {rank} in a class: pass rank=1000 (--rank) "
                 "for a low-rank approximation"
             )
-        kept = np.ones(len(labels.codes), bool)
+        kept = labels.codes < len(counts)
         if counts.max() > rank:
-            order = np.lexsort((priorities_of(0, len(kept)), labels.codes))
-            kept[order] = (
-                np.arange(len(kept)) - np.repeat(np.cumsum(counts) - counts, counts) < rank
-            )
+            order = np.lexsort((priorities_of(0, len(kept)), labels.codes))[: counts.sum()]
+            places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+            kept[order] = places < rank
         sizes = np.minimum(counts, rank)
         values = int(sizes @ (sizes // 3 + n_features) + 3 * sizes.max() ** 2)
         return Layout(kept, counts > rank, int(sizes.max()), values)

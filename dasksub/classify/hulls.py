@@ -17,7 +17,7 @@ from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Ver
 from dasksub.errors import InputError
 
 # A triangle is multiplied as rectangles of at least this many rows, which skip its zeros.
-_PANEL_ROWS, _MOST_PANELS = 32, 12
+_PANEL_ROWS, _MOST_PANELS = 16, 12
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from dasksub.classify import passes
 from dasksub.classify.gallery import Features, Gallery, Moments, Rows, worth_summing
 from dasksub.classify.tuning.margins import MOST_PROBES
+from dasksub.data.labels import Labels
 from dasksub.data.source import Source, spans
 from dasksub.engine import Block, Blocks, Engine, Needs
 from dasksub.engine.blocks import FAN_IN
@@ -31,9 +32,9 @@ class Layout(NamedTuple):
     model_values: int  # how many numbers the scorer will hold
 
     @classmethod
-    def linear(cls, counts: np.ndarray, codes: np.ndarray, width: int, all_rows: bool) -> "Layout":
-        summed = worth_summing(counts, width)
-        kept = np.ones(len(codes), bool) if all_rows else ~summed[codes]
+    def linear(cls, labels: Labels, width: int, all_rows: bool) -> "Layout":
+        summed = worth_summing(labels.counts, width)
+        kept = np.append(~summed | all_rows, False)[labels.codes]
         return cls(kept, summed, width, (int(kept.sum()) + int(summed.sum()) * width) * width)
 
 
@@ -55,12 +56,13 @@ def priorities_of(start: int, stop: int) -> np.ndarray:
     return uniform(Block(start, (np.empty((stop - start, 0)),)), 0)
 
 
-def _draw_probes(n_seen: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _draw_probes(labels: Labels, n_seen: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of least priority, in that order, and their priorities."""
     numbers, priorities = np.empty(0, np.int64), np.empty(0)
-    for start, stop in spans(n_rows, _RUN_ROWS):
+    enough = 2 * MOST_PROBES / labels.counts.sum()
+    for start, stop in spans(len(labels.codes), _RUN_ROWS):
         found = priorities_of(n_seen + start, n_seen + stop)
-        near = np.flatnonzero(found < 2 * MOST_PROBES / n_rows)
+        near = np.flatnonzero((found < enough) & (labels.codes[start:stop] < len(labels.classes)))
         numbers, priorities = np.append(numbers, start + near), np.append(priorities, found[near])
     first = np.argsort(priorities)[:MOST_PROBES]
     return numbers[first], priorities[first]
@@ -69,12 +71,10 @@ def _draw_probes(n_seen: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 class Survey:
     """The passes of one fit, whose samples follow `n_seen` that the model already has."""
 
-    def __init__(
-        self, engine: Engine, codes: np.ndarray, n_classes: int, layout: Layout, n_seen: int = 0
-    ) -> None:
-        self.engine, self._codes, self._layout = engine, codes, layout
-        self._counts = np.bincount(codes, minlength=n_classes)
-        self._probes, self._priorities = _draw_probes(n_seen, len(codes))
+    def __init__(self, engine: Engine, labels: Labels, layout: Layout, n_seen: int = 0) -> None:
+        self.engine, self._codes, self._layout = engine, labels.codes, layout
+        self._counts = labels.counts
+        self._probes, self._priorities = _draw_probes(labels, n_seen)
         self._marked = layout.kept.copy()
         self._marked[self._probes] = True
 
@@ -84,7 +84,7 @@ class Survey:
         room = min((w.limit - w.used) // w.threads for w in engine.runner.workers(wanted))
         self._pass_classes = max(1, min(wanted, int(_MOMENT_SHARE * room)) // each_class)
         needs = replace(needs, task=needs.task + (self._pass_classes - 1) * each_class)
-        self._blocks: Blocks = alongside(engine.blocks(needs), codes, self._marked)
+        self._blocks: Blocks = alongside(engine.blocks(needs), labels.codes, self._marked)
 
     def gallery(self, features: Features | None) -> Gallery:
         """With no `features`, the moments are left for a later call of `moments`."""
@@ -110,7 +110,7 @@ class Survey:
     def _sum(self, features: Features, with_rows: bool) -> tuple[Moments, np.ndarray | None]:
         classes, parts, rows = np.flatnonzero(self._layout.summed), [self._no_moments()], None
         for start, stop in spans(len(classes), self._pass_classes):
-            wanted = np.isin(np.arange(len(self._counts)), classes[start:stop])
+            wanted = np.isin(np.arange(len(self._counts) + 1), classes[start:stop])
             request = passes.Request(wanted, features, self._layout.width, with_rows and not start)
             found = self._blocks.reduce(
                 passes.moments_block, request, combine=passes.merge_findings

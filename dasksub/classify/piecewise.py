@@ -131,6 +131,10 @@ class PiecewiseScorer(Scorer):
             self._tile * (self.count * (self.rule.n_sums + 3) + 4 * self._width) + BATCH_VALUES
         )
 
+    @property
+    def operations(self) -> int:
+        return self._weight_bytes // (4 if self.rule.allows_float32 else 2)
+
     @cached_property
     def _width(self) -> int:
         if self.basis is not None:

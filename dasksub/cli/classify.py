@@ -1,6 +1,7 @@
 """`dasksub fit` for the classifiers, and `dasksub score`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from dasksub.cli.groups import fit, main
 _SHARED = (
     click.argument("gallery"),
     click.option("--labels", metavar="STORE", help="[default: the array y beside the samples]"),
+    click.option("--unlabelled", metavar="LABEL", help="Leave out the samples with this label."),
     click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there."),
     click.option("--overwrite", is_flag=True, help="Replace an earlier model."),
 )
@@ -32,13 +34,15 @@ def _fit(
     from dasksub.data.labels import open_labels
     from dasksub.data.outputs import check_destinations
 
+    unlabelled = options.pop("unlabelled")
     reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
     estimator = getattr(dasksub, name)(**{k: v for k, v in options.items() if v is not None})
     # Before a cluster starts, and so that a long fit is not lost to a taken path.
     estimator._check_options()
     source = open_samples(gallery, **reading)
-    opened = open_labels(labels, source, gallery)
-    check_destinations({"model": model}, overwrite, [source])
+    opened = open_labels(labels, source, gallery, unlabelled=unlabelled)
+    inputs = replace(source, locations=source.locations + opened.locations)
+    check_destinations({"model": model}, overwrite, [inputs])
     with connect() as client:
         estimator.fit(source, opened, client=client).save(model, overwrite=overwrite)
         show(estimator.summary())
@@ -106,10 +110,10 @@ def score(
     Run it again after an interruption to finish what is missing.
     """
     from dasksub.data.outputs import check_destinations
-    from dasksub.pipeline import as_model
+    from dasksub.scoring.job import open_model
 
-    fitted, data = dasksub.load(model), queries[0] if len(queries) == 1 else list(queries)
-    check_destinations({"result": out}, overwrite, as_model(fitted)._open_views(data, **reading))
+    fitted, data = open_model(model, out), queries[0] if len(queries) == 1 else list(queries)
+    check_destinations({"result": out}, overwrite, fitted._open_views(data, **reading))
     with connect() as client:
         result = dasksub.score(
             fitted, data, out=out, client=client, top_k=top_k, overwrite=overwrite, **reading

@@ -22,7 +22,10 @@ _RUN_ROWS = 1 << 20
 
 @dataclass(frozen=True)
 class Labels:
-    """`classes[codes]` are the labels. A kernel finds a block's codes with `between`."""
+    """`classes[codes]` are the labels; an unlabelled sample has the code after the last class's.
+
+    A kernel finds a block's codes with `between`.
+    """
 
     classes: np.ndarray
     codes: np.ndarray
@@ -30,7 +33,7 @@ class Labels:
 
     @property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes, minlength=len(self.classes))
+        return np.bincount(self.codes, minlength=len(self.classes))[: len(self.classes)]
 
     def between(self, start: int, n_rows: int) -> np.ndarray:
         return self.codes[start : start + n_rows]
@@ -43,15 +46,31 @@ class Labels:
 
     def among(self, classes: np.ndarray) -> "Labels":
         """The same labels, coded by a sorted array that holds all their classes and maybe more."""
-        recode = np.searchsorted(classes, self.classes).astype(np.min_scalar_type(len(classes)))
-        return Labels(classes, recode[self.codes], self.locations)
+        return self._recoded(classes, np.searchsorted(classes, self.classes))
+
+    def without(self, label: Any) -> "Labels":
+        """The same labels, with the samples of that one, or of its text, as unlabelled."""
+        gone = np.array([label in (name, str(name)) for name in self.classes.tolist()])
+        if self.classes.dtype.kind == "f":
+            gone |= [label == f"{name:.0f}" for name in self.classes]
+        if gone.all():
+            raise InputError("every sample is unlabelled")
+        codes = np.where(gone, np.count_nonzero(~gone), np.cumsum(~gone) - 1)
+        return self._recoded(self.classes[~gone], codes)
+
+    def _recoded(self, classes: np.ndarray, codes: np.ndarray) -> "Labels":
+        codes = np.append(codes, len(classes)).astype(np.min_scalar_type(len(classes)))
+        return Labels(classes, codes[self.codes], self.locations)
 
 
-def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Reading]) -> Labels:
+def open_labels(
+    y: Any, samples: Source, X: Any = None, *, unlabelled: Any = None, **reading: Unpack[Reading]
+) -> Labels:
     """One label for each of `samples`, which was opened from X.
 
     `y` is an array of any library, a list, or a Zarr array, a group with a `y`, or a path of
-    either. Without it, X must be a group or a Dataset with a `y`.
+    either. Without it, X must be a group or a Dataset with a `y`. `unlabelled` is a label that
+    stands for no class.
     """
     if isinstance(y, Labels):
         return y
@@ -70,11 +89,14 @@ def open_labels(y: Any, samples: Source, X: Any = None, **reading: Unpack[Readin
 
         message = "A column-vector y was passed when a 1d array was expected"
         warnings.warn(message, DataConversionWarning, stacklevel=3)
-    runs = [_encode(_read(source, *span), span[0]) for span in spans(source.n_rows, _RUN_ROWS)]
+    runs = [
+        _encode(_read(source, *span), span[0], unlabelled)
+        for span in spans(source.n_rows, _RUN_ROWS)
+    ]
     classes = merge_classes(*(run.classes for run in runs))
-    return Labels(
-        classes, np.concatenate([run.among(classes).codes for run in runs]), source.locations
-    )
+    codes = np.concatenate([run.among(classes).codes for run in runs])
+    labels = Labels(classes, codes, source.locations)
+    return labels if unlabelled is None else labels.without(unlabelled)
 
 
 def _over_grid(labels: Source, samples: Source) -> Source:
@@ -133,7 +155,7 @@ def _read(source: Source, start: int, stop: int) -> np.ndarray:
     return source.read(start, stop).ravel()
 
 
-def _encode(values: np.ndarray, start: int) -> Labels:
+def _encode(values: np.ndarray, start: int, unlabelled: Any) -> Labels:
     codes, classes = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
     if classes.dtype.kind in "OS":
         names = [name.decode() if isinstance(name, bytes) else name for name in classes]
@@ -141,7 +163,7 @@ def _encode(values: np.ndarray, start: int) -> Labels:
             raise InputError("the labels mix text with numbers")
         classes = np.array(names)
     gaps = codes < 0
-    if classes.dtype.kind == "U":
+    if classes.dtype.kind == "U" and unlabelled != "":
         gaps |= (classes == "")[codes]
     if gaps.any():
         raise InputError(f"the label of row {start + gaps.argmax()} is missing (NaN or empty)")

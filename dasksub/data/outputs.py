@@ -7,8 +7,10 @@ chunks again. Those are the same whoever writes them, so two such jobs may even 
 """
 
 import itertools
+import json
 import math
 import re
+import time
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +24,9 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.errors import ContainsArrayError, ContainsGroupError
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.errors import ContainsArrayError
 from zarr.storage import StorePath
 
 import dasksub
@@ -40,6 +44,8 @@ FORMAT_VERSION = 1
 # Without this an all-zero chunk is left out, and cannot be told from a lost one.
 _WRITE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 _COORDINATE_ROWS = 1 << 18
+# How long a job that has lost its folder waits for an identical one to put it in place.
+_TWIN_SECONDS = 2.0
 # Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
 _UNFOLDED = "unfolded"
 
@@ -89,7 +95,9 @@ class Writer:
             patiently(partial(self._write, name, start, values))
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        self._open(name).with_config(_WRITE_EVERY_CHUNK)[start : start + len(values)] = values
+        array = self._open(name).with_config(_WRITE_EVERY_CHUNK)
+        # Zarr stores text in the order of its memory, and reads it back as if that were C's.
+        array[start : start + len(values)] = np.ascontiguousarray(values)
 
     def read_back(self, start: int, names: Iterable[str]) -> dict[str, np.ndarray] | None:
         """The block that an earlier run wrote, or None if any of it is missing or damaged."""
@@ -160,16 +168,17 @@ class Output:
 
     def __enter__(self) -> Self:
         # Names this folder's lifetime: one that was removed and made again has lost chunks.
-        self._folder = uuid.uuid4().hex
+        self._folder = mine = uuid.uuid4().hex
+        metadata = {"zarr_format": 3, "node_type": "group", "attributes": self._mark(False)}
+        content = default_buffer_prototype().buffer.from_bytes(json.dumps(metadata).encode())
         try:
-            self._group = zarr.create_group(
-                self.staging.store(read_only=False), zarr_format=3, attributes=self._mark(False)
-            )
-        except ContainsGroupError:
-            self._group, self.resumed = self._reopen(), True
-            self._folder = _folder_of(self._group)
+            # Of two jobs that both find no group, `zarr.create_group` would let both make one.
+            sync((self.staging.store(read_only=False) / "zarr.json").set_if_not_exists(content))
+            self._group = self._reopen()
         except OSError as error:
             raise InputError(f"cannot write {self.location}: {error.strerror or error}") from None
+        self._folder = _folder_of(self._group)
+        self.resumed = self._folder != mine
         return self
 
     def __exit__(
@@ -180,7 +189,7 @@ class Output:
                 raise error
             self._publish()
         except BaseException as failure:
-            if not (isinstance(failure, Exception) and self._twin_finished()):
+            if not (isinstance(failure, Exception) and self._twin_finishes()):
                 if not self.resumable or not (self.resumed or self._arrays):
                     with suppress(OSError):
                         staging.remove(self.staging)
@@ -226,7 +235,6 @@ class Output:
     def start_afresh(self) -> None:
         """Give up what an earlier run wrote."""
         staging.remove(self.staging)
-        self.resumed = False
         self.__enter__()
 
     def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
@@ -286,6 +294,16 @@ class Output:
         """Whether the same job, run at the same time, has put this very result in place."""
         mark = staging.finished_mark(self.location) if self.resumable else {}
         return mark.get("job") == self._job and mark != self._replaced
+
+    def _twin_finishes(self) -> bool:
+        deadline = time.monotonic() + _TWIN_SECONDS
+        with suppress(OSError):
+            while not self._twin_finished():
+                if not self.resumable or self.staging.exists() or time.monotonic() > deadline:
+                    return False
+                time.sleep(0.05)
+            return True
+        return False
 
     def _publish(self) -> None:
         if self._twin_finished():

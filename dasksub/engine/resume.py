@@ -25,14 +25,18 @@ class Mapped(NamedTuple):
 
 
 def resumable_blocks(
-    engine: Engine, needs: Needs, columns: Mapping[str, Column], require_finite: bool = True
+    engine: Engine,
+    needs: Needs,
+    columns: Mapping[str, Column],
+    require_finite: bool = True,
+    block_rows: int | None = None,
 ) -> Blocks:
     """The blocks of the earlier run, if there was one and these workers can take them."""
     if engine.output and (rows := engine.output.chunk_rows(next(iter(columns)))):
         with suppress(NotEnoughMemoryError):
             return engine.blocks(needs, block_rows=rows, require_finite=require_finite)
         engine.output.start_afresh()
-    return engine.blocks(needs, require_finite=require_finite)
+    return engine.blocks(needs, block_rows=block_rows, require_finite=require_finite)
 
 
 def map_missing(

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from dasksub.data.inputs import Reading
-from dasksub.data.location import PathLike
+from dasksub.data.location import Location, PathLike
 from dasksub.data.models import load
 from dasksub.data.outputs import Column, Output
 from dasksub.data.results import in_memory, open_dataset
 from dasksub.engine import Engine
 from dasksub.errors import InputError
+from dasksub.model import Model
 from dasksub.options import require_count
 from dasksub.pipeline import as_model
 from dasksub.scoring import passes
@@ -55,16 +56,15 @@ def score(
     (['x', '', 'y'], 1)
     """
     require_count("top_k", top_k, None)
-    if isinstance(model, str | os.PathLike):
-        model = load(model, storage_options=reading.get("storage_options"))
-    model = as_model(model)
+    options = reading.get("storage_options")
+    model = open_model(model, out, options)
     views, scorer = model._open_views(queries, **reading), model._scorer()
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
     labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
     request = passes.Request(scorer, labels, top_k or 0)
     columns = result_columns(labels.dtype, top_k)
-    output, options = None, reading.get("storage_options")
+    output = None
     if out is not None:
         identity = (model._identity(), labels, top_k)
         output = Output(
@@ -90,6 +90,14 @@ def score(
             return in_memory(views[0], columns, done.results, facts)
         output.attrs = facts
     return open_dataset(output)
+
+
+def open_model(model: Any, out: PathLike | None, options: dict[str, Any] | None = None) -> Model:
+    if isinstance(model, str | os.PathLike):
+        if out is not None and Location.of(model).holds(Location.of(out)):
+            raise InputError(f"{Location.of(out)} is or lies inside the model: write elsewhere")
+        model = load(model, storage_options=options)
+    return as_model(model)
 
 
 def result_columns(label_dtype: np.dtype, top_k: int | None) -> dict[str, Column]:

@@ -1,16 +1,22 @@
 """Where a scorer lives during a job: whole on each worker, or in parts across them."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dasksub.data.outputs import Column
+from dasksub.data.source import Source
 from dasksub.engine import Block, Engine, Needs
 from dasksub.engine.blocks import Results
 from dasksub.engine.parts import Parts, fits_each
+from dasksub.engine.plan import Worker, plan_blocks
 from dasksub.engine.resume import Mapped, map_missing, resumable_blocks
 from dasksub.scorer import Scorer
 from dasksub.scoring.passes import RUN_BYTES, AlreadyScored, Request
+
+# On one core: about a second's work, a block's overhead, and the decoding of one byte.
+_BLOCK_OPERATIONS, _LEAST_OPERATIONS, _DECODING_OPERATIONS = 10**11, 10**9, 150
 
 
 def memory_needs(scorer: Scorer, columns: Mapping[str, Column], n_kept: int = 0) -> Needs:
@@ -38,12 +44,33 @@ def score_blocks(
     division = None
     if engine.runner.remote and not fits_each(workers, scorer.nbytes, needs.task):
         division = scorer.divide()
-    parts = None
     if division:
         parts = Parts(engine, division, workers)
-        needs = replace(needs, task=0, row=needs.row + division.row_bytes)
+        needs, rows = replace(needs, task=parts.task_bytes), parts.block_rows
         request = request._replace(scorer=AlreadyScored(scorer.n_classes))
-    elif engine.runner.remote:
-        needs = replace(needs, task=needs.task + scorer.nbytes // min(w.threads for w in workers))
-    blocks = resumable_blocks(engine, needs, columns, require_finite=tally is None)
+    else:
+        if engine.runner.remote:
+            shared = scorer.nbytes // min(worker.threads for worker in workers)
+            needs = replace(needs, task=needs.task + shared)
+        parts, rows = None, _shorter_blocks(engine.sources, needs, workers, scorer.operations)
+    blocks = resumable_blocks(engine, needs, columns, tally is None, rows)
     return map_missing(blocks, kernel, request, columns, tally, parts)
+
+
+def _shorter_blocks(
+    sources: Sequence[Source], needs: Needs, workers: Sequence[Worker], operations: int
+) -> int | None:
+    """Rows for each block, if blocks of whole chunks would be slow or leave threads idle.
+
+    A chunk that is cut is decoded for each piece, which is little beside a costly model.
+    """
+    if not operations:
+        return None
+    n_rows, slots = sources[0].n_rows, sum(worker.threads for worker in workers)
+    planned = plan_blocks(sources, needs, workers, cache=False)
+    decoding = _DECODING_OPERATIONS * sum(min(s.grain, n_rows) * s.row_bytes for s in sources)
+    least = (_LEAST_OPERATIONS + 8 * decoding) // operations + 1
+    rounds = math.ceil(n_rows / (slots * max(least, _BLOCK_OPERATIONS // operations)))
+    rows = max(least // 2, math.ceil(n_rows / (slots * rounds)), 1)
+    idle = math.ceil(planned.n_blocks / slots) * slots * planned.block_rows > 1.1 * n_rows
+    return rows if planned.block_rows > (1 if idle else 4) * rows else None

@@ -20,13 +20,13 @@ from dasksub.classify.collaborative import (
 )
 from dasksub.classify.folds import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
 from dasksub.classify.gallery import Gallery, Rows, unit_length
-from dasksub.classify.tuning.margins import climb, lead, merit, probes_for
+from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
-# The papers' values, which serve when no class has two samples.
-_PLAIN_LAM, _PLAIN_B = 0.01, 0.2
+# These serve when the gallery has too little to say.
+_USUAL_LAM, _USUAL_B = 0.1, 0.2
 _B_GRID = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 20.0)
 # lam is tried in half decades, from this one up to the greatest eigenvalue.
-_LEAST_STEP = -10
+_LEAST_STEP = -14
 # Above this leverage, 1 - h leaves float32 too few digits.
 _FLOAT32_LEVERAGE = 0.9
 
@@ -37,6 +37,7 @@ class _Trials:
         self._rule = rule
         n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
         self.probes: Rows = probes_for(gallery, 3 * n_weights)
+        self._sizes = gallery.counts[self.probes.codes]
         self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
 
     def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
@@ -63,8 +64,16 @@ class _Trials:
 
     def best_lam(self, trial: Callable[[float], float]) -> float:
         most = math.ceil(2 * math.log10(max(self._rule.spectrum[-1], 1)))
-        starts = range(_LEAST_STEP + 2, most + 1, 3)
-        return 10 ** (climb(lambda step: trial(10 ** (step / 2)), starts, _LEAST_STEP, most) / 2)
+        # Far below the least eigenvalue every lam is alike.
+        least = min(
+            max(_LEAST_STEP, math.floor(2 * math.log10(max(self._rule.spectrum[0], 1e-30))) - 4), -2
+        )
+
+        def worth(step: int) -> float:
+            lam = 10 ** (step / 2)
+            return trial(lam) - float(penalty(lam / _USUAL_LAM, self._sizes))
+
+        return 10 ** (climb(worth, range(least + least % 2, most + 1, 2), least, most) / 2)
 
 
 def _own_and_rival(costs: np.ndarray, own: tuple) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +93,7 @@ def choose_lam(dictionary: Dictionary, gallery: Gallery, regularized: bool) -> f
             margins.append(lead(*_own_and_rival(costs, own)))
         return float(merit(np.concatenate(margins)))
 
-    return trials.best_lam(trial) if len(trials.probes) else _PLAIN_LAM
+    return trials.best_lam(trial) if len(trials.probes) else _USUAL_LAM
 
 
 def choose_lam_and_b(
@@ -93,7 +102,7 @@ def choose_lam_and_b(
     """Whichever is None is chosen."""
     trials = _Trials(dictionary, gallery, ResidualAndMagnitude(dictionary.spectrum, 1.0, 0.0))
     if not len(trials.probes):
-        return lam or _PLAIN_LAM, _PLAIN_B if b is None else b
+        return lam or _USUAL_LAM, _USUAL_B if b is None else b
     weights: Sequence[float] = _B_GRID if b is None else [b]
     best_b = {}
 

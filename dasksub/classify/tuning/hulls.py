@@ -15,12 +15,12 @@ from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows
 from dasksub.classify.hulls import Hulls, Spectra
 from dasksub.classify.kernel_hulls import anchor_weights, between, centred, within
 from dasksub.classify.kernels import Kernel
-from dasksub.classify.tuning.margins import climb, lead, merit, probes_for
+from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
 # In units of the gallery's total variance, in the kernel's space if there is one.
-_LINEAR_MUS, _KERNEL_MUS, _PLAIN_MU = np.logspace(-4, 5, 28), np.logspace(-5, 2, 15), 1.0
-# gamma is tried in steps of this factor about its natural unit.
-_GAMMA_STEP, _GAMMA_STEPS = 2.5, 6
+_LINEAR_MUS, _KERNEL_MUS, _USUAL_MU = np.logspace(-6, 5, 34), np.logspace(-5, 2, 15), 0.01
+# gamma is tried in steps of this factor about the usual one, in units of inverse variance.
+_GAMMA_STEP, _GAMMA_STEPS, _USUAL_GAMMA = 2.5, 6, 2.0
 # A kernel is tried on at most this many samples of each class, and on this many probes.
 _KERNEL_CLASS_ROWS, _KERNEL_PROBES = 400, 2000
 
@@ -59,19 +59,19 @@ def _standings(
     return found
 
 
-def _merits(
+def _margins(
     parts: Iterable[_Standings], sizes: np.ndarray, mus: np.ndarray, anchor: str
 ) -> np.ndarray:
     own, rival = np.maximum(reduce(np.minimum, parts), 0)  # type: ignore[arg-type]
     rho = sizes / (sizes - 1) if anchor == "mean" else 1
-    return merit(lead(rho**2 * own / np.maximum(1 - rho * own / mus[:, None], 1e-12), rival))
+    return lead(rho**2 * own / np.maximum(1 - rho * own / mus[:, None], 1e-12), rival)
 
 
 def choose_mu(hulls: Hulls, gallery: Gallery, anchor: str) -> float:
     # One product serves the whole grid, so it may cost what several trials would.
     probes = probes_for(gallery, 1 + sum(part.directions.size for part in hulls.spectra) / 2)
     if not len(probes):
-        return _PLAIN_MU * hulls.unit**2
+        return _USUAL_MU * hulls.unit**2
     points = (probes.values - hulls.centre) / hulls.unit
     lengths = np.vecdot(points, points)
 
@@ -89,7 +89,9 @@ def choose_mu(hulls: Hulls, gallery: Gallery, anchor: str) -> float:
 
         return _standings(classes, energies, measure, probes.codes, _LINEAR_MUS)
 
-    merits = _merits(map(among, hulls.spectra), gallery.counts[probes.codes], _LINEAR_MUS, anchor)
+    sizes = gallery.counts[probes.codes]
+    merits = merit(_margins(map(among, hulls.spectra), sizes, _LINEAR_MUS, anchor))
+    merits -= penalty(_LINEAR_MUS / _USUAL_MU, sizes)
     return float(_LINEAR_MUS[merits.argmax()] * hulls.unit**2)
 
 
@@ -134,28 +136,28 @@ def choose_gamma_and_mu(
     batches = [(classes, rows.values[numbers]) for classes, numbers in rows.batches(square=True)]
     best_mu = {}
 
-    def trial(gamma: float) -> float:
+    def trial(gamma: float, steps: int = 0) -> float:
         kernel = kernel_with(gamma)
         gram = within(kernel, drawn.values[None, :_KERNEL_CLASS_ROWS])[0]
         variance = float(gram.diagonal().mean() - gram.mean())
-        mus = np.array([mu]) if mu else _KERNEL_MUS * (variance if variance > 0 else 1)
+        variance = variance if variance > 0 else 1
+        best_mu[gamma] = mu or _USUAL_MU * variance
         if not len(probes):
-            best_mu[gamma] = mu or float(np.median(mus))
-            return 0.0
+            return -abs(steps)
+        mus, sizes = np.array([mu]) if mu else _KERNEL_MUS * variance, counts[probes.codes]
         state = _KernelTrial(kernel, anchor, probes, kernel.diagonal(probes.values), mus)
-        merits = _merits(
-            each(_among_kernel_hulls, state, batches), counts[probes.codes], mus, anchor
-        )
+        margins = _margins(each(_among_kernel_hulls, state, batches), sizes, mus, anchor)
+        merits = merit(margins) - penalty(mus / best_mu[gamma], sizes)
         best_mu[gamma] = float(mus[merits.argmax()])
-        return float(merits.max())
+        return float(merits.max() - penalty(_GAMMA_STEP**steps, sizes))
 
     if gamma is None:
         origin = drawn.values.mean(axis=0) if kernel_with(1).kind == "rbf" else 0
-        unit = 1 / (float(np.square(drawn.values - origin).sum(axis=1).mean()) or 1)
-        step = climb(
-            lambda step: trial(unit * _GAMMA_STEP**step), range(1), -_GAMMA_STEPS, _GAMMA_STEPS
+        usual = _USUAL_GAMMA / (float(np.square(drawn.values - origin).sum(axis=1).mean()) or 1)
+        steps = climb(
+            lambda at: trial(usual * _GAMMA_STEP**at, at), range(1), -_GAMMA_STEPS, _GAMMA_STEPS
         )
-        gamma = unit * _GAMMA_STEP**step
+        gamma = usual * _GAMMA_STEP**steps
     else:
         trial(gamma)
     return gamma, best_mu[gamma]

@@ -10,8 +10,12 @@ from dasksub.classify.gallery import Gallery, Rows
 MOST_PROBES = 3000
 # A costly model is tried on fewer probes, to keep one trial near this many operations.
 _LEAST_PROBES, _TRIAL_OPERATIONS = 800, 3e10
-# Margins within this share of a typical one count as partly right, which steadies the choice.
-_SOFTNESS = 0.1
+# A margin far below that of the closest few probes counts as partly right, which steadies the
+# choice. With many probes this fades, as it would favour settings whose margins are all alike.
+_CLOSE_PROBES, _SOFTNESS = 120, 0.1
+# What a setting pays for each decade that it lies from the usual one: this many probes, and this
+# share of the probes of a class of m, over m³. Without a probe, a tiny class is a different class.
+_PROBES_PER_DECADE, _TINY_CLASS_SHARE = 0.25, 0.6
 _TINY = 1e-30
 
 
@@ -28,8 +32,15 @@ def lead(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
 
 def merit(margins: np.ndarray) -> np.ndarray:
     """A smooth version of the share of positive margins, along the last axis."""
-    typical = np.median(np.abs(margins), axis=-1, keepdims=True)
-    return scipy.special.expit(margins / np.maximum(_SOFTNESS * typical, _TINY)).mean(axis=-1)
+    quantile = min(0.5, _CLOSE_PROBES / margins.shape[-1])
+    close = np.quantile(np.abs(margins), quantile, axis=-1, keepdims=True)
+    return scipy.special.expit(margins / np.maximum(_SOFTNESS * close, _TINY)).mean(axis=-1)
+
+
+def penalty(ratios: np.ndarray | float, sizes: np.ndarray) -> np.ndarray:
+    """Against merit, for settings that many times the usual, given each probe's class's size."""
+    per_decade = _PROBES_PER_DECADE / len(sizes) + _TINY_CLASS_SHARE * np.mean(sizes**-3.0)
+    return per_decade * np.abs(np.log10(ratios))
 
 
 def climb(trial: Callable[[int], float], starts: range, least: int, most: int) -> int:

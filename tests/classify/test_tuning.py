@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from dasksub import CRC, DSL, AbsCRC
+from dasksub.classify.collaborative import Dictionary
+from dasksub.classify.folds import MAGNITUDE, WEIGHT
+from dasksub.classify.tuning import hulls
+from dasksub.classify.tuning.collaborative import _Trials
+from dasksub.classify.tuning.margins import climb, lead
+from tests.classify.textbook import collaborative, gallery, hull_distances
+
+
+def refitted(X, y, probes, terms):
+    """`terms(X, y, query)` for each probe, on the gallery without it."""
+    for probe in probes:
+        others = (probe != X).any(axis=1)
+        yield terms(X[others], y[others], probe[None])
+
+
+@pytest.mark.parametrize("n_features", [8, 60])
+def test_the_closed_form_is_crc_without_the_probe(n_features):
+    X, y, _ = gallery([2, 3, 9, 20], n_features)
+    model = AbsCRC(0.05, 0.2).fit(X, y)
+    trials = _Trials(Dictionary.of(model.gallery_, True), model.gallery_, model._scorer().rule)
+    ((_, residuals, sums),) = trials.left_out(0.05)
+    terms = refitted(X, y, trials.probes.values, lambda *data: collaborative(*data, 0.05)[:, 0])
+    found = [residuals, np.sqrt(sums[WEIGHT]), sums[MAGNITUDE]]
+    assert_allclose(np.transpose(found, (2, 0, 1)), list(terms), 1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["linear", np.inner])
+def test_the_closed_form_is_dsl_without_the_probe(monkeypatch, kernel):
+    X, y, _ = gallery([2, 3, 9, 20], 8)
+    seen = []
+    monkeypatch.setattr(hulls, "_LINEAR_MUS", np.array([0.3]))
+    monkeypatch.setattr(hulls, "_KERNEL_MUS", np.array([0.3]))
+    monkeypatch.setattr(hulls, "merit", lambda margins: seen.append(margins[0]) or np.ones(1))
+    mu = DSL(kernel=kernel).fit(X, y).mu_
+    distances = np.array(list(refitted(X, y, X, lambda *data: hull_distances(*data, mu)[0])))
+    own = np.eye(4, dtype=bool)[y]
+    margins = lead(distances[own], np.where(own, np.inf, distances).min(axis=1))
+    assert_allclose(np.sort(seen[0]), np.sort(margins), atol=1e-9)
+
+
+def test_climbing_finds_a_peak_beyond_its_starts_and_stays_within_its_bounds():
+    assert climb(lambda at: -abs(at - 7), range(0, 4, 3), -2, 9) == 7
+    assert climb(lambda at: -at, range(1), -2, 9) == -2
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "option", "values"),
+    [
+        ("uci_optdigits", CRC(), "lam", [0.001, 0.1, 1, 10, 100]),
+        ("uci_optdigits", AbsCRC(lam=1.0), "b", [0, 0.2, 0.5, 1.3, 5]),
+        ("uci_optdigits", DSL(), "mu", [1, 100, 1000, 1e4, 1e5]),
+        ("salinas_a", CRC(), "lam", [1e-6, 1e-4, 0.01, 1]),
+        ("salinas_a", DSL(), "mu", [1e3, 1e5, 1e6, 1e8]),
+        ("uci_pendigits", DSL(0.01, kernel="rbf"), "gamma", [3e-6, 3e-5, 3e-4]),
+    ],
+    ids=str,
+)
+def test_defaults_come_within_a_point_of_the_best_value(real_data, name, model, option, values):
+    data = real_data(name)
+    labelled = np.flatnonzero(data["y"] >= 0)[:4000]
+    X, y = data["X"][labelled].astype(np.float32), data["y"][labelled]
+    models = [clone(model).set_params(**{option: value}) for value in ["auto", *values]]
+    auto, *fixed = (model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) for model in models)
+    assert auto >= max(fixed) - 0.01

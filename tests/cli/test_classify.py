@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from click.testing import CliRunner
+
+import dasksub
+from dasksub.cli import main
+from tests.classify.textbook import gallery
+from tests.stores import write
+
+X, Y, QUERIES = gallery([30, 5, 12], 12)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    zarr.create_group("g")
+    for path, values in {
+        "g/X": X,
+        "g/y": Y,
+        "q": QUERIES,
+        "few": Y[:9],
+        "narrow": X[:, :3],
+    }.items():
+        write(path, values)
+
+
+def run(command):
+    return CliRunner().invoke(main, command.split(), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "model"),
+    [
+        ("crc g --lam 0.3 --plain-residual", dasksub.CRC(0.3, regularized_residual=False)),
+        ("abscrc g/X --labels g/y --b 0.5", dasksub.AbsCRC(b=0.5)),
+        ("dsl g --kernel RBF --rank 20", dasksub.DSL(kernel="rbf", rank=20)),
+    ],
+)
+def test_fit_and_score_give_what_the_library_does(arguments, model):
+    assert json.loads(run(f"fit {arguments} --model m --json").stdout)["classes"] == 3
+    assert dasksub.load("m").get_params() == model.get_params()
+    zarr.open_array("q", mode="r+")[4, 0] = np.nan
+    assert json.loads(run("score m q --out out --top-k 2 --json").stdout)["invalid"] == 1
+    xr.testing.assert_allclose(xr.open_zarr("out"), dasksub.score(model.fit(X, Y), "q", top_k=2))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit crc q --model new", "no array of labels named y"),
+        ("fit crc g --labels few --model new", "47 samples, but there are 9 labels"),
+        ("fit dsl g --mu -1 --model new", "mu must be a positive number"),
+        ("fit crc g --model m", "exists"),
+        ("score m narrow --out new", "3 features, but CRC is expecting 12"),
+        ("score g q --out new", "not a dasksub model"),
+        ("score m q --out m --overwrite", "m"),
+        ("score m q --out m/new", "lies inside"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(command, message, tmp_path):
+    dasksub.CRC(0.1).fit(X, Y).save("m")
+    before = sorted(tmp_path.rglob("*"))
+    result = run(command)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+    assert sorted(tmp_path.rglob("*")) == before
