@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.graph.count import MAX_UNCLEAR_COUNT
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import Cut
 from dasksub.linalg.dense import row_norms
@@ -82,14 +83,17 @@ def choose_lam(
     """Solve the sample for a rising series of lam, and return the best solution.
 
     The cut decides first. Among the values that give the same cut, the choice is one that keeps
-    the subspaces whole and finds the most outliers, and then the smallest, which is cheapest.
+    the subspaces whole and finds the most outliers, and then has the best merit. Ties go to
+    a small lam if the cut is clean, since it is cheaper, and else to a large one, which fits more.
     """
     trials: list[_Trial] = []
     for lam in _candidates(sample, n_clusters):
         start = trials[-1].factor if trials else None
         factor = sample.solve(lam, TOLERANCE, start=start).factor
+        if not sample.rows.any():
+            return factor
         trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
-        if _is_settled(trials):
+        if _is_settled(trials, n_clusters):
             break
     return _choose(trials).factor
 
@@ -161,7 +165,7 @@ def _fills_a_cluster(outliers: np.ndarray, labels: np.ndarray) -> bool:
     return bool((2 * counts > np.bincount(labels[members])).any())
 
 
-def _is_settled(trials: list[_Trial]) -> bool:
+def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
     """Whether a larger lam has nothing more to show."""
     last = trials[-1]
     nothing_left = last.ordinary_error <= NEGLIGIBLE_ERROR and not last.outliers.any()
@@ -174,8 +178,11 @@ def _is_settled(trials: list[_Trial]) -> bool:
         if both_clean and same and not before.shrinks_rows(last):
             return True
     best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
+    # A low rank can split the rows neatly by something coarse, such as lighting.
+    could_hide_clusters = n_clusters is None and last.rank < MAX_UNCLEAR_COUNT
     return (
         trials[best].sound
+        and not could_hide_clusters
         and len(trials) - best > PATIENCE_STEPS
         and last.rank >= PATIENCE_RANK * trials[best].rank
     )
