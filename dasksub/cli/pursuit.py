@@ -47,10 +47,16 @@ def _split(views: tuple[str, ...], options: dict[str, Any]) -> tuple[Any, Any, d
 
 @fit.command("srmp")
 @click.option("--labels", metavar="STORE", help="[default: the array y beside the views]")
+@click.option("--unlabelled", metavar="LABEL", help="Leave out the samples with this label.")
 @click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there.")
 @_pursuit_options
 def fit_srmp(
-    views: tuple[str, ...], labels: str | None, model: str, overwrite: bool, **options: Any
+    views: tuple[str, ...],
+    labels: str | None,
+    unlabelled: str | None,
+    model: str,
+    overwrite: bool,
+    **options: Any,
 ) -> None:
     """Robust classifier, on a store for each view or one group of views."""
     from dasksub.data.outputs import check_destinations
@@ -60,7 +66,8 @@ def fit_srmp(
     sources = open_views(data, **reading).sources
     check_destinations({"model": model}, overwrite, sources)
     with connect() as client:
-        fitted = dasksub.SRMPClassifier(**given).fit(data, labels, client=client, **reading)
+        fitted = dasksub.SRMPClassifier(**given)
+        fitted.fit(data, labels, client=client, unlabelled=unlabelled, **reading)
         fitted.save(model, overwrite=overwrite)
         show(fitted.summary())
 

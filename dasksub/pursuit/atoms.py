@@ -13,15 +13,20 @@ from dasksub.errors import InputError
 from dasksub.pursuit import passes
 
 
+def memory_needs(views: Views) -> Needs:
+    row_bytes = sum(source.row_bytes for source in views.sources)
+    return Needs(
+        row=row_bytes,
+        driver=views.n_rows * (2 * row_bytes + 8 * sum(views.widths)),
+        advice="Every atom is held in memory, here and on each worker",
+    )
+
+
 def read_atoms(views: Views, client: Any) -> list[np.ndarray]:
     """Each view's rows, checked to be finite, or a refusal if there is no room to work on them."""
     sources, n_rows = views.sources, views.n_rows
     engine = Engine(*sources, client=client, title="reading atoms")
-    needs = Needs(
-        row=sum(source.row_bytes for source in sources),
-        driver=2 * engine.data_bytes + 8 * n_rows * sum(views.widths),
-        advice="Every atom is held in memory, here and on each worker",
-    )
+    needs = memory_needs(views)
     arrays = [source for source in sources if isinstance(source, ArraySource)]
     if len(arrays) == len(sources):
         engine.require_on_driver(needs.driver, needs.advice)

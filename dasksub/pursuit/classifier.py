@@ -76,17 +76,30 @@ class SRMPClassifier(PursuitModel, Classifier):
         self.ridge = ridge
         self.standardize = standardize
 
-    def fit(self, X: Any, y: Any = None, *, client: Any = None, **reading: Unpack[Reading]) -> Self:
-        """Keep the samples as atoms. Without `y`, X is a group or Dataset with a `y` in it."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        client: Any = None,
+        unlabelled: Any = None,
+        **reading: Unpack[Reading],
+    ) -> Self:
+        """Keep the samples as atoms. Without `y`, X is a group or Dataset with a `y` in it.
+
+        Samples whose label is `unlabelled`, such as -1, are left out.
+        """
         self._check_options()
         views = open_views(X, **reading)
-        labels = open_labels(y, views.sources[0], X, **reading)
+        labels = open_labels(y, views.sources[0], X, unlabelled=unlabelled, **reading)
         labels.require_two_classes()
-        require_atoms(self.n_nonzero, views.n_rows, "training sample(s)")
-        rows, owners = read_atoms(views, client), labels.codes.astype(np.int32)
-        recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, views.n_rows)), rows, owners)
+        kept = labels.codes < len(labels.classes)
+        owners = labels.codes[kept].astype(np.int32)
+        require_atoms(self.n_nonzero, len(owners), "training sample(s)")
+        rows = [view if kept.all() else view[kept] for view in read_atoms(views, client)]
+        recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, len(owners))), rows, owners)
         self.gallery_, self.owners_ = Gallery.of(rows, recipe), owners
-        self.classes_, self.n_atoms_ = labels.classes, views.n_rows
+        self.classes_, self.n_atoms_ = labels.classes, len(owners)
         self.__dict__.update(recipe.facts())
         self._remember_views(views)
         return self

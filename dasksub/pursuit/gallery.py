@@ -110,6 +110,11 @@ class ResidualScorer(Scorer):
     def task_bytes(self) -> int:
         return self.gallery.task_bytes
 
+    @property
+    def operations(self) -> int:
+        coder = self.gallery.coder
+        return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
+
     def scores(self, *views: np.ndarray) -> np.ndarray:
         step = self.gallery.run_rows
         runs = ([view[at : at + step] for view in views] for at in range(0, len(views[0]), step))

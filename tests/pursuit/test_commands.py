@@ -37,6 +37,13 @@ def test_fit_then_score(views, labels):
     np.testing.assert_array_equal(xr.open_zarr("scores").label, Y)
 
 
+def test_unlabelled_samples_are_left_out():
+    assert run("fit srmp data --model model --unlabelled 1").exit_code == 0
+    model = dasksub.load("model")
+    assert (model.classes_.tolist(), model.n_atoms_) == ([0, 2, 3], 180)
+    np.testing.assert_array_equal(model.predict(VIEWS)[Y != 1], Y[Y != 1])
+
+
 @pytest.mark.parametrize("arguments", ["data", "data/view0 data/view1 --n-neighbors all"])
 def test_cluster(arguments):
     result = run(f"cluster {arguments} --out labels --model model")
