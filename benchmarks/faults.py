@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import dask
@@ -67,20 +68,18 @@ def start(job, out, cluster):
 
 def run_until(driver, cluster, cpu_seconds=float("inf")):
     """The processor time used when the job ends or reaches `cpu_seconds`, whatever the load."""
-    processes = [psutil.Process(process.pid) for process in (driver, *cluster.workers)]
-    before = [0, *(sum(process.cpu_times()[:2]) for process in processes[1:])]
-    used, deadline = 0, time.monotonic() + _LONGEST_SECONDS
-    while used < cpu_seconds:
-        driver.join(0.005)
-        if driver.exitcode is not None:
-            break
+    used, before, deadline = 0, cpu_seconds_of(cluster.workers), time.monotonic() + _LONGEST_SECONDS
+    while used < cpu_seconds and driver.is_alive():
         if time.monotonic() > deadline:
             sys.exit(f"the job hangs:\n{Path('log').read_text()}")
-        try:
-            used = sum(sum(process.cpu_times()[:2]) for process in processes) - sum(before)
-        except psutil.NoSuchProcess:
-            continue
+        with suppress(psutil.NoSuchProcess):
+            used = cpu_seconds_of([driver, *cluster.workers]) - before
+        driver.join(0.01)
     return used
+
+
+def cpu_seconds_of(processes):
+    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in processes)
 
 
 def finish(driver, cluster):
@@ -138,6 +137,7 @@ def main(kills, seed, cluster):
     rng, durations, totals = random.Random(seed), {}, Counter()
     for job in JOBS:
         durations[job] = finish(start(job, f"expected/{job}", cluster), cluster)
+        print(f"{job} takes {durations[job]:.1f} s of processor time undisturbed", flush=True)
     for count in range(kills):
         job = list(JOBS)[count % len(JOBS)]
         victim = ("worker", "driver")[count % 2]

@@ -9,6 +9,8 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from dasksub.data.outputs import Column, Writer
 from dasksub.data.source import Graph, Source
+from dasksub.engine.graphs import FAN_IN as FAN_IN
+from dasksub.engine.graphs import Pass, Recipe, Tree
 from dasksub.engine.plan import Plan, Worker
 from dasksub.errors import InputError
 
@@ -17,10 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Results = Mapping[str, np.ndarray]
-# How many partial results one task combines.
-FAN_IN = 4
-# A slow pass is checkpointed in at most this many parts, however many blocks it has.
-_MILESTONES = 16
 
 
 class Block(NamedTuple):
@@ -114,16 +112,24 @@ class Blocks:
         for at, node in enumerate(nodes):
             node.key = engine.key("block")
             engine.replay.assign(node.key, cut and f"{cut}/{at}")
+        reads, namer = dict(graph), engine.namer.branch()
+        keys = [namer.task(reads, "read", _identity, node) for node in nodes[: len(plan.homes)]]
         # Blocks that are simply read go to a chosen worker, so that all get the same load.
         groups: dict[str | None, list[int]] = {}
         for at, home in enumerate(plan.homes):
             groups.setdefault(None if graph else workers[home].address, []).append(at)
         for worker, members in groups.items():
-            reads = dict(graph)
-            keys = [engine.task(reads, "read", _identity, nodes[at]) for at in members]
-            for at, handle in zip(members, engine.persist(reads, keys, worker), strict=True):
+            wanted = [keys[at] for at in members]
+            own = reads if graph else {key: reads[key] for key in wanted}
+            for at, handle in zip(members, engine.persist(own, wanted, worker), strict=True):
                 nodes[at] = handle
-        return cls(engine, plan, {} if len(plan.homes) == len(nodes) else graph, nodes)
+        if len(keys) == len(nodes):
+            return cls(engine, plan, {}, Recipe(nodes, _kept_nodes, keys[0][0], len(keys)))
+        if graph or any(source.on_driver for source in engine.sources):
+            return cls(engine, plan, graph, nodes)
+        kept = (keys[0][0] if keys else "", len(keys))
+        rest = (engine.sources, plan.block_rows, require_finite, True)
+        return cls(engine, plan, {}, Recipe(nodes, _kept_and_read_nodes, kept, rest))
 
     def reduce(
         self,
@@ -134,23 +140,15 @@ class Blocks:
         finalize: Callable[[T], Any] | None = None,
     ) -> Any:
         """One pass: combine the kernel's results in row order, as a tree, on the workers."""
-        engine, graph = self.engine, dict(self.graph)
-        shared = engine.share(state).handle
-        keys = [engine.task(graph, kernel.__name__, kernel, node, shared) for node in self.nodes]
-        milestones: list[Any] = []
-        while len(keys) > 1:
-            if not milestones and len(keys) <= _MILESTONES:
-                milestones = keys
-            groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
-            keys = [
-                engine.task(graph, "combine", _combine, combine, *map(TaskRef, group))
-                if len(group) > 1
-                else group[0]
-                for group in groups
-            ]
-        if finalize:
-            keys = [engine.task(graph, "finalize", finalize, TaskRef(keys[0]))]
-        return engine.compute(graph, keys, milestones)[0]
+        arguments = (self.engine.share(state).handle,)
+        tree = self._tree(kernel.__name__, kernel, arguments, combine, finalize)
+        return self.engine.compute(tree, [tree.root], tree.milestones)[0]
+
+    def tally(self, name: str, function: Callable[..., int], *arguments: Any) -> int:
+        """One pass that writes: the sum of `function(block, *arguments)`, which may be handles."""
+        tree = self._tree(name, function, arguments, sum)
+        # A part that has reached the driver is not done again when its worker dies.
+        return sum(self.engine.compute(tree, tree.milestones or [tree.root]))
 
     def map(
         self, kernel: Callable[[Block, Any], Results], state: Any, columns: Mapping[str, Column]
@@ -163,8 +161,11 @@ class Blocks:
         n_rows, output = engine.sources[0].n_rows, engine.output
         writer = output.writer(columns, n_rows, self.plan.block_rows) if output else None
         shared = engine.share(state).handle
+        if writer:
+            self.tally(kernel.__name__, _write_block, kernel, shared, columns, writer)
+            return {}
         keys = [
-            engine.task(graph, kernel.__name__, map_block, kernel, node, shared, columns, writer)
+            engine.task(graph, kernel.__name__, map_block, kernel, node, shared, columns)
             for node in self.nodes
         ]
         parts = engine.compute(graph, keys)
@@ -177,9 +178,14 @@ class Blocks:
         engine, graph = self.engine, dict(self.graph)
         if engine.data_bytes + engine.sources[0].n_rows * row_bytes > sum(self.plan.cache_bytes):
             return None
-        shared = engine.share(state).handle
-        keys = [engine.task(graph, "derive", _derive, kernel, node, shared) for node in self.nodes]
-        return replace(self, graph={}, nodes=engine.persist(graph, keys))
+        shared, namer = engine.share(state).handle, engine.namer.branch()
+        keys = [namer.task(graph, "derive", _derive, kernel, node, shared) for node in self.nodes]
+        nodes = Recipe(engine.persist(graph, keys), _kept_nodes, keys[0][0], len(keys))
+        return replace(self, graph={}, nodes=nodes)
+
+    def _tree(self, name: str, *steps: Any) -> Tree:
+        namer = self.engine.namer.branch()
+        return Tree(Pass(namer.token, namer.release, name, self.nodes, self.graph, *steps))
 
 
 def map_block(
@@ -187,22 +193,32 @@ def map_block(
     block: Block,
     state: Any,
     columns: Mapping[str, Column],
-    writer: Writer | None = None,
 ) -> Results:
     found = kernel(block, state)
-    results = {name: np.asarray(found[name], column.dtype) for name, column in columns.items()}
-    if writer is None:
-        return results
-    writer(block.start, results)
-    return {}
+    return {name: np.asarray(found[name], column.dtype) for name, column in columns.items()}
+
+
+def _write_block(
+    block: Block,
+    kernel: Callable[[Block, Any], Results],
+    state: Any,
+    columns: Mapping[str, Column],
+    writer: Writer,
+) -> int:
+    writer(block.start, map_block(kernel, block, state, columns))
+    return 1
+
+
+def _kept_nodes(name: str, count: int) -> list[Any]:
+    return [TaskRef((name, at)) for at in range(count)]
+
+
+def _kept_and_read_nodes(kept: tuple[str, int], reading: tuple[Any, ...]) -> list[Any]:
+    return _kept_nodes(*kept) + block_nodes(*reading)[1][kept[1] :]
 
 
 def _identity(block: Block) -> Block:
     return block
-
-
-def _combine(combine: Callable[[Sequence[T]], T], *parts: T) -> T:
-    return combine(parts)
 
 
 def _derive(kernel: Callable[[Block, Any], np.ndarray], block: Block, state: Any) -> Block:

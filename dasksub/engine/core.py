@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self, TypeVar
 
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode
 from dask.utils import format_bytes
 
 import dasksub
@@ -16,12 +16,12 @@ from dasksub.data.outputs import Output
 from dasksub.data.source import Graph, ReadableSource, Source
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks, Shared
+from dasksub.engine.graphs import Namer
 from dasksub.engine.journal import SUFFIX, Journal, current_journal
 from dasksub.engine.plan import Needs, Plan, Worker, plan_blocks
 from dasksub.engine.progress import Progress
 from dasksub.engine.replay import Replay
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
-from dasksub.engine.worker import run_task
 from dasksub.errors import InputError, NotEnoughMemoryError
 
 T = TypeVar("T")
@@ -46,7 +46,8 @@ class Engine:
         small = all(source.on_driver for source in sources) and self.data_bytes < _WORTH_SENDING
         self._client = client if client is not None or small else current_client()
         # Keys are new for each job, so a cluster never answers with results for older data.
-        self._token, self._serial = uuid.uuid4().hex, count()
+        release = None if self._client is None else dasksub.__version__
+        self.namer = Namer(uuid.uuid4().hex, release)
         self._handles: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -169,17 +170,13 @@ class Engine:
 
     def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add a task to the graph and return its key. Arguments may be handles or `TaskRef`s."""
-        key = self.key(name)
-        if self.runner.remote:
-            function, arguments = run_task, (dasksub.__version__, function, *arguments)
-        graph[key] = Task(key, function, *arguments)
-        return key
+        return self.namer.task(graph, name, function, *arguments)
 
     def key(self, name: str) -> tuple[str, int]:
-        return f"{name.strip('_')}-{self._token}", next(self._serial)
+        return self.namer.key(name)
 
     def _made_here(self, key: Any) -> bool:
-        return isinstance(key, tuple) and str(key[0]).endswith(self._token)
+        return isinstance(key, tuple) and str(key[0]).endswith(self.namer.token)
 
     def _plan(self, needs: Needs, workers: Sequence[Worker], cache: bool, rows: int | None) -> Plan:
         """A job that continues keeps its blocks if they fit, though its workers may differ."""

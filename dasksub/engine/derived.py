@@ -47,7 +47,7 @@ class Carried:
         self._nodes: list[Any] = [None] * len(blocks.nodes)
         # Steps wait until a result is wanted that the checkpoint lacks.
         self._waiting: list[tuple[Callable[..., Arrays], tuple[Any, ...]]] = []
-        self._lineage = self._engine.replay.digest(blocks.nodes)
+        self._lineage = self._engine.replay.digest(list(blocks.nodes))
         self._steps, self._parked_at = 0, time.monotonic()
         self._parked: list[Location] = []
         self._checkpointed = False

@@ -56,7 +56,7 @@ def test_cached_blocks_are_shared_evenly_and_freed_afterwards(source, client):
         assert sorted(blocks.plan.homes) == [0] * 8 + [1] * 8
         assert set(blocks.reduce(process_ids)) == set(client.run(os.getpid).values())
     deadline = time.monotonic() + 30
-    while any(engine._token in str(key) for key in client.who_has()):
+    while any(engine.namer.token in str(key) for key in client.who_has()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
 

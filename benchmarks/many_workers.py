@@ -1,0 +1,99 @@
+"""What one pass costs the scheduler and the driver on 32 small workers, as the data grows.
+
+The workers share this machine's cores, so this counts tasks, processor time and bytes, and does
+not time the passes. Blocks are held at 1 MiB, so each size has as many as 64 times the data would.
+"""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from distributed import Client
+from forked import forked_cluster
+from harness import report
+from tornado.iostream import IOStream
+
+import dasksub
+from dasksub.data import synthetic
+from dasksub.engine import Engine, plan
+
+WORKERS, FEATURES, BLOCK_ROWS = 32, 128, 2048
+BLOCK_COUNTS = (64, 256, 1024)
+
+
+class Meter:
+    """Counts what happens during each graph that the driver waits for."""
+
+    def __init__(self, client):
+        self._client, self._bytes = client, {"sent": 0, "received": 0}
+        self.passes = defaultdict(list)
+        IOStream.write_to_fd = self._counting(IOStream.write_to_fd, "sent")
+        IOStream.read_from_fd = self._counting(IOStream.read_from_fd, "received")
+        compute = Engine.compute
+
+        def metered(engine, graph, keys, *rest):
+            name = next(iter(graph))[0].partition("-")[0]
+            values = compute(engine, graph, keys, *rest)
+            self.passes[name].append(self.lap())
+            return values
+
+        Engine.compute = metered
+        self._last = self._read()
+
+    def _counting(self, call, way):
+        def counted(*arguments):
+            self._bytes[way] += (size := call(*arguments)) or 0
+            return size
+
+        return counted
+
+    def _read(self):
+        def on_scheduler(dask_scheduler):
+            import time
+
+            return dask_scheduler.n_tasks, time.process_time()
+
+        return np.array([*self._client.run_on_scheduler(on_scheduler), *self._bytes.values()])
+
+    def lap(self):
+        """Tasks, scheduler seconds, and bytes sent and received, since the last lap."""
+        before, self._last = self._last, self._read()
+        return self._last - before
+
+
+def main(folder, client):
+    plan._BLOCK_BYTES = plan._LEAST_BLOCK_BYTES = BLOCK_ROWS * FEATURES * 4
+    synthetic._CHUNK_VALUES = BLOCK_ROWS * FEATURES
+    classifier = dasksub.CRC().fit(*dasksub.make_subspaces(5000, FEATURES, outliers=0))
+    meter, traffic = Meter(client), defaultdict(list)
+    for n_blocks in BLOCK_COUNTS:
+        n, data = n_blocks * BLOCK_ROWS, folder / f"{n_blocks}.zarr"
+        dasksub.make_subspaces(n, FEATURES, out=data)
+        options = {"client": client, "out": folder / "out", "overwrite": True}
+        meter.passes.clear()
+        meter.lap()
+        dasksub.lrr(data, lam=200 / n, n_clusters=10, **options)
+        dasksub.score(classifier, data, **options)
+        print(f"{n:,} samples in {n_blocks} blocks")
+        for name, laps in meter.passes.items():
+            tasks, seconds, sent, received = np.median(laps, axis=0)
+            traffic[name].append(sent + received)
+            report(
+                f"{name} (x{len(laps)})",
+                f"{tasks:.0f} tasks, {seconds:.2f} s of the scheduler, "
+                f"{sent / 1e3:.0f} kB from the driver, {received / 1e3:.0f} kB to it",
+            )
+    print(f"the driver's traffic, on {BLOCK_COUNTS[-1] // BLOCK_COUNTS[0]} times the samples")
+    for name, (first, *_, last) in traffic.items():
+        report(name, f"{last / first:.2f} times", "no growth", last < 1.1 * first)
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        forked_cluster(Path(folder), WORKERS, "1GB") as cluster,
+        Client(scheduler_file=cluster.file) as client,
+    ):
+        client.wait_for_workers(WORKERS)
+        main(Path(folder), client)

@@ -1,0 +1,44 @@
+"""Two single-thread workers against one, on LRR and on scoring, from Zarr to Zarr."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import describe_machine, report, timed
+
+import dasksub
+from dasksub.engine.launch import local_client
+
+ROUNDS = 3
+
+
+def compare(title, job, clients):
+    """The two sizes take turns, so that a busy spell of the machine falls on both."""
+    for client in clients:
+        job(client)
+    rounds = [[timed(lambda c=client: job(c))[0] for client in clients] for _ in range(ROUNDS)]
+    one, two = np.median(rounds, axis=0)
+    report(title, f"{one:.2f} s and {two:.2f} s: {one / two:.2f} times", 1.8, one >= 1.8 * two)
+
+
+def main(folder, n_samples, clients):
+    data, out = folder / "samples.zarr", {"out": folder / "out.zarr", "overwrite": True}
+    dasksub.make_subspaces(n_samples, 128, out=data)
+    gallery = dasksub.make_subspaces(50_000, 128, n_clusters=50, outliers=0)
+    classifier = dasksub.CRC().fit(*gallery)
+    given = {"lam": 200 / n_samples, "n_clusters": 10}
+    print(f"{n_samples:,} x 128 float32, on one worker and on two")
+    compare("LRR, lam and k given", lambda c: dasksub.lrr(data, client=c, **given, **out), clients)
+    compare("LRR, all defaults", lambda c: dasksub.lrr(data, client=c, **out), clients)
+    compare("scoring by CRC", lambda c: dasksub.score(classifier, data, client=c, **out), clients)
+
+
+if __name__ == "__main__":
+    describe_machine()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        local_client(1, "8GB") as one,
+        local_client(2, "4GB") as two,
+    ):
+        main(Path(folder), int(os.environ.get("N_SAMPLES", 4 << 20)), [one, two])

@@ -1,0 +1,95 @@
+"""Task graphs that the scheduler builds for itself, so that sending one costs the same for any
+number of blocks."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from dask.task_spec import Task, TaskRef
+
+from dasksub.data.source import Graph
+from dasksub.engine.worker import run_task
+
+# How many partial results one task combines.
+FAN_IN = 4
+# A slow pass is checkpointed, and its progress is counted, in at most this many parts.
+_MILESTONES = 16
+
+
+class Namer:
+    """Names tasks in turn. `release` is the driver's if they run on a cluster, and else None."""
+
+    def __init__(self, token: str, release: str | None) -> None:
+        self.token, self.release, self._serial = token, release, count()
+
+    def key(self, name: str) -> tuple[str, int]:
+        return f"{name.strip('_')}-{self.token}", next(self._serial)
+
+    def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = self.key(name)
+        if self.release:
+            function, arguments = run_task, (self.release, function, *arguments)
+        graph[key] = Task(key, function, *arguments)
+        return key
+
+    def branch(self) -> "Namer":
+        """Another, whose names are new and whose count starts at zero."""
+        return Namer(f"{next(self._serial)}-{self.token}", self.release)
+
+
+class Pass(NamedTuple):
+    """`function(block, *arguments)` for each of the nodes, combined in row order as a tree."""
+
+    token: str
+    release: str | None
+    name: str
+    nodes: Sequence[Any]
+    needed: Graph  # what the nodes depend on
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    combine: Callable[[Sequence[Any]], Any]
+    finalize: Callable[[Any], Any] | None = None
+
+
+class Tree(dict[Any, Any]):
+    """The graph of a pass. It is pickled as the pass itself, so it must not be changed."""
+
+    def __init__(self, work: Pass) -> None:
+        super().__init__(work.needed)
+        self._work, namer = work, Namer(work.token, work.release)
+        keys = [namer.task(self, work.name, work.function, n, *work.arguments) for n in work.nodes]
+        self.milestones: list[Any] = []
+        while len(keys) > 1:
+            if not self.milestones and len(keys) <= _MILESTONES:
+                self.milestones = keys
+            groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
+            keys = [
+                namer.task(self, "combine", _combine, work.combine, *map(TaskRef, group))
+                if len(group) > 1
+                else group[0]
+                for group in groups
+            ]
+        (self.root,) = keys
+        if work.finalize:
+            self.root = namer.task(self, "finalize", work.finalize, TaskRef(self.root))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tree, (self._work,)
+
+    def __dask_tokenize__(self) -> str:
+        return self._work.token
+
+
+class Recipe(list[Any]):
+    """A list that is pickled as the call that makes it again."""
+
+    def __init__(self, items: Sequence[Any], make: Callable[..., Any], *arguments: Any) -> None:
+        super().__init__(items)
+        self._call = make, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def _combine(combine: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
+    return combine(parts)
