@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,7 +13,7 @@ from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.model import Model
-from dasksub.scorer import Scorer
+from dasksub.scorer import Division, Scorer, Step
 from dasksub.transformer import Transformer
 
 # Features are made for runs of rows, so that their memory does not grow with the block.
@@ -60,6 +61,16 @@ class ChainScorer(Scorer):
         runs = (self.chain.features(rows[at : at + step]) for at in range(0, len(rows), step))
         return np.concatenate([self.last.scores(features) for features in runs])
 
+    def divide(self) -> Division | None:
+        if (division := self.last.divide()) is None:
+            return None
+
+        def after(step: Step) -> Step:
+            return partial(_on_features, self.chain, step)
+
+        stages = [stage._replace(prepare=after(stage.prepare)) for stage in division.stages]
+        return Division(stages, after(division.finish), division.row_bytes + 8 * self._widest)
+
     @property
     def _widest(self) -> int:
         return max(step.n_outputs for step in self.chain.steps)
@@ -67,6 +78,10 @@ class ChainScorer(Scorer):
     @property
     def _run_rows(self) -> int:
         return max(1024, _RUN_VALUES // self._widest)
+
+
+def _on_features(chain: Chain, step: Step, rows: np.ndarray, earlier: Any) -> Any:
+    return step(chain.features(rows), earlier)
 
 
 class Composed(Model):

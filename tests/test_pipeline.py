@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import dasksub
 from dasksub import InputError, TwoDLPP
+from dasksub.pipeline import as_model
 from tests.projection.images import make_images
 from tests.stores import write
 
@@ -28,6 +29,15 @@ def test_a_saved_pipeline_scores_as_it_predicts(name, anywhere, tmp_path):
     expected = dasksub.score(pipeline[-1], pipeline[0].transform(X[100:]))
     np.testing.assert_array_equal(scored["label"], y[100:])
     np.testing.assert_allclose(scored["score"], expected["score"], rtol=1e-4)
+
+
+def test_a_last_step_too_large_for_one_worker_is_divided(client, monkeypatch):
+    monkeypatch.setattr("dasksub.scoring.placement.fits_each", lambda *_: False)
+    pipeline = make_pipeline(TwoDLPP(3), dasksub.AbsCRC()).fit(X[:100], y[:100])
+    assert as_model(pipeline)._scorer().divide() is not None
+    divided, whole = (dasksub.score(pipeline, X[100:], client=c) for c in (client, None))
+    np.testing.assert_array_equal(divided["label"], y[100:])
+    np.testing.assert_allclose(divided["score"], whole["score"], atol=1e-4)
 
 
 def test_nested_steps_on_dask_input_stay_lazy(tmp_path):

@@ -94,7 +94,7 @@ def _encode(value: Any, name: str, output: Output) -> Any:
             "options": members(options),
             "fitted": members(fitted),
         }
-    if type(value) is _pipeline_class():
+    if isinstance(value, _pipeline_class()):
         steps = members({str(at): step for at, (_, step) in enumerate(value.steps)})
         return {"pipeline": list(steps.values()), "names": [label for label, _ in value.steps]}
     raise InputError(f"cannot save {name}: only code could rebuild a {type(value).__name__}")
@@ -110,7 +110,7 @@ def _encode_array(value: Any, name: str, output: Output) -> Any:
     return {"array": name, "dtype": value.dtype.str, "shape": list(value.shape)}
 
 
-def _pipeline_class() -> type:
+def _pipeline_class() -> Any:
     from sklearn.pipeline import Pipeline
 
     return Pipeline

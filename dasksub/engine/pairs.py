@@ -6,20 +6,20 @@ times, and larger data once more for each panel. Tasks keep no state, so any can
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from dask.task_spec import DataNode, GraphNode
 
-from dasksub.data.source import spans
+from dasksub.data.source import Graph, spans
 from dasksub.engine.blocks import Block, Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.plan import Needs, Worker, plan_blocks
 
 # Of a thread's room for blocks. A panel is in constant use, so it must never have to spill.
-_PANEL_SHARE = 0.65
+_PANEL_SHARE = 0.75
 # Larger panels would save little more reading.
 _LARGEST_PANEL = 1 << 30
 # Every worker meets every block, so blocks are kept only if each worker can hold them all.
@@ -97,12 +97,23 @@ class BlockPairs:
         def stream(members: Iterable[int]) -> list[Any]:
             return [x for at in members for x in (_deferred(nodes[at]), notes and notes[at])]
 
-        def load(members: Sequence[int], graph: dict[Any, Any]) -> Any:
+        def load(members: Sequence[int], graph: Graph) -> Any:
             n_rows = sum(rows[at][1] - rows[at][0] for at in members)
             return engine.task(graph, "panel", _hold, hold, n_rows, shared, *stream(members))
 
+        def pass_by(stretch: range, dealt: Mapping[int, list[int]]) -> list[Any]:
+            graph, keys = dict(self.blocks.graph), []
+            for lane, held in dealt.items():
+                if passing := [at for at in stretch if at >= held[0]]:
+                    briefing = brief([rows[at] for at in held], [rows[at] for at in passing])
+                    arguments = meet, panels[lane], briefing, shared, *stream(passing)
+                    keys.append(engine.task(graph, meet.__name__, _meet, *arguments))
+            # One milestone, so that progress is counted by stretch and not by lane.
+            return engine.compute(graph, keys, keys[:1])
+
+        panels: dict[int, Any] = {}
         for wave in waves:
-            dealt, panels = _deal(wave, len(self.lanes)), {}
+            dealt = _deal(wave, len(self.lanes))
             try:
                 for worker in dict.fromkeys(self.lanes[lane] for lane in dealt):
                     graph = dict(self.blocks.graph)
@@ -111,22 +122,13 @@ class BlockPairs:
                     panels.update(zip(own, engine.hold(graph, keys, worker), strict=True))
                 for first in range(wave.start, len(nodes), length):
                     stretch = range(first, min(first + length, len(nodes)))
-                    graph, keys = dict(self.blocks.graph), []
-                    for lane, held in dealt.items():
-                        if passing := [at for at in stretch if at >= held[0]]:
-                            briefing = brief(
-                                [rows[at] for at in held], [rows[at] for at in passing]
-                            )
-                            arguments = meet, panels[lane], briefing, shared, *stream(passing)
-                            keys.append(engine.task(graph, meet.__name__, _meet, *arguments))
-                    # One milestone, so that progress is counted here and not by lane.
-                    yield from engine.compute(graph, keys, keys[:1])
+                    yield from pass_by(stretch, dealt)
                     done += len(stretch)
                     engine.progress.advance(done, total)
             finally:
                 while panels and engine.runner.remote:
                     panels.popitem()[1].release()
-            graph = arguments = {}  # they refer to this wave's panels
+                panels.clear()
 
 
 def _as_before(engine: Engine, identity: Any, size: int) -> int:

@@ -115,8 +115,7 @@ def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
     entries, starts = by_cell(join(homes)[:, None], search.n_cells)
     vectors = np.empty((n_rows, search.screen.width), np.float32)
     halves = np.empty(n_rows, np.float32)
-    for start in range(0, n_rows, 256):
-        span = slice(start, start + 256)
+    for span in search.screen.runs(n_rows):
         vectors[span], halves[span] = search.screen.sketch(values[entries[span]])
     labels = join(numbers)[entries], join(groups)[entries]
     return Rows(values, entries, starts, *labels, vectors, halves)

@@ -11,19 +11,21 @@ import numpy as np
 import scipy.linalg
 
 from dasksub.errors import InputError
-from dasksub.linalg.dense import TILE_ROWS, eigh_descending
+from dasksub.linalg.dense import eigh_descending
 
 # The lengths of sketch that are tried, besides the whole row.
 _WIDTHS = (16, 32, 48, 64, 96, 128, 160, 192, 256)
-# Costs in multiply-adds of a matrix product: of testing a pair's product, and of each byte and
-# each call of a true distance.
-_TEST_COST, _BYTE_COST, _CALL_COST = 12, 1.5, 1500
+# Costs in multiply-adds of a matrix product: of each byte read from a store, and of each byte
+# and each call of a true distance.
+_READ_COST, _BYTE_COST, _CALL_COST = 200, 1.5, 1500
 # A search meets near rows only by and by, so it measures this many times more pairs than it would
 # if it knew its final distances.
 _COLD_START = 6
 # A row is sketched for its panel, and for each panel that it passes.
 _SKETCHINGS = 3
-_CENTRING_ROWS, _WILD, _SMALLEST = 128, 1000, 1e-140
+_CENTRING_ROWS, _RUN_VALUES = 128, 1 << 21
+# In the screen's units, and the least unit whose square leaves room in float64.
+_WILD, _SMALLEST = 1000, 1e-140
 
 
 class Sketches(NamedTuple):
@@ -56,6 +58,11 @@ class Screen(NamedTuple):
     def width(self) -> int:
         return len(self.centre) if self.axes is None else self.axes.shape[1] + 1
 
+    def runs(self, n_rows: int) -> list[slice]:
+        """Runs of rows that are long enough for a matrix product, yet small in float32."""
+        step = min(256, max(16, _RUN_VALUES // len(self.centre)))
+        return [slice(start, start + step) for start in range(0, n_rows, step)]
+
     def centred(self, rows: np.ndarray) -> np.ndarray:
         precision = np.result_type(rows, np.float32)
         with np.errstate(over="ignore"):
@@ -73,8 +80,7 @@ class Screen(NamedTuple):
         halves = np.empty(len(rows), np.float32)
         # Several times the rounding error of a float32 product, as a share of the squared lengths.
         slack = np.float32(2**-21 * (np.sqrt(len(self.centre)) + 8))
-        for start in range(0, len(rows), 256):
-            span = slice(start, start + 256)
+        for span in self.runs(len(rows)):
             with np.errstate(over="ignore", invalid="ignore"):  # such rows pass every screen
                 tile = self.centred(rows[span])
                 squares = np.vecdot(tile, tile)
@@ -88,9 +94,7 @@ class Screen(NamedTuple):
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """The coordinates of rows along the axes."""
-        starts = range(0, len(rows), TILE_ROWS)
-        tiles = (self.tamed(rows[start : start + TILE_ROWS]) for start in starts)
-        return np.concatenate([tile @ self.axes for tile in tiles])
+        return np.concatenate([self.tamed(rows[span]) @ self.axes for span in self.runs(len(rows))])
 
     def leading(self, n_axes: int) -> "Screen":
         assert self.axes is not None
@@ -111,28 +115,30 @@ def principal_screen(sample: np.ndarray, rng: np.random.Generator) -> Screen:
 
 
 def cheapest_screen(
-    widest: Screen, sample: np.ndarray, n_queries: int, reach: np.ndarray, n_rows: int, met: float
+    widest: Screen, sample: np.ndarray, reach: np.ndarray, n_rows: int, met: float, room: int
 ) -> Screen:
     """The screen that should finish a search soonest, in which each of `n_rows` meets `met` others.
 
-    The first `n_queries` rows of the sample have their last neighbour at the squared distance
-    `reach`. That tells how many pairs each width would let through.
+    The first rows of the sample have their last neighbour at the squared distance `reach`. That
+    tells how many pairs each width would let through. A panel has `room` bytes.
     """
     assert widest.axes is not None
     points = widest.tamed(sample)
     places, squares = points @ widest.axes, np.vecdot(points, points)
-    queries, others = slice(n_queries), slice(n_queries, None)
+    queries, others = slice(len(reach)), slice(len(reach), None)
     needed = (squares[queries, None] + squares[others]) / 2
     needed -= (reach.clip(max=1e30 * widest.unit**2) / widest.unit**2 / 2).astype(np.float32)[
         :, None
     ]
-    best, least = widest._replace(axes=None), met * (points.shape[1] + _TEST_COST)
+    # Longer sketches also make for more panels, past each of which half the rows are read.
+    per_number = met + 4 * n_rows / max(room, 1) / 2 * _READ_COST * sample[0].nbytes
+    best, least = widest._replace(axes=None), per_number * points.shape[1]
     for width in (width for width in _WIDTHS if width <= places.shape[1]):
         along = places[:, : width - 1]
         vectors = np.c_[along, np.sqrt(np.maximum(squares - np.vecdot(along, along), 0))]
         passing = (vectors[queries] @ vectors[others].T > needed).mean()
         measured = min(met, _COLD_START * passing * n_rows)
-        cost = met * (width + _TEST_COST) + measured * (_BYTE_COST * sample[0].nbytes + _CALL_COST)
+        cost = per_number * width + measured * (_BYTE_COST * sample[0].nbytes + _CALL_COST)
         cost += _SKETCHINGS * width * points.shape[1]
         if cost < least:
             best, least = widest.leading(width - 1), cost

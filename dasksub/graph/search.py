@@ -62,7 +62,7 @@ class Request(NamedTuple):
         drawn = _sample_size(source) * d
         visits = 8 * cells.MOST_VISITS if self.search == "approximate" else 0
         return Needs(
-            task=min(n * d, 1 << 22) * 16 + drawn * source.dtype.itemsize,
+            task=min(n * d, 1 << 22) * 16 + drawn * max(4, source.dtype.itemsize),
             row=4 * d + 48 * k + visits,
             # The lists, and the sparse matrices that a graph is made through.
             driver=n * (100 * k + 32) + 20 * drawn,
@@ -128,7 +128,8 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
         widest = principal_screen(sample, rng)
     n_trials = min(_TRIAL_ROWS[request.search], len(sample) // 2)
     tried = numbers[:n_trials]
-    truth = _try_out(blocks, passes.Trial(sample[:n_trials], tried, k, widest, request.classes))
+    whole = widest._replace(axes=None)
+    truth = _try_out(blocks, passes.Trial(sample[:n_trials], tried, k, whole, request.classes))
     if request.search == "exact":
         n_cells, visits = n_classes, None
         met = request.squared_rows(source.n_rows) / source.n_rows / 2
@@ -140,7 +141,7 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
         visits = pairs.notes(passes.visits_block, plan)
         met = source.n_rows * plan.n_visits / n_cells / 2
     reach = np.where(truth.indices == MISSING, 0, truth.squares).max(axis=1)
-    screen = cheapest_screen(widest, sample, n_trials, reach, source.n_rows, met)
+    screen = cheapest_screen(widest, sample, reach, source.n_rows, met, pairs.panel_bytes)
     lists = _link_all(pairs, passes.Search(screen, k, n_cells, request.classes), visits)
     if request.search == "exact":
         return _graph(lists, "exact", 1.0)

@@ -49,6 +49,11 @@ def locality_directions(scatter: Scatter, scaling: str) -> tuple[np.ndarray, np.
     basis = basis @ turn.T / np.hypot(1, np.pad(lengths, (0, len(turn) - len(lengths))))
     values, vectors = np.linalg.eigh(basis.T @ scatter.local @ basis)
     vectors = basis @ vectors
+    # Where linked images agree along several directions, as duplicates do, rounding would choose
+    # among them. The one with the most energy goes first instead.
+    tied = values < _BLANK * np.vecdot(vectors, scatter.spread @ vectors, axis=0)
+    vectors[:, tied] = vectors[:, tied] @ np.linalg.eigh(vectors[:, tied].T @ vectors[:, tied])[1]
+    values[tied] = 0
     if scaling == "unit":
         vectors /= np.linalg.norm(vectors, axis=0)
     # The first of the large entries is positive, so that mirror symmetry cannot flip a sign.

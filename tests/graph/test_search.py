@@ -37,6 +37,7 @@ def as_if_large(monkeypatch, small_blocks):
     monkeypatch.setattr(search, "_WORTH_SCREENING", 500)
     monkeypatch.setattr("dasksub.graph.cells._ROWS_PER_CELL", 40)
     monkeypatch.setattr("dasksub.graph.screen._SKETCHINGS", 0)
+    monkeypatch.setattr("dasksub.graph.screen._READ_COST", 0)
     monkeypatch.setattr("dasksub.engine.plan._BLOCK_BYTES", 128 << 10)
     monkeypatch.setattr("dasksub.engine.pairs._LARGEST_PANEL", 500 << 10)
 

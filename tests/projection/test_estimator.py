@@ -99,6 +99,7 @@ def test_duplicates_that_cut_the_graph_into_pieces_are_ordinary():
         features = TwoDLPP(3).fit_transform(images)
         assert np.isfinite(features).all()
         assert features.std(axis=0).min() > 1
+        np.testing.assert_allclose(TwoDLPP(3).fit_transform(images / 7), features / 7, atol=1e-3)
 
 
 def test_flat_rows_and_a_single_channel_are_the_same_images():
