@@ -38,7 +38,7 @@ def main(client):
             same = np.mean(result["label"][:200].to_numpy() == model.predict(X[:200]))
         weights = n_classes * size * 128
         report(
-            f"{type(model).__name__}, {n_classes:,} classes of {size:,}, {8 * weights / 1e6:.0f} MB",
+            f"{type(model).__name__}, {n_classes:,} x {size:,}, {8 * weights / 1e6:.0f} MB",
             f"fit {fitting:.1f} s; {n_queries / seconds:.0f} queries/s with the sending, "
             f"{2 * passes * weights * n_queries / seconds / peak:.0%} of float64 GEMM; "
             f"{same:.0%} the same as the whole model",

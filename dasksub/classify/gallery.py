@@ -86,11 +86,9 @@ class Moments:
 
     @classmethod
     def zeros(cls, classes: np.ndarray, width: int) -> "Moments":
-        vectors, scatters = (
-            np.zeros((2, len(classes), width)),
-            np.zeros((len(classes), width, width)),
-        )
-        return cls(classes.astype(np.int32), np.zeros(len(classes), np.int64), *vectors, scatters)
+        counts, vectors = np.zeros(len(classes), np.int64), np.zeros((len(classes), width))
+        scatters = np.zeros((len(classes), width, width))
+        return cls(classes.astype(np.int32), counts, vectors, vectors.copy(), scatters)
 
     @classmethod
     def of(cls, rows: Rows, wanted: np.ndarray, features: Features, width: int) -> "Moments":

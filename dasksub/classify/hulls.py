@@ -98,7 +98,7 @@ class Hulls:
             classes, anchors, energies, directions = spectra
             if spectra.is_full:
                 root = directions * np.sqrt(mu / (energies + mu))[..., None]
-                pieces += panels(classes, np.linalg.qr(root, mode="r"), anchors, 1.0)
+                pieces += panels(classes, root, anchors, 1.0)
                 continue
             pieces.append(Anchors(classes, -2 * anchors[:, None], np.vecdot(anchors, anchors)))
             if energies.shape[1]:
@@ -111,9 +111,10 @@ class Hulls:
 
 
 def panels(
-    classes: np.ndarray, triangles: np.ndarray, origins: np.ndarray, sign: float
+    classes: np.ndarray, roots: np.ndarray, origins: np.ndarray, sign: float
 ) -> Iterator[Squares]:
-    """Pieces that add `sign` times ‖R (y - origin)‖² for each class's upper triangle R."""
+    """Pieces that add `sign` times ‖R (y - origin)‖² for each class's R, which they make triangular."""
+    triangles = np.asarray(np.linalg.qr(roots, mode="r"))
     size = triangles.shape[1]
     height = max(_PANEL_ROWS, -(-size // (8 * _MOST_PANELS)) * 8)
     offsets = np.vecdot(triangles, origins[:, None])

@@ -157,5 +157,5 @@ def _hulls(
     origins: np.ndarray,
     roots: np.ndarray,
 ) -> KernelHulls:
-    triangle = tuple(panels(classes, np.linalg.qr(roots, mode="r"), origins, -1.0))
+    triangle = tuple(panels(classes, roots, origins, -1.0))
     return KernelHulls(classes, samples, kernel, anchors, np.vecdot(anchors, origins), triangle)

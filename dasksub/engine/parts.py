@@ -17,8 +17,9 @@ from dasksub.scorer import Division, Step
 
 # Above this share of its limit a worker spills, and would read its shards back for every block.
 _RESIDENT_SHARE = 0.7
-# What is computed for one block is kept to this size, but fewer rows than this would waste GEMM.
-_BLOCK_BYTES, _BLOCK_ROWS = 48 << 20, (16, 4096)
+# What is computed for one block is kept to this size, unless that is too few rows for GEMM. Then
+# it gets up to the second number of rows if there is room, and at least the first.
+_BLOCK_BYTES, _FEW_ROWS = 48 << 20, (16, 128)
 # Blocks in flight for each thread: enough to hide the waits, and so few that their partial
 # results stay small and the scheduler sees no gain in moving shards.
 _WAVE_BLOCKS = 3
@@ -37,20 +38,22 @@ class Parts:
     """Sends each shard to one worker, once. Each worker's share is in proportion to its room."""
 
     def __init__(self, engine: Engine, division: Division, workers: Sequence[Worker]) -> None:
-        least, most = _BLOCK_ROWS
-        self.block_rows = min(max(_BLOCK_BYTES // division.row_bytes, least), most)
+        sizes = [np.array([sys.getsizeof(shard) for shard in s.shards]) for s in division.stages]
+        total, threads = int(sum(map(np.sum, sizes))), np.array([w.threads for w in workers])
+        spare = (sum(_room(worker, 0) for worker in workers) - total) // int(threads.sum())
+        rows = min(
+            spare // division.row_bytes, max(_BLOCK_BYTES // division.row_bytes, _FEW_ROWS[1])
+        )
+        self.block_rows = max(rows, _FEW_ROWS[0])
         work = self.block_rows * division.row_bytes
         rooms = np.array([_room(worker, work) for worker in workers], float)
-        sizes = [np.array([sys.getsizeof(shard) for shard in s.shards]) for s in division.stages]
-        total = int(sum(map(np.sum, sizes)))
         if total > rooms.sum():
             raise NotEnoughMemoryError(
                 f"the model takes {format_bytes(total)}, but {len(workers)} worker(s) have room "
                 f"for {format_bytes(int(rooms.sum()))} between them: add workers or memory"
             )
-        threads = np.array([worker.threads for worker in workers])
         # Of a worker's memory, for each of its threads.
-        self.task_bytes = work + int((total * rooms / rooms.sum() / threads).min())
+        self.task_bytes = work // 2 + int((total * rooms / rooms.sum() / threads).min())
         self._engine, self._finish = engine, division.finish
         self._wave = _WAVE_BLOCKS * int(threads.min())
         self._stages: list[tuple[Step, dict[str, list[Any]]]] = []

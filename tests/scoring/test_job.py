@@ -154,7 +154,7 @@ def test_a_model_in_parts_scores_as_it_does_whole(
     model.fit(rows, y)
     monkeypatch.setattr("dasksub.scoring.placement.fits_each", lambda *_: False)
     monkeypatch.setattr("dasksub.classify.piecewise.BATCH_VALUES", 400)
-    monkeypatch.setattr("dasksub.engine.parts._BLOCK_ROWS", (1, 90))
+    monkeypatch.setattr("dasksub.engine.parts._BLOCK_BYTES", 0)
     with caplog.at_level("INFO", "dasksub"):
         assert_allclose(
             model.class_scores(queries, client=client), model.class_scores(queries), 1e-9, 1e-12
