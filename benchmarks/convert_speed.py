@@ -3,6 +3,7 @@
 Usage: convert_speed.py FOLDER [make | time] [KIND ...]. Each side runs in a process of its own.
 """
 
+import os
 import resource
 import shutil
 import subprocess
@@ -85,6 +86,7 @@ KINDS = {
 
 def measure(path, side):
     out, convert = path.with_name("out.zarr"), dasksub.convert
+    os.sync()  # so that neither side waits for the other's writes
     began = time.perf_counter()
     if side == "convert":
         convert(path, out, quiet=True)
@@ -108,10 +110,12 @@ def main(folder, step=None, *kinds):
         if not path.exists():
             subprocess.run([*command, "make", path.name], check=True)
         size = sum(file.stat().st_size for file in (*path.glob("*/*"), path))
-        ours, usual = (
+        # The sides take turns, and the faster of two runs counts: the first may find a cold cache.
+        runs = [
             subprocess.check_output([*command, side, path.name], text=True).strip()
-            for side in ("convert", "whole")
-        )
+            for side in ("convert", "whole") * 2
+        ]
+        ours, usual = (min(runs[at::2], key=lambda run: float(run.split()[0])) for at in (0, 1))
         print(f"{path.name}, {size / 1e6:.0f} MB: convert {ours}; loaded whole {usual}", flush=True)
 
 

@@ -81,6 +81,7 @@ def assign(
         free = [column for column in free if all(column is not rival for rival in rivals)]
     if request.ids != NONE:
         found = [column for column in free if _identifies(column, free)]
+        found.sort(key=lambda column: not names.means_ids(column.name or ""))
         taken = {column.at for column in found}
         free = [column for column in free if column.at not in taken]
         if found and not ids:

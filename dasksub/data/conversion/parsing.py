@@ -104,8 +104,8 @@ class Parser:
         width, titles = len(layout.columns), [column.name for column in layout.columns]
         for line in lines:
             line = close_quotation(line, lines)
-            cells, more = split(line, layout.delimiter), line.split("\n")[1:]
-            if any(self._is_row(part.replace('"', "")) for part in more if part):
+            cells = split(line, layout.delimiter)
+            if any(self._holds_row(text) for text in line.split('"')[1::2] if "\n" in text):
                 raise InputError(f"a quotation mark in line {number} runs on into other rows")
             while len(cells) > width and not cells[-1]:
                 cells.pop()
@@ -116,10 +116,12 @@ class Parser:
                 yield layout.delimiter.join(quoted) + "\n"
             number += line.count("\n")
 
-    def _is_row(self, line: str) -> bool:
-        cells = split(line, self._layout.delimiter)
-        whole = len(cells) == len(self._layout.columns)
-        return whole and is_number(cells[self._roles.features[0].at])
+    def _holds_row(self, quoted: str) -> bool:
+        """Two stray marks enclose whole rows, or the end of one and the start of the next."""
+        first, *middle, last = quoted.split("\n")
+        rows = (split(line, self._layout.delimiter) for line in (*middle, last + first))
+        width, feature = len(self._layout.columns), self._roles.features[0].at
+        return any(len(cells) == width and is_number(cells[feature]) for cells in rows)
 
     def _mend(self, cells: list[str], number: int) -> None:
         layout = self._layout

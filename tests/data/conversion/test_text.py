@@ -46,6 +46,9 @@ AS_SAVED = {
     "comment and repeated header": "".join([*LINES[:55], "# more\n", LINES[0], *LINES[55:]]),
     "decomposed accents": CLEAN.replace("é", "e\u0301", 3),
     "line breaks in a cell": FRAME.assign(note=[f"a\nb{i}" for i in range(60)]).to_csv(index=False),
+    "line breaks first": FRAME.assign(note=[f"a\nb{i}" for i in range(60)])[
+        ["note", *FRAME]
+    ].to_csv(index=False),
     "dates": FRAME.assign(date=np.arange(45000, 45060) % 7).to_csv(index=False),
 }
 
