@@ -15,8 +15,9 @@ import scipy.linalg
 
 from dasksub.classify import folds
 from dasksub.classify.folds import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, WEIGHT
-from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, unit_length
+from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, make_unit_length, unit_length
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
+from dasksub.classify.scratch import scratch
 from dasksub.linalg.dense import TILE_ROWS
 
 # Stands for a code or a spread of zero in a division.
@@ -30,7 +31,9 @@ class SmallClasses(Piece):
     grams: np.ndarray
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
-        runs = zip(self.products(points.duals), self.products(points.values), strict=True)
+        runs = zip(
+            self.products(points.duals), self.products(points.values, "second product"), strict=True
+        )
         for (run, codes), (_, products) in runs:
             folds.add_coded(codes, products, self.grams[run], slots[run], sums)
 
@@ -61,18 +64,24 @@ class Collaboration(Rule):
     n_sums: ClassVar[int] = 3
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
-        return unit_length(rows)
+        return make_unit_length(rows)
 
     def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
         # An axis that the gallery does not reach adds nothing, however small λ is.
         gains = (self.spectrum > 0) / (self.spectrum + self.lam)
-        return Points(values, squares, values * gains.astype(values.dtype)[:, None])
+        duals = scratch("duals", values.shape, values.dtype)
+        return Points(
+            values, squares, np.multiply(values, gains.astype(values.dtype)[:, None], duals)
+        )
 
-    def rounding(self, sums: np.ndarray) -> np.ndarray:
-        """The relative error of each query's sums, from the products and the change of axes."""
+    def rounding(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each query, the relative error of its sums, and the error of a squared residual."""
         code = np.sqrt(np.maximum(sums[WEIGHT].sum(axis=0), _TINY))
         gain = np.sqrt(np.mean(self.spectrum / (self.spectrum + self.lam) ** 2))
-        return np.finfo(sums.dtype).eps * (8 + np.sqrt(self.spectrum.sum()) * code + gain / code)
+        eps = np.finfo(sums.dtype).eps
+        # The last two terms come from the products, and from the change of axes.
+        relative = eps * (8 + np.sqrt(self.spectrum.sum()) * code + gain / code)
+        return relative, 2 * eps + 2 * relative * np.sqrt(np.abs(sums[ENERGY].max(axis=0)))
 
 
 def residuals(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -87,7 +96,9 @@ def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each query's values scaled to [0, 1] across the classes, and the range that they had."""
     least = values.min(axis=0)
     extent = np.maximum(values.max(axis=0) - least, _TINY)
-    return (values - least) / extent, extent
+    scaled = values - least
+    scaled /= extent
+    return scaled, extent
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,8 @@ class LeastResidual(Collaboration):
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         costs = residuals(sums, points.squares)
-        error = self.rounding(sums) / np.maximum(costs.min(axis=0) ** 2, _TINY)
+        relative, absolute = self.rounding(sums)
+        error = relative + absolute / np.maximum(costs.min(axis=0) ** 2, _TINY)
         if self.regularized:
             costs /= np.sqrt(np.maximum(sums[WEIGHT], _TINY))
         size = costs.min(axis=0)
@@ -116,14 +128,16 @@ class ResidualAndMagnitude(Collaboration):
     n_sums: ClassVar[int] = 4
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
-        rounding, largest = self.rounding(sums), sums[MAGNITUDE].max(axis=0)
+        (relative, absolute), largest = self.rounding(sums), sums[MAGNITUDE].max(axis=0)
         if self.b == np.inf:
-            return Verdict(sums[MAGNITUDE], rounding * largest, largest)
+            return Verdict(sums[MAGNITUDE], relative * largest, largest)
         distances = residuals(sums, points.squares)
         (costs, cost_range), (gains, gain_range) = spread(distances), spread(sums[MAGNITUDE])
-        error = rounding / np.maximum(distances.min(axis=0) * cost_range, _TINY)
-        error += self.b * rounding * largest / gain_range
-        return Verdict(self.b * gains - costs, error, 1 + self.b)
+        error = absolute / np.maximum(2 * distances.min(axis=0) * cost_range, _TINY)
+        error += self.b * relative * largest / gain_range
+        gains *= self.b
+        gains -= costs
+        return Verdict(gains, error, 1 + self.b)
 
 
 @dataclass(frozen=True)

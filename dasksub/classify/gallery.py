@@ -19,7 +19,11 @@ def as_given(rows: np.ndarray, code: int = 0) -> np.ndarray:
 
 def unit_length(rows: np.ndarray, code: int = 0) -> np.ndarray:
     """Float64 rows of length one, or zero."""
-    rows = rows.astype(np.float64)
+    return make_unit_length(rows.astype(np.float64))
+
+
+def make_unit_length(rows: np.ndarray) -> np.ndarray:
+    """The same, in place."""
     with np.errstate(over="ignore"):
         lengths = row_norms(rows)
     if (extreme := np.flatnonzero((lengths < 1e-140) | (lengths > 1e140))).size:

@@ -55,7 +55,9 @@ class NearestHull(Rule):
     subtracts: bool  # whether any distance is a difference of squares
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.centre) / self.unit
+        rows -= self.centre
+        rows /= self.unit
+        return rows
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         distances = np.maximum(sums[0], 0, out=sums[0])
@@ -113,7 +115,7 @@ class Hulls:
 def panels(
     classes: np.ndarray, roots: np.ndarray, origins: np.ndarray, sign: float
 ) -> Iterator[Squares]:
-    """Pieces that add `sign` times ‖R (y - origin)‖² for each class's R, which they make triangular."""
+    """Pieces that add `sign` times ‖R (y - origin)‖² for each class's R, made triangular."""
     triangles = np.asarray(np.linalg.qr(roots, mode="r"))
     size = triangles.shape[1]
     height = max(_PANEL_ROWS, -(-size // (8 * _MOST_PANELS)) * 8)

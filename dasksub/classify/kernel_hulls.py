@@ -59,7 +59,7 @@ class NearestKernelHull(Rule):
     allows_float32: ClassVar[bool] = False
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
-        return rows.astype(np.float64)
+        return rows
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         return Verdict(-np.maximum(sums[0] + self.kernel.diagonal(points.values.T), 0))

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from dasksub.classify.gallery import BATCH_VALUES
+from dasksub.classify.scratch import copied, scratch
 from dasksub.scorer import Division, Scorer, Stage
 from dasksub.scoring.ranking import best_classes
 
@@ -69,12 +70,14 @@ class Piece(ABC):
         wide = {k: v for k, v in vars(self).items() if getattr(v, "dtype", None) == np.float64}
         return replace(self, **{name: value.astype(np.float32) for name, value in wide.items()})
 
-    def products(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def products(
+        self, columns: np.ndarray, name: str = "product"
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of groups, and their weights times the columns; each is valid until the next."""
         n_groups, height, width = self.weights.shape
         rows = max(_LEAST_PRODUCT_ROWS, _PRODUCT_VALUES // columns.shape[1])
         step = min(n_groups, -(-rows // height))
-        buffer = np.empty((step * height, columns.shape[1]), columns.dtype)
+        buffer = scratch(name, (step * height, columns.shape[1]), columns.dtype)
         for start in range(0, n_groups, step):
             weights = self.weights[start : start + step].reshape(-1, width)
             out = np.matmul(weights, columns, out=buffer[: len(weights)])
@@ -88,7 +91,7 @@ class Rule(ABC):
 
     @abstractmethod
     def normalise(self, rows: np.ndarray) -> np.ndarray:
-        """A float64 copy of the rows, in the model's units."""
+        """Put float64 rows in the model's units, in place, and return them."""
 
     def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
         return Points(values, squares)
@@ -163,14 +166,17 @@ class PiecewiseScorer(Scorer):
         return scores.T
 
     def tiles(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
-        """Runs of rows, with their points and their sums."""
+        """Runs of rows, with their points and their sums, each valid until the next."""
         step = -(-len(rows) // -(-len(rows) // self._tile))
         for start in range(0, len(rows), step):
             span = slice(start, start + step)
-            columns, squares = _columns(self.rule, rows[span], dtype)
-            values = np.ascontiguousarray(columns) if self.basis is None else self.basis @ columns
+            values, squares = _columns(self.rule, rows[span], dtype)
+            if self.basis is not None:
+                rotated = scratch("rotated", (len(self.basis), len(squares)), dtype)
+                values = np.matmul(self.basis, values, out=rotated)
             points = self.rule.points(values, squares)
-            sums = np.zeros((self.rule.n_sums, self.count, len(squares)), dtype)
+            sums = scratch("sums", (self.rule.n_sums, self.count, len(squares)), dtype)
+            sums.fill(0)
             for piece in self.pieces:
                 piece.add(points, piece.classes, sums)
             yield span, points, sums
@@ -197,8 +203,8 @@ class PiecewiseScorer(Scorer):
 
 
 def _columns(rule: Rule, rows: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    rows = rule.normalise(rows)
-    return rows.astype(dtype, copy=False).T, np.vecdot(rows, rows).astype(dtype, copy=False)
+    rows = rule.normalise(copied("rows", rows, np.float64))
+    return copied("columns", rows.T, dtype), np.vecdot(rows, rows).astype(dtype, copy=False)
 
 
 @dataclass(frozen=True)
@@ -220,11 +226,11 @@ class _Steps:
     rule: Rule
 
     def for_basis(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> np.ndarray:
-        return self.rule.normalise(rows).T
+        return _columns(self.rule, rows, np.float64)[0]
 
     def for_pieces(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> tuple[Points, int]:
         columns, squares = _columns(self.rule, rows, np.float64)
-        values = np.concatenate(earlier[0]) if earlier else np.ascontiguousarray(columns)
+        values = np.concatenate(earlier[0]) if earlier else columns
         return self.rule.points(values, squares), self.rule.n_sums
 
     def finish(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> np.ndarray:

@@ -15,8 +15,8 @@ from dasksub.engine.resume import Mapped, map_missing, resumable_blocks
 from dasksub.scorer import Scorer
 from dasksub.scoring.passes import RUN_BYTES, AlreadyScored, Request
 
-# On one core: about a second's work, a block's overhead, and the decoding of one byte.
-_BLOCK_OPERATIONS, _LEAST_OPERATIONS, _DECODING_OPERATIONS = 10**11, 10**9, 150
+# On one core: about half a second's work, a block's overhead, and the decoding of one byte.
+_BLOCK_OPERATIONS, _LEAST_OPERATIONS, _DECODING_OPERATIONS = 5 * 10**10, 10**9, 150
 
 
 def memory_needs(scorer: Scorer, columns: Mapping[str, Column], n_kept: int = 0) -> Needs:
@@ -72,5 +72,8 @@ def _shorter_blocks(
     least = (_LEAST_OPERATIONS + 8 * decoding) // operations + 1
     rounds = math.ceil(n_rows / (slots * max(least, _BLOCK_OPERATIONS // operations)))
     rows = max(least // 2, math.ceil(n_rows / (slots * rounds)), 1)
+    grain = max(source.grain for source in sources)
+    if rows > grain and rounds > 5:  # the last round matters less than the cut chunks
+        rows -= rows % grain
     idle = math.ceil(planned.n_blocks / slots) * slots * planned.block_rows > 1.1 * n_rows
-    return rows if planned.block_rows > (1 if idle else 4) * rows else None
+    return rows if planned.block_rows > (1 if idle else 2) * rows else None
