@@ -10,6 +10,17 @@ import dask
 from distributed import Scheduler, Worker
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+# Each process would otherwise spend some of a core on watching itself, and they share few cores.
+_RESTFUL = {
+    "distributed.admin.tick.interval": "5 s",
+    "distributed.admin.tick.cycle": "60 s",
+    "distributed.admin.system-monitor.interval": "60 s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "5 s",
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.use-file-locking": False,
+    "distributed.scheduler.worker-ttl": None,
+}
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     ["__main__", "distributed", "sklearn.cluster", "xarray", "dasksub.cli", "dasksub.scoring.job"]
@@ -29,12 +40,12 @@ def _serve(server, *arguments, **options):
             await running.finished()
 
     logging.disable(logging.CRITICAL)
-    asyncio.run(run())
+    with dask.config.set(_RESTFUL):
+        asyncio.run(run())
 
 
 def _scheduler(file):
-    with dask.config.set({"distributed.scheduler.worker-ttl": None}):
-        _serve(Scheduler, port=0, scheduler_file=file)
+    _serve(Scheduler, port=0, scheduler_file=file)
 
 
 def _worker(file, memory_limit):

@@ -1,7 +1,7 @@
 """What one pass costs the scheduler and the driver on 32 small workers, as the data grows.
 
 The workers share this machine's cores, so this counts tasks, processor time and bytes, and does
-not time the passes. Blocks are held at 1 MiB, so each size has as many as 64 times the data would.
+not time the passes. Blocks are held at 256 KiB, so each size has as many as 256 times the data would.
 """
 
 import tempfile
@@ -18,7 +18,7 @@ import dasksub
 from dasksub.data import synthetic
 from dasksub.engine import Engine, plan
 
-WORKERS, FEATURES, BLOCK_ROWS = 32, 128, 2048
+WORKERS, FEATURES, BLOCK_ROWS = 32, 128, 512
 BLOCK_COUNTS = (64, 256, 1024)
 
 
@@ -75,7 +75,7 @@ def main(folder, client):
         meter.lap()
         dasksub.lrr(data, lam=200 / n, n_clusters=10, **options)
         dasksub.score(classifier, data, **options)
-        print(f"{n:,} samples in {n_blocks} blocks")
+        print(f"{n:,} samples in {n_blocks} blocks", flush=True)
         for name, laps in meter.passes.items():
             tasks, seconds, sent, received = np.median(laps, axis=0)
             traffic[name].append(sent + received)

@@ -1,6 +1,5 @@
 """Two single-thread workers against one, on LRR and on scoring, from Zarr to Zarr."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -10,13 +9,11 @@ from harness import describe_machine, report, timed
 import dasksub
 from dasksub.engine.launch import local_client
 
-ROUNDS = 3
+N_SAMPLES, ROUNDS = 4 << 20, 3
 
 
 def compare(title, job, clients):
     """The two sizes take turns, so that a busy spell of the machine falls on both."""
-    for client in clients:
-        job(client)
     rounds = [[timed(lambda c=client: job(c))[0] for client in clients] for _ in range(ROUNDS)]
     one, two = np.median(rounds, axis=0)
     report(title, f"{one:.2f} s and {two:.2f} s: {one / two:.2f} times", 1.8, one >= 1.8 * two)
@@ -27,6 +24,9 @@ def main(folder, n_samples, clients):
     dasksub.make_subspaces(n_samples, 128, out=data)
     gallery = dasksub.make_subspaces(50_000, 128, n_clusters=50, outliers=0)
     classifier = dasksub.CRC().fit(*gallery)
+    for client in clients:  # so that every worker has loaded its code
+        dasksub.lrr(gallery[0], n_clusters=2, lam=0.004, client=client)
+        dasksub.score(classifier, gallery[0], client=client)
     given = {"lam": 200 / n_samples, "n_clusters": 10}
     print(f"{n_samples:,} x 128 float32, on one worker and on two")
     compare("LRR, lam and k given", lambda c: dasksub.lrr(data, client=c, **given, **out), clients)
@@ -41,4 +41,4 @@ if __name__ == "__main__":
         local_client(1, "8GB") as one,
         local_client(2, "4GB") as two,
     ):
-        main(Path(folder), int(os.environ.get("N_SAMPLES", 4 << 20)), [one, two])
+        main(Path(folder), N_SAMPLES, [one, two])

@@ -20,6 +20,8 @@ from dasksub.errors import InputError, NotEnoughMemoryError
 
 # A process that has been at work for a while holds more than its libraries.
 _PROCESS_BYTES = LIBRARY_BYTES + (50 << 20)
+# The driver also has scikit-learn and xarray, and the working arrays of its own algebra.
+_DRIVER_BYTES = 600 << 20
 # The memory limits that are tried, in steps of 64 MiB up to 64 TiB.
 _LIMITS = range(64 << 20, 1 << 46, 64 << 20)
 
@@ -84,7 +86,7 @@ def estimate(
         facts["worker memory to read once"] = format_bytes(keeping)
         if memory_limit:
             facts["data kept in memory"] = f"{math.floor(100 * kept_share(plan))}%"
-    return facts | {"driver memory": format_bytes(_PROCESS_BYTES + needs.driver)}
+    return facts | {"driver memory": format_bytes(_DRIVER_BYTES + needs.driver)}
 
 
 def _lrr(data: Any, reading: Reading) -> Job:

@@ -2,14 +2,17 @@
 
 import os
 import re
+import socket
 import uuid
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 import zarr
 
+from dasksub.data.identity import digest
 from dasksub.data.inputs import open_node
 from dasksub.data.location import Location
 from dasksub.data.retries import patiently
@@ -151,6 +154,24 @@ def sweep(location: Location) -> None:
                 os.rename(leftover.url, aside.url)
                 leftover = aside
             remove(leftover)
+
+
+def new_job_name() -> str:
+    """Names a job that cannot be resumed, by its machine and process, so that its end can be told."""
+    return f"{_this_machine()}{os.getpid():08x}{uuid.uuid4().hex[:8]}"
+
+
+def sweep_abandoned(location: Location) -> None:
+    """Remove what such jobs left when they were killed on this machine."""
+    with suppress(OSError):
+        for leftover in _leftovers(location):
+            name = leftover.url[-24:]
+            if name[:8] == _this_machine() and not psutil.pid_exists(int(name[8:16], 16)):
+                remove(leftover)
+
+
+def _this_machine() -> str:
+    return digest(socket.gethostname())[:8]
 
 
 def remove(location: Location) -> None:
