@@ -53,6 +53,10 @@ class ChainScorer(Scorer):
         return self.last.nbytes
 
     @property
+    def operations(self) -> int:
+        return self.last.operations
+
+    @property
     def task_bytes(self) -> int:
         return self.last.task_bytes + 16 * self._run_rows * self._widest
 

@@ -108,7 +108,7 @@ def knn_graph(
         classes = open_labels(labels, source, **reading).codes
     require_count("random_state", random_state, least=0)
     request = Request(n_neighbors, search, recall, random_state, classes).checked(source)
-    with Engine(source, client=client, title="neighbours") as engine:
+    with Engine(source, client=client, title="neighbours") as engine, threads_for(source.n_rows):
         return find_neighbors(BlockPairs.of(engine, request.needs(source)), request)
 
 

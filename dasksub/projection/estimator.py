@@ -138,7 +138,7 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             needs = Needs(row=24 * weights.nnz // source.n_rows, driver=48 * weights.nnz)
 
         search, recall, width = "given", None, None
-        with Engine(source, client=client, title="2DLPP") as engine:
+        with Engine(source, client=client, title="2DLPP") as engine, threads_for(source.n_rows):
             pairs = BlockPairs.of(engine, job.memory_needs(source, shape, sides, needs))
             if request:
                 found = find_neighbors(pairs, request)
