@@ -1,10 +1,11 @@
-"""k-means for spectral embeddings, from deterministic starts that need no restarts."""
+"""k-means for spectral embeddings, from a deterministic start that seldom needs a second."""
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
 MAX_LLOYD_STEPS = 50
+RESTARTS = 8
 
 
 def pivoted_start(vectors: np.ndarray) -> np.ndarray:
@@ -26,11 +27,32 @@ def lloyd(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for _ in range(MAX_LLOYD_STEPS):
         sizes = np.bincount(labels)
         centres = cluster_sums(points, labels) / sizes[:, None]
-        moved = (points @ centres.T - np.vecdot(centres, centres) / 2).argmax(axis=1)
+        moved = _nearest_centres(points, centres)
         if np.array_equal(moved, labels) or not np.bincount(moved, minlength=len(sizes)).all():
             break
         labels = moved
     return labels
+
+
+def best_of_restarts(points: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """The k-means partition of least cost, from `labels` and from several k-means++ starts."""
+    from sklearn.cluster import kmeans_plusplus  # workers import this file, and never need it
+
+    k, rng, starts = labels.max() + 1, np.random.RandomState(seed), [labels]
+    for _ in range(RESTARTS):
+        start = _nearest_centres(points, kmeans_plusplus(points, k, random_state=rng)[0])
+        if np.bincount(start, minlength=k).all():
+            starts.append(start)
+
+    def explained(found: np.ndarray) -> float:
+        sums = cluster_sums(points, found)
+        return float(np.vecdot(sums, sums) @ (1 / np.bincount(found)))
+
+    return max((lloyd(points, start) for start in starts), key=explained)
+
+
+def _nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (points @ centres.T - np.vecdot(centres, centres) / 2).argmax(axis=1)
 
 
 def ward_merge(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> np.ndarray:

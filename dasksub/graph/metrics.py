@@ -13,9 +13,9 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
 
     Parameters
     ----------
-    truth : array of shape (n_samples,)
-        Classes, of any dtype. A sample with a negative or NaN class is not counted.
-    labels : array of shape (n_samples,)
+    truth : array with a value for each sample
+        Classes, of any dtype. A sample with a negative, NaN or empty class is not counted.
+    labels : array of the same shape
         Clusters, of any dtype. A sample with a negative or NaN cluster is counted as wrong.
 
     Examples
@@ -24,7 +24,7 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     0.75
     """
     truth, labels = np.asarray(truth), np.asarray(labels)
-    if truth.ndim != 1 or truth.shape != labels.shape:
+    if truth.shape != labels.shape:
         raise InputError(
             "truth and labels must each hold one value per sample, "
             f"but their shapes are {truth.shape} and {labels.shape}"
@@ -38,4 +38,6 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
 
 
 def _is_labelled(values: np.ndarray) -> np.ndarray:
-    return values >= 0 if values.dtype.kind in "if" else np.ones(len(values), bool)
+    if values.dtype.kind in "OUT":
+        return values != ""
+    return values >= 0 if values.dtype.kind in "if" else np.ones(values.shape, bool)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr
 
 from dasksub.graph.count import PAPER_THRESHOLD, count_by_gap, count_by_threshold, is_decisive
-from dasksub.graph.kmeans import cluster_sums, lloyd, pivoted_start, ward_merge
+from dasksub.graph.kmeans import best_of_restarts, cluster_sums, lloyd, pivoted_start, ward_merge
 from dasksub.graph.neighbors import unit_rows
 from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
 
@@ -112,7 +112,7 @@ def spectral_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
 def normalized_cut(
     affinity: Affinity, n_clusters: int | None, seed: int, threshold: float | None = None
 ) -> Cut:
-    """As `spectral_cut`, with the LRR paper's embedding (D^-1/2 V) and its estimate of k.
+    """As `spectral_cut`, with the LRR paper's embedding (D^-1/2 V), restarts and estimate of k.
 
     That estimate counts the eigenvalues under `threshold`, the paper's τ.
     """
@@ -122,7 +122,7 @@ def normalized_cut(
         spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
     vectors = spectrum.vectors[:, :n_clusters]
     points = vectors / np.sqrt(spectrum.degrees)[:, None]
-    return _cut(affinity, spectrum, points, lloyd(points, pivoted_start(vectors)))
+    return _cut(affinity, spectrum, points, best_of_restarts(points, pivoted_start(vectors), seed))
 
 
 def rebalance(affinity: Affinity, cut: Cut, seed: int) -> Cut:

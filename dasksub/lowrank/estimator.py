@@ -86,6 +86,8 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         Where that exceeds `outlier_threshold_`.
     n_clusters_, lam_, affinity_, outlier_threshold_, solver_, rank_
         What was chosen or found. `rank_` is Z's.
+    eigenvalues_ : array
+        The lowest of the Laplacian of the graph that was cut.
     row_space_share_ : float
         The share of the dictionary's squared norm that `max_rank` kept; 1 if it is exact.
     objective_, gap_, converged_, n_passes_, gaps_
@@ -178,7 +180,11 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
             judge = results.Judge(clusters, fitted["coder_"], fitted["outlier_threshold_"])
             columns: Any = blocks.map(results.judge_block, judge, _COLUMNS)
             if output:
-                output.attrs = plain_facts(fitted)
+                output.attrs = plain_facts(fitted) | {
+                    "tol": float(self.tol),
+                    "gaps": [None if np.isnan(gap) else gap for gap in fitted["gaps_"].tolist()],
+                    "eigenvalues": fitted["eigenvalues_"].tolist(),
+                }
         if output:
             from dasksub.engine.lazy import lazy_column
 

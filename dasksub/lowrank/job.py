@@ -83,6 +83,7 @@ def fit(
         "labeller_": labeller,
         "n_clusters_": int(labeller.n_clusters),
         "affinity_": labeller.affinity,
+        "eigenvalues_": labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0),
         "outlier_threshold_": threshold,
         "lam_": lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
         "rank_": rank,
@@ -154,7 +155,8 @@ def _cluster(
         threshold = math.inf
     rows = _draw_landmarks(blocks, sample, factor, threshold, settings.n_clusters or 1, seed)
     blocks.engine.progress.step("cutting the graph")
-    return segment(rows, factor, settings.n_clusters, settings.affinity_power, seed)
+    k, power = settings.n_clusters, settings.affinity_power
+    return segment(rows, factor, k, power, seed, settings.eigenvalue_threshold)
 
 
 def _draw_landmarks(

@@ -1,6 +1,7 @@
 """Extends a clustering of landmarks to any row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,52 +33,72 @@ class Labeller:
     landmarks: np.ndarray  # m x q
     owners: np.ndarray
     metric: Metric
+    eigenvalues: np.ndarray  # the lowest of that graph's Laplacian
 
     @classmethod
     def of(cls, clustering: Clustering) -> "Labeller":
-        view, cut = clustering.view, clustering.cut
-        k, description = cut.n_clusters, f"{view.description}, {len(cut.labels):,} landmarks"
-        if view.metric == "abs_cosine":
-            bases, owners = _fit_subspaces(clustering.points, cut.labels)
-            agreement = np.mean(_nearest_subspace(clustering.points, bases, owners) == cut.labels)
-            if agreement >= (MIN_AGREEMENT_WHEN_CLEAN if cut.is_clean else MIN_AGREEMENT):
-                return cls._by_subspaces(k, description, view.projection @ bases, owners)
-        return cls(
-            k,
-            description,
+        view, cut, points = clustering.view, clustering.cut, clustering.points
+        by_vote = cls(
+            cut.n_clusters,
+            f"{view.description}, {len(cut.labels):,} landmarks",
             view.projection,
             clustering.centre,
-            clustering.points,
+            points,
             cut.labels,
             view.metric,
+            cut.eigenvalues,
         )
+        if view.metric != "abs_cosine":
+            return by_vote
+        bases, owners = _fit_subspaces(points, cut.labels)
+        agreement = np.mean(_energies(points, bases, owners).argmax(axis=1) == cut.labels)
+        enough = MIN_AGREEMENT_WHEN_CLEAN if cut.is_clean else MIN_AGREEMENT
+        # The paper's pipeline ends with the cut, so its labels must stand as they are.
+        if agreement < (1 if view.as_published else enough):
+            return by_vote
+        return replace(by_vote, **_subspaces(view.projection @ bases, owners))
 
     @classmethod
     def single(cls, n_features: int) -> "Labeller":
         """Puts every row in one cluster."""
-        return cls._by_subspaces(1, "one cluster", np.zeros((n_features, 1)), np.zeros(1, np.int32))
+        nothing = _subspaces(np.zeros((n_features, 1)), np.zeros(1, np.int32))
+        return cls(1, "one cluster", metric="abs_cosine", eigenvalues=np.zeros(0), **nothing)
 
-    @classmethod
-    def _by_subspaces(
-        cls, n_clusters: int, affinity: str, bases: np.ndarray, owners: np.ndarray
-    ) -> "Labeller":
-        q = len(owners)
-        return cls(n_clusters, affinity, bases, np.zeros(q), np.zeros((0, q)), owners, "abs_cosine")
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Each cluster's share of a row's energy, or of its votes."""
+        if not len(self.landmarks):
+            support = _energies(rows, self.projection, self.owners)
+        else:
+            support = self._votes(rows)
+        totals = support.sum(axis=1, keepdims=True)
+        return support / np.where(totals > 0, totals, 1)
 
     def assign(self, rows: np.ndarray) -> np.ndarray:
         """The cluster of each row, as int32."""
-        if not len(self.landmarks):
-            return _nearest_subspace(rows, self.projection, self.owners)
+        return self.scores(rows).argmax(axis=1).astype(np.int32)
+
+    def _votes(self, rows: np.ndarray) -> np.ndarray:
         points = (rows @ self.projection - self.centre).astype(self.landmarks.dtype)
         voters = nearest_neighbors(
             points, self.landmarks, min(VOTERS, len(self.landmarks)), self.metric
         )
         # Weights are inverse squared distances, so a landmark outvotes all others on its own label.
         squares = voters.distances.astype(float) ** (2 if self.metric == "euclidean" else 1)
-        weights = 1 / (squares + np.finfo(float).eps)
-        choices = self.owners[voters.indices]
-        support = np.einsum("ijk,ik->ij", choices[:, :, None] == choices[:, None, :], weights)
-        return choices[np.arange(len(rows)), support.argmax(axis=1)].astype(np.int32)
+        votes = np.zeros((len(rows), self.n_clusters))
+        for choices, square in zip(self.owners[voters.indices].T, squares.T, strict=True):
+            votes[np.arange(len(rows)), choices] += 1 / (square + np.finfo(float).eps)
+        return votes
+
+
+def _subspaces(bases: np.ndarray, owners: np.ndarray) -> dict[str, Any]:
+    """The fields of a labeller that needs no landmarks."""
+    q = len(owners)
+    return {
+        "projection": bases,
+        "centre": np.zeros(q),
+        "landmarks": np.zeros((0, q)),
+        "owners": owners,
+    }
 
 
 def _fit_subspaces(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,9 +116,9 @@ def _principal_directions(members: np.ndarray) -> np.ndarray:
     return unit_rows(vectors.T @ members).T if wide else vectors
 
 
-def _nearest_subspace(rows: np.ndarray, bases: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _energies(rows: np.ndarray, bases: np.ndarray, owners: np.ndarray) -> np.ndarray:
     dtype = np.result_type(rows, np.float32)
     along = rows @ bases.astype(dtype, copy=False)
     along *= along
     membership = (owners[:, None] == np.arange(owners[-1] + 1)).astype(dtype)
-    return (along @ membership).argmax(axis=1).astype(np.int32)
+    return along @ membership
