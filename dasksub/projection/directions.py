@@ -51,7 +51,7 @@ def locality_directions(scatter: Scatter, scaling: str) -> tuple[np.ndarray, np.
     vectors = basis @ vectors
     # Where linked images agree along several directions, as duplicates do, rounding would choose
     # among them. The one with the most energy goes first instead.
-    tied = values < _BLANK * np.vecdot(vectors, scatter.spread @ vectors, axis=0)
+    tied = values < _BLANK * (vectors * (scatter.spread @ vectors)).sum(axis=0)
     vectors[:, tied] = vectors[:, tied] @ np.linalg.eigh(vectors[:, tied].T @ vectors[:, tied])[1]
     values[tied] = 0
     if scaling == "unit":
