@@ -62,6 +62,11 @@ class _Trial:
     def standing(self) -> tuple[bool, float]:
         return self.sound, self.merit
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the graph leaves no doubt. Thin subspaces give decisive cuts, not clean ones."""
+        return self.cut.is_clean or (self.cut.n_clusters > 1 and self.cut.is_decisive)
+
     def agrees_with(self, other: "_Trial") -> bool:
         shared = (self.labels >= 0) & (other.labels >= 0)
         return (
@@ -84,7 +89,7 @@ def choose_lam(
 
     The cut decides first. Among the values that give the same cut, the choice is one that keeps
     the subspaces whole and finds the most outliers, and then has the best merit. Ties go to
-    a small lam if the cut is clean, since it is cheaper, and else to a large one, which fits more.
+    a small lam if the cut is plain, since it is cheaper, and else to a large one, which fits more.
     """
     trials: list[_Trial] = []
     for lam in _candidates(sample, n_clusters):
@@ -173,9 +178,9 @@ def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
         return True
     if len(trials) > 1:
         before = trials[-2]
-        both_clean = all(trial.sound and trial.cut.is_clean for trial in (before, last))
+        both_plain = all(trial.sound and trial.is_plain for trial in (before, last))
         same = before.rank == last.rank and np.array_equal(before.outliers, last.outliers)
-        if both_clean and same and not before.shrinks_rows(last):
+        if both_plain and same and not before.shrinks_rows(last):
             return True
     best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
     # A low rank can split the rows neatly by something coarse, such as lighting.
@@ -202,9 +207,9 @@ def _choose(trials: list[_Trial]) -> _Trial:
     ties = [
         trial
         for trial in peers
-        if trial.cut.is_clean == top.cut.is_clean and trial.merit >= top.merit - SAME_MERIT
+        if trial.is_plain == top.is_plain and trial.merit >= top.merit - SAME_MERIT
     ]
-    if not top.cut.is_clean:
+    if not top.is_plain:
         return ties[-1]
     # A rank that holds for two values of lam has all of the subspaces and none of the noise.
     ranks = [trial.rank for trial in trials]
