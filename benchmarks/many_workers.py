@@ -1,7 +1,8 @@
 """What one pass costs the scheduler and the driver on 32 small workers, as the data grows.
 
 The workers share this machine's cores, so this counts tasks, processor time and bytes, and does
-not time the passes. Blocks are held at 256 KiB, so each size has as many as 256 times the data would.
+not time the passes. Blocks are held at 256 KiB, so that little data makes many of them.
+Checkpoints are off: for a slow pass they fetch up to 16 more results, whatever the size.
 """
 
 import tempfile
@@ -19,7 +20,7 @@ from dasksub.data import synthetic
 from dasksub.engine import Engine, plan
 
 WORKERS, FEATURES, BLOCK_ROWS = 32, 128, 512
-BLOCK_COUNTS = (64, 256, 1024)
+BLOCK_COUNTS = (64, 1024)
 
 
 class Meter:
@@ -62,31 +63,44 @@ class Meter:
         return self._last - before
 
 
-def main(folder, client):
-    plan._BLOCK_BYTES = plan._LEAST_BLOCK_BYTES = BLOCK_ROWS * FEATURES * 4
-    synthetic._CHUNK_VALUES = BLOCK_ROWS * FEATURES
-    classifier = dasksub.CRC().fit(*dasksub.make_subspaces(5000, FEATURES, outliers=0))
-    meter, traffic = Meter(client), defaultdict(list)
-    for n_blocks in BLOCK_COUNTS:
-        n, data = n_blocks * BLOCK_ROWS, folder / f"{n_blocks}.zarr"
-        dasksub.make_subspaces(n, FEATURES, out=data)
-        options = {"client": client, "out": folder / "out", "overwrite": True}
+def count(title, job, stores, meter):
+    print(title, flush=True)
+    traffic = defaultdict(list)
+    for n_blocks, store in stores.items():
         meter.passes.clear()
         meter.lap()
-        dasksub.lrr(data, lam=200 / n, n_clusters=10, **options)
-        dasksub.score(classifier, data, **options)
-        print(f"{n:,} samples in {n_blocks} blocks", flush=True)
+        job(store, n_blocks * BLOCK_ROWS)
         for name, laps in meter.passes.items():
             tasks, seconds, sent, received = np.median(laps, axis=0)
             traffic[name].append(sent + received)
             report(
-                f"{name} (x{len(laps)})",
+                f"{n_blocks} blocks, {name} (x{len(laps)})",
                 f"{tasks:.0f} tasks, {seconds:.2f} s of the scheduler, "
                 f"{sent / 1e3:.0f} kB from the driver, {received / 1e3:.0f} kB to it",
             )
-    print(f"the driver's traffic, on {BLOCK_COUNTS[-1] // BLOCK_COUNTS[0]} times the samples")
-    for name, (first, *_, last) in traffic.items():
-        report(name, f"{last / first:.2f} times", "no growth", last < 1.1 * first)
+    for name, (first, last) in traffic.items():
+        growth = (
+            f"{last / first:.2f} times, or {(last - first) / np.ptp(BLOCK_COUNTS):.0f} B a block"
+        )
+        report(f"the driver's traffic in {name}", growth, "no growth", last < 1.1 * first)
+
+
+def main(folder, client):
+    plan._BLOCK_BYTES = plan._LEAST_BLOCK_BYTES = BLOCK_ROWS * FEATURES * 4
+    synthetic._CHUNK_VALUES = BLOCK_ROWS * FEATURES
+    stores = {n_blocks: folder / f"{n_blocks}.zarr" for n_blocks in BLOCK_COUNTS}
+    for n_blocks, store in stores.items():
+        dasksub.make_subspaces(n_blocks * BLOCK_ROWS, FEATURES, out=store)
+    classifier = dasksub.CRC().fit(*dasksub.make_subspaces(5000, FEATURES, outliers=0))
+    meter, options = Meter(client), {"client": client, "out": folder / "out", "overwrite": True}
+
+    def lrr(store, n_samples):
+        dasksub.lrr(store, lam=200 / n_samples, n_clusters=10, **options)
+
+    count("LRR, with the data kept in the workers' memory", lrr, stores, meter)
+    plan._CACHE_SHARE = 0
+    count("LRR, with data too large to keep", lrr, stores, meter)
+    count("scoring", lambda store, _: dasksub.score(classifier, store, **options), stores, meter)
 
 
 if __name__ == "__main__":
@@ -94,6 +108,7 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as folder,
         forked_cluster(Path(folder), WORKERS, "1GB") as cluster,
         Client(scheduler_file=cluster.file) as client,
+        dasksub.checkpoint(None),
     ):
         client.wait_for_workers(WORKERS)
         main(Path(folder), client)

@@ -157,7 +157,7 @@ def sweep(location: Location) -> None:
 
 
 def new_job_name() -> str:
-    """Names a job that cannot be resumed, by its machine and process, so that its end can be told."""
+    """Names a job that cannot be resumed by its machine and process, to tell when it is dead."""
     return f"{_this_machine()}{os.getpid():08x}{uuid.uuid4().hex[:8]}"
 
 

@@ -45,8 +45,8 @@ class Engine:
         self.data_bytes = sum(source.n_rows * source.row_bytes for source in sources)
         small = all(source.on_driver for source in sources) and self.data_bytes < _WORTH_SENDING
         self._client = client if client is not None or small else current_client()
-        # Keys are new for each job, so a cluster never answers with results for older data.
         release = None if self._client is None else dasksub.__version__
+        # Keys are new for each job, so a cluster never answers with results for older data.
         self.namer = Namer(uuid.uuid4().hex, release)
         self._handles: list[Any] = []
 
@@ -183,8 +183,10 @@ class Engine:
         plan = partial(plan_blocks, self.sources, needs, workers, cache=cache)
         fresh = plan(block_rows=rows)
         earlier = rows or self.remembered(("block rows", needs), lambda: fresh.block_rows)
-        with suppress(NotEnoughMemoryError):
-            return fresh if earlier == fresh.block_rows else plan(block_rows=earlier)
+        # Blocks that were cut very small for want of memory would keep the job slow.
+        if earlier != fresh.block_rows and 16 * earlier > fresh.block_rows:
+            with suppress(NotEnoughMemoryError):
+                return plan(block_rows=earlier)
         return fresh
 
     def _open_journal(self, stack: ExitStack) -> Journal:

@@ -12,6 +12,8 @@ from dasksub.errors import InputError, NotEnoughMemoryError
 
 # About 100 ms of work, against a few ms to schedule a task.
 _BLOCK_BYTES = 64 << 20
+# One scheduler keeps about this many threads busy with such blocks. More get larger ones.
+_SLOTS_PER_SCHEDULER, _MOST_GROWTH = 64, 4
 # Below this a block is not worth a task of its own.
 _LEAST_BLOCK_BYTES = 1 << 20
 # Reading holds the compressed bytes, the decoded chunks and the block at once.
@@ -81,7 +83,8 @@ def plan_blocks(
     if block_rows is None:
         grain = max(sources, key=lambda source: source.row_bytes).grain
         slots = sum(worker.threads for worker in workers)
-        ideal = max(1, min(_BLOCK_BYTES // max(row_bytes, needs.row), fitting // 2))
+        block_bytes = int(_BLOCK_BYTES * min(max(1, slots / _SLOTS_PER_SCHEDULER), _MOST_GROWTH))
+        ideal = max(1, min(block_bytes // max(row_bytes, needs.row), fitting // 2))
         least = max(1, _LEAST_BLOCK_BYTES // max(row_bytes, needs.row))
         block_rows = _block_rows(n_rows, min(grain, n_rows), slots, least, ideal, fitting)
     n_blocks = math.ceil(n_rows / block_rows)

@@ -1,6 +1,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pickle import dumps
 
 import numpy as np
 import pytest
@@ -111,7 +112,7 @@ def test_a_job_too_big_for_the_workers_is_refused_with_the_numbers(source, clien
             NotEnoughMemoryError, match=r"needs 2.00 GiB.*out of 0.93 GiB.*would need 2\.\d+ GiB"
         ):
             engine.blocks(Needs(task=2 << 30))
-        with pytest.raises(NotEnoughMemoryError, match="this process would need 1.00 PiB"):
+        with pytest.raises(NotEnoughMemoryError, match=r"this process would need 1\.00 PiB"):
             engine.blocks(Needs(driver=1 << 50))
 
 
@@ -161,3 +162,20 @@ def test_a_worker_of_another_release_is_named(source, client, monkeypatch):
     monkeypatch.setattr("dasksub.__version__", "99")
     with pytest.raises(InputError, match=r"worker tcp://.* has dasksub .*, but this is 99"):
         Engine(source, client=client, title="test").__enter__()
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_the_graph_of_a_pass_is_as_small_for_many_blocks_as_for_few(
+    cache, source, client, monkeypatch
+):
+    sizes, get = [], client.get
+    monkeypatch.setattr(
+        client, "get", lambda graph, *a, **k: sizes.append(len(dumps(graph))) or get(graph, *a, **k)
+    )
+    passes = []
+    for block_rows in 1000, 100:
+        with Engine(source, client=client, title="test") as engine:
+            blocks = engine.blocks(Needs(), cache=cache, block_rows=block_rows)
+            assert blocks.reduce(starts) == list(range(0, 4000, block_rows))
+            passes.append(sizes[-1])
+    assert passes[1] < passes[0] + 20

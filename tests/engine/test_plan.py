@@ -48,3 +48,11 @@ def test_two_small_workers_keep_a_million_rows_but_not_ten_million():
     assert len(plan.homes) == plan.n_blocks == 8
     _, plan = plan_for((10**7, 128), (31_250, 16), workers)
     assert 0 < len(plan.homes) < plan.n_blocks / 5
+
+
+def test_a_large_cluster_gets_larger_blocks_so_that_the_scheduler_keeps_up():
+    plans = [
+        plan_for((10**9, 128), (32_768, 128), [Worker("", 1, 8 * GB, GB // 4)] * count)[1]
+        for count in (32, 256)
+    ]
+    assert plans[1].n_blocks < plans[0].n_blocks / 3
