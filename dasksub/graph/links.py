@@ -7,9 +7,9 @@ rows are at distance zero, and no result depends on how the rows were cut into b
 from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from dasksub.compiler import compiled
 from dasksub.graph.neighbors import MISSING, QUERY_TILE, REFERENCE_TILE
 
 # Squares of this many differences of bytes fit in an int32.
@@ -64,7 +64,7 @@ def measurable(dtype: np.dtype) -> np.dtype:
 
 
 # For loops that allocate nothing. Without it, each view of a row costs two atomic operations.
-_uncounted = partial(numba.njit, nogil=True, cache=True, _nrt=False)
+_uncounted = partial(compiled, allocates=False)
 
 
 @_uncounted(fastmath={"reassoc", "contract"})
@@ -83,7 +83,7 @@ def _squared_distance(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def squared_distances(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -> np.ndarray:
     """Between the rows a[i] and b[j], one by one."""
     return np.array([_squared_distance(a[i[at]], b[j[at]]) for at in range(len(i))])
@@ -101,14 +101,14 @@ def _offer(indices: np.ndarray, squares: np.ndarray, owner: int, other: int, squ
         indices[owner, place + 1], squares[owner, place + 1] = other, square
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def accept(lists: Lists, offers: Offers) -> None:
     indices, squares = lists
     for at in range(len(offers.owners)):
         _offer(indices, squares, offers.owners[at], offers.others[at], offers.squares[at])
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
     """The `entries` and `starts` of rows that are each in the cells `cells[row]`."""
     starts = np.zeros(n_cells + 2, np.int64)
@@ -129,7 +129,7 @@ def _bar(square: float, scale: float) -> np.float32:
     return np.float32(square * scale + 1e-30 if square > 0 else -np.inf)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def link(panel: Rows, held: Lists, block: Rows, passing: Lists, unit: float) -> None:
     """Offer each row of the block and each earlier row of the panel in its cells to one another.
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numba
 import numpy as np
+
+from dasksub.compiler import compiled
 
 Metric = Literal["abs_cosine", "euclidean"]
 
@@ -110,7 +111,7 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _keep_closest(
     products: np.ndarray,
     offsets: np.ndarray,

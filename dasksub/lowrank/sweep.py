@@ -8,15 +8,13 @@ overflows in float32 whatever the scale of the data.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from dasksub.compiler import compiled
 from dasksub.linalg.dense import TILE_ROWS, tiles
 
 # Reordered sums let loops vectorise; the flags that assume finite values stay off.
-_kernel = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
-)
+_kernel = compiled(error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 _NEWTON_STEPS = 60
 
 

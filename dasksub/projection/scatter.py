@@ -6,10 +6,10 @@ taken relative to one of them, which leaves A as it is and keeps a common backgr
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import scipy.sparse
 
+from dasksub.compiler import compiled
 from dasksub.engine.blocks import Block
 from dasksub.engine.pairs import Stream
 from dasksub.graph.links import measurable
@@ -82,7 +82,7 @@ def cross_blocks(
     return cross
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _weigh(
     images: np.ndarray,
     origin: np.ndarray,

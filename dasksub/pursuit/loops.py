@@ -5,9 +5,10 @@ It is one file because Numba's cache does not notice a change in a function of a
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import intrinsic
+
+from dasksub.compiler import compiled
 
 LOSSES = ("squared", "welsch", "huber", "cauchy")
 SQUARED, WELSCH, HUBER, CAUCHY = range(4)
@@ -29,10 +30,7 @@ NOISE, INDEPENDENT = 32.0, 32.0
 HUGE = 1e15
 
 # Nothing here allocates, and threads would contend for the reference counts of shared arrays.
-_NO_REFERENCE_COUNTS: Any = {"_nrt": False}
-compiled = numba.njit(
-    nogil=True, cache=True, fastmath=True, error_model="numpy", **_NO_REFERENCE_COUNTS
-)
+_loop = compiled(allocates=False, fastmath=True, error_model="numpy")
 
 
 class Rules(NamedTuple):
@@ -82,7 +80,7 @@ def _larger(_: Any, a: Any, b: Any) -> Any:
 larger: Any = intrinsic(_larger)
 
 
-@compiled
+@_loop
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = a.dtype.type(0)
     for i in range(len(a)):
@@ -90,7 +88,7 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
-@compiled
+@_loop
 def subtract_rows(
     base: np.ndarray,
     rows: np.ndarray,
@@ -117,7 +115,7 @@ def subtract_rows(
                 out[i] -= x * a[i] + y * b[i] + z * c[i] + t * d[i]
 
 
-@compiled
+@_loop
 def largest(values: np.ndarray) -> float:
     top = values.dtype.type(0)
     for i in range(len(values)):
@@ -125,7 +123,7 @@ def largest(values: np.ndarray) -> float:
     return top
 
 
-@compiled
+@_loop
 def position(values: np.ndarray, wanted: float) -> int:
     first = np.int32(len(values))
     for i in range(len(values)):
@@ -133,7 +131,7 @@ def position(values: np.ndarray, wanted: float) -> int:
     return int(first)
 
 
-@compiled
+@_loop
 def typical_size(residual: np.ndarray, signal: np.ndarray, fitted: int, sizes: np.ndarray) -> float:
     """The median of |residual|, leaving out the `fitted` smallest and where the signal is zero.
 
@@ -167,7 +165,7 @@ def typical_size(residual: np.ndarray, signal: np.ndarray, fitted: int, sizes: n
     return found
 
 
-@compiled
+@_loop
 def reweigh(residual: np.ndarray, loss: int, scale: float, weights: np.ndarray) -> None:
     """The half-quadratic weights, rho'(e) / e."""
     real = residual.dtype.type
@@ -195,7 +193,7 @@ def reweigh(residual: np.ndarray, loss: int, scale: float, weights: np.ndarray) 
             weights[i] = one
 
 
-@compiled
+@_loop
 def extend_factor(factor: np.ndarray, rhs: np.ndarray, at: int, eps: float) -> bool:
     """Turn row `at` of normal equations into that of their Cholesky factor and forward solve.
 
@@ -216,7 +214,7 @@ def extend_factor(factor: np.ndarray, rhs: np.ndarray, at: int, eps: float) -> b
     return independent
 
 
-@compiled
+@_loop
 def solve_backward(factor: np.ndarray, rhs: np.ndarray, count: int, out: np.ndarray) -> None:
     for j in range(count - 1, -1, -1):
         value = rhs[j]
@@ -225,7 +223,7 @@ def solve_backward(factor: np.ndarray, rhs: np.ndarray, count: int, out: np.ndar
         out[j] = value * factor[j, j]
 
 
-@compiled
+@_loop
 def weighted_products(
     weighted: np.ndarray, atoms: np.ndarray, lo: int, chosen: np.ndarray, out: np.ndarray
 ) -> None:
@@ -244,7 +242,7 @@ def weighted_products(
         out[at], out[second], out[third], out[fourth] = x, y, z, t
 
 
-@compiled
+@_loop
 def weighted_gram(
     weights: np.ndarray, atoms: np.ndarray, lo: int, chosen: np.ndarray, out: np.ndarray
 ) -> None:
@@ -267,7 +265,7 @@ def weighted_gram(
             out[upper, fourth], out[lower, fourth] = pd, qd
 
 
-@compiled
+@_loop
 def include_last(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int) -> None:
     """Bring signal n's newest atom into its fit, at the present weights: one more Cholesky row."""
     chosen, at = tile.support[n, :count], count - 1
@@ -289,7 +287,7 @@ def include_last(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int
             tile.coef[n, v, j] += step[j]
 
 
-@compiled
+@_loop
 def awaits_atom(entry: float, residual: float, plausible: float) -> bool:
     """Whether no atom in use reaches this entry of a sparse signal.
 
@@ -299,7 +297,7 @@ def awaits_atom(entry: float, residual: float, plausible: float) -> bool:
     return (residual == entry) & (abs(entry) < plausible)
 
 
-@compiled
+@_loop
 def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last: bool) -> float:
     """Alternate weights and weighted least squares for signal n, and give its squared pull.
 
@@ -356,7 +354,7 @@ def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last:
     return left
 
 
-@compiled
+@_loop
 def begin(tile: Tile, rules: Rules, count: int) -> None:
     """Scale the first `count` signals, and weigh their entries by their own sizes."""
     real, n_views = tile.signals.dtype.type, len(rules.scales)
@@ -394,7 +392,7 @@ def begin(tile: Tile, rules: Rules, count: int) -> None:
         tile.active[n], tile.best_score[n] = total > 0, 0
 
 
-@compiled
+@_loop
 def scan_products(tile: Tile, products: np.ndarray, first: int, barred: np.ndarray) -> None:
     """Keep each signal's best atom, given views x signals x atoms of correlations."""
     n_views, count, width = products.shape
@@ -414,7 +412,7 @@ def scan_products(tile: Tile, products: np.ndarray, first: int, barred: np.ndarr
             tile.best[n], tile.best_score[n] = first + position(scores, top), top
 
 
-@compiled
+@_loop
 def add_squares(values: np.ndarray, keep: bool, scores: np.ndarray) -> None:
     if keep:
         for j in range(len(scores)):
@@ -424,7 +422,7 @@ def add_squares(values: np.ndarray, keep: bool, scores: np.ndarray) -> None:
             scores[j] = values[j] * values[j]
 
 
-@compiled
+@_loop
 def take_best(
     tile: Tile, rules: Rules, atoms: np.ndarray, start: int, stop: int, used: int
 ) -> bool:
@@ -445,7 +443,7 @@ def take_best(
     return going
 
 
-@compiled
+@_loop
 def pursue_among(tile: Tile, rules: Rules, atoms: np.ndarray, candidates: np.ndarray) -> None:
     """Code each signal on its own few atoms, which stay in the cache from first step to last."""
     n_views, width = len(rules.scales), candidates.shape[1]
@@ -464,7 +462,7 @@ def pursue_among(tile: Tile, rules: Rules, atoms: np.ndarray, candidates: np.nda
                 break
 
 
-@compiled
+@_loop
 def pursue_by_gram(tile: Tile, rules: Rules, gram: np.ndarray, products: np.ndarray) -> None:
     """Squared loss from the first correlations alone: the atoms' Gram matrices give the rest."""
     n_views, count, width = products.shape
@@ -503,7 +501,7 @@ def pursue_by_gram(tile: Tile, rules: Rules, gram: np.ndarray, products: np.ndar
                 coef[v, at] /= tile.gains[n, v]
 
 
-@compiled
+@_loop
 def class_errors(
     tile: Tile, rules: Rules, atoms: np.ndarray, owners: np.ndarray, errors: np.ndarray
 ) -> None:
@@ -530,7 +528,7 @@ def class_errors(
                     errors[n, owner] += (weighted_squares(residual, weights) / whole - 1) / n_views
 
 
-@compiled
+@_loop
 def weighted_squares(values: np.ndarray, weights: np.ndarray) -> float:
     total = values.dtype.type(0)
     for i in range(len(values)):
