@@ -106,7 +106,7 @@ def confusion(
     name_ticks(ax.xaxis, range(len(column_order)), [[*labels, "none"][at] for at in column_order])
     ax.set(xlabel="cluster" if match else "predicted class", ylabel="true class")
     shown = sampled(table.sum(), table.sum() if len(positions) == total else total)
-    ax.set_title(f"{'Clustering accuracy' if match else 'Accuracy'} {accuracy:.2%} on {shown}")
+    ax.set_title(f"{'Clustering accuracy' if match else 'Accuracy'} {accuracy:.2%}\non {shown}")
     return figure
 
 
