@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub.classifier import Classifier
@@ -62,16 +63,27 @@ class GalleryClassifier(Classifier):
             chosen = ", ".join(f"{k}={v}" for k, v in plain_facts(attributes).items())
             engine.progress.note(f"done, with {chosen}")
         # Nothing is set until here, so a failed fit leaves the estimator as it was.
-        vars(self).update(attributes, _compiled=scorer or self._compile(attributes))
+        self.__dict__.update(attributes, _compiled=scorer or self._compile(attributes))
         self.classes_ = labels.classes
         self.n_samples_ = self.n_samples_tuned_ = int(labels.counts.sum())
         self._remember_features(source)
         return self
 
-    def _enrol(
-        self, X: Any, y: Any, classes: Any, client: Any, unlabelled: Any, reading: Reading
+    def _can_enrol(self) -> bool:
+        return False
+
+    @available_if(lambda self: self._can_enrol())
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        *,
+        client: Any = None,
+        unlabelled: Any = None,
+        **reading: Unpack[Reading],
     ) -> Self:
-        """`partial_fit`, for the models that can do it."""
+        """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
         self._check_options()
         old: Gallery | None = vars(self).get("gallery_")
         source = self._open_queries(X, **reading) if old else open_samples(X, **reading)
@@ -94,7 +106,7 @@ class GalleryClassifier(Classifier):
             if n_classes > 1 and (n_samples >= _RETUNING_GROWTH * n_tuned or self._was_changed()):
                 attributes, scorer = self._settle(gallery)
                 n_tuned = n_samples
-        vars(self).update(attributes, _compiled=scorer)
+        self.__dict__.update(attributes, _compiled=scorer)
         self.classes_, self.n_samples_, self.n_samples_tuned_ = labels.classes, n_samples, n_tuned
         if not old:
             self._remember_features(source)
@@ -113,7 +125,7 @@ class GalleryClassifier(Classifier):
             check_is_fitted(self, "gallery_")
             if len(self.classes_) < 2:
                 raise InputError("the gallery has only 1 class: enrol another before predicting")
-            scorer = self._compiled = self._compile(vars(self))
+            scorer = self._compiled = self._compile(self.__dict__)
         return scorer
 
     def _identity(self) -> Any:

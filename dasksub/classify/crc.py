@@ -1,6 +1,6 @@
 """Collaborative representation classifiers as scikit-learn estimators."""
 
-from typing import Any, Self, Unpack
+from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
@@ -10,7 +10,6 @@ from dasksub.classify.collaborative import Dictionary, LeastResidual, ResidualAn
 from dasksub.classify.gallery import Gallery, unit_length
 from dasksub.classify.job import Layout
 from dasksub.classify.tuning.collaborative import choose_lam, choose_lam_and_b
-from dasksub.data.inputs import Reading
 from dasksub.data.labels import Labels
 from dasksub.options import require_choice, require_positive
 from dasksub.scorer import Scorer
@@ -55,18 +54,8 @@ class CRC(_Collaborative):
         self.lam = lam
         self.regularized_residual = regularized_residual
 
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any = None,
-        classes: Any = None,
-        *,
-        client: Any = None,
-        unlabelled: Any = None,
-        **reading: Unpack[Reading],
-    ) -> Self:
-        """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
-        return self._enrol(X, y, classes, client, unlabelled, reading)
+    def _can_enrol(self) -> bool:
+        return True
 
     def _check_options(self) -> None:
         require_positive("lam", self.lam, "auto")

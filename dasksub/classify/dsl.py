@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
 from dasksub.classify.base import GalleryClassifier, Settled, given
 from dasksub.classify.gallery import Gallery, Rows, as_given
@@ -15,7 +14,6 @@ from dasksub.classify.job import Layout, Survey, priorities_of
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_scorer
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.tuning.hulls import choose_gamma_and_mu, choose_mu
-from dasksub.data.inputs import Reading
 from dasksub.data.labels import Labels
 from dasksub.engine.gather import each
 from dasksub.errors import InputError
@@ -84,23 +82,7 @@ class DSL(GalleryClassifier):
         self.rank = rank
 
     def _can_enrol(self) -> bool:
-        if self.kernel != "linear" or vars(self).get("kernel_", "linear") != "linear":
-            raise AttributeError("only linear DSL has partial_fit")
-        return True
-
-    @available_if(_can_enrol)
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any = None,
-        classes: Any = None,
-        *,
-        client: Any = None,
-        unlabelled: Any = None,
-        **reading: Unpack[Reading],
-    ) -> Self:
-        """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
-        return self._enrol(X, y, classes, client, unlabelled, reading)
+        return self.kernel == "linear" == vars(self).get("kernel_", "linear")
 
     def _check_options(self) -> None:
         require_positive("mu", self.mu, "auto")

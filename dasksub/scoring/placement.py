@@ -44,6 +44,7 @@ def score_blocks(
     division = None
     if engine.runner.remote and not fits_each(workers, scorer.nbytes, needs.task):
         division = scorer.divide()
+    rows: int | None
     if division:
         parts = Parts(engine, division, workers)
         needs, rows = replace(needs, task=parts.task_bytes), parts.block_rows
@@ -54,6 +55,7 @@ def score_blocks(
             needs = replace(needs, task=needs.task + shared)
         parts, rows = None, _shorter_blocks(engine.sources, needs, workers, scorer.operations)
     blocks = resumable_blocks(engine, needs, columns, tally is None, rows)
+    engine.progress.step("scoring", 0)
     return map_missing(blocks, kernel, request, columns, tally, parts)
 
 

@@ -37,7 +37,7 @@ class _Trials:
         self._rule = rule
         n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
         self.probes: Rows = probes_for(gallery, 3 * n_weights)
-        self._sizes = gallery.counts[self.probes.codes]
+        self.sizes = gallery.counts[self.probes.codes]
         self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
 
     def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
@@ -71,7 +71,7 @@ class _Trials:
 
         def worth(step: int) -> float:
             lam = 10 ** (step / 2)
-            return trial(lam) - float(penalty(lam / _USUAL_LAM, self._sizes))
+            return trial(lam) - float(penalty(lam / _USUAL_LAM, self.sizes))
 
         return 10 ** (climb(worth, range(least + least % 2, most + 1, 2), least, most) / 2)
 
@@ -113,6 +113,8 @@ def choose_lam_and_b(
             both = (-gains if b == np.inf else costs - b * gains for b in weights)
             margins.append([-np.subtract(*_own_and_rival(mixed, own)) for mixed in both])
         merits = merit(np.hstack(margins))
+        if b is None:
+            merits -= penalty((np.array(weights) + _USUAL_B) / (2 * _USUAL_B), trials.sizes)
         best_b[lam] = weights[int(merits.argmax())]
         return float(merits.max())
 
