@@ -46,6 +46,12 @@ class Process(subprocess.Popen):
     def log(self):
         return self._log.read_text(errors="replace")
 
+    @property
+    def error(self):
+        """A command's one line about its failure."""
+        (line,) = (line for line in self.log.splitlines() if line.startswith("Error: "))
+        return line
+
     def logs(self, text):
         """Wait for the text, and fail at once if the process ends without it."""
         eventually(lambda: self.poll() is not None or text in self.log, f"{text!r} in the log")

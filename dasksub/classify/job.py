@@ -11,8 +11,8 @@ from dasksub.classify.tuning.margins import MOST_PROBES
 from dasksub.data.labels import Labels
 from dasksub.data.source import Source, spans
 from dasksub.engine import Block, Blocks, Engine, Needs
-from dasksub.engine.blocks import FAN_IN
 from dasksub.engine.gather import alongside, gather
+from dasksub.engine.graphs import FAN_IN
 from dasksub.engine.sampling import uniform
 from dasksub.linalg.dense import TILE_ROWS
 

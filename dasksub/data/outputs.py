@@ -160,13 +160,14 @@ class Output:
         self._fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
         self.resumable = identity is not None and None not in self._fingerprints
         self.resumed = False
-        self._job = uuid.uuid4().hex[:24]
+        self._job = staging.new_job_name()
         if self.resumable:
             frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
             self._job = digest(dasksub.__version__, kind, identity, self._fingerprints, frame)
         self.staging = self.location.suffixed(f".partial-{self._job}")
 
     def __enter__(self) -> Self:
+        staging.sweep_abandoned(self.location)
         # Names this folder's lifetime: one that was removed and made again has lost chunks.
         self._folder = mine = uuid.uuid4().hex
         metadata = {"zarr_format": 3, "node_type": "group", "attributes": self._mark(False)}

@@ -9,7 +9,6 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from dasksub.data.outputs import Column, Writer
 from dasksub.data.source import Graph, Source
-from dasksub.engine.graphs import FAN_IN as FAN_IN
 from dasksub.engine.graphs import Pass, Recipe, Tree
 from dasksub.engine.plan import Plan, Worker
 from dasksub.errors import InputError

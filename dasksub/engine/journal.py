@@ -204,7 +204,7 @@ def checkpoint(
 
 
 def _as_loaded(array: np.ndarray) -> np.ndarray:
-    return np.require(array, requirements="AF" if array.flags.fnc else "AC")
+    return np.require(array, requirements=["A", "F" if array.flags.fnc else "C"])
 
 
 def _as_npy(array: np.ndarray) -> bytes:

@@ -5,8 +5,9 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
@@ -23,22 +24,30 @@ from dasksub.errors import InputError
 @contextmanager
 def local_client(n_workers: int | None, memory_limit: str | None = None) -> Iterator[Client]:
     """Start single-thread worker processes on loopback, and stop them on the way out."""
-    with (
-        LocalCluster(
-            n_workers=n_workers,
-            threads_per_worker=1,
-            memory_limit=worker_memory(memory_limit) if memory_limit else "auto",
-            host="127.0.0.1",
-            # The scheduler serves HTTP even without a dashboard, by default on every interface.
-            dashboard_address="127.0.0.1:0",
-            # A task's error is raised to the caller, and need not be printed by the worker too.
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    cluster = LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        memory_limit=worker_memory(memory_limit) if memory_limit else "auto",
+        host="127.0.0.1",
+        # The scheduler serves HTTP even without a dashboard, by default on every interface.
+        dashboard_address="127.0.0.1:0",
+        # A task's error is raised to the caller, and need not be printed by the worker too.
+        silence_logs=logging.CRITICAL,
+    )
+    with _closing(cluster), _closing(Client(cluster)) as client:
         # A terminal sends Ctrl-C to the workers too, but it is for this process to stop them.
         client.run(_ignore_interrupts)
         yield client
+
+
+@contextmanager
+def _closing(resource: Any) -> Iterator[Any]:
+    """A busy machine may miss Dask's few seconds for closing, which is no fault of the job's."""
+    try:
+        yield resource
+    finally:
+        with suppress(TimeoutError):
+            resource.close()
 
 
 def _ignore_interrupts() -> None:
@@ -59,7 +68,7 @@ def remote_client(
         raise InputError(f"cannot connect to the scheduler at {address}: {error}") from None
     except OSError as error:
         raise ConnectionError(f"cannot reach the scheduler at {address}: {error}") from None
-    with client, client.as_current():
+    with _closing(client), client.as_current():
         if min_workers:
             _wait_for_workers(client, min_workers)
         yield client

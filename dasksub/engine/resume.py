@@ -64,6 +64,9 @@ def map_missing(
         )
     missing = [node for node, found in zip(blocks.nodes, tallies, strict=True) if found is None]
     shared, done = engine.share(state).handle, []
+    if writer and not parts and len(missing) == len(tallies):
+        arguments = kernel, shared, columns, writer, tally
+        return Mapped({}, blocks.tally(kernel.__name__, _write, *arguments))
     for graph, nodes in (
         parts.waves(blocks.graph, missing) if parts else [(dict(blocks.graph), missing)]
     ):
@@ -82,6 +85,10 @@ def _check(
 ) -> list[int | None]:
     blocks = (writer.read_back(start, columns) for start in starts)
     return [None if found is None else tally(found) if tally else 0 for found in blocks]
+
+
+def _write(block: Block, kernel: Callable[[Block, Any], Results], *rest: Any) -> int:
+    return _map(kernel, block, *rest)[1]
 
 
 def _map(

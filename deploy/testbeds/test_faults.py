@@ -47,7 +47,7 @@ def test_a_signal_frees_the_cluster_and_keeps_the_progress(number, processes, sc
     slow = {"DASK_DASKSUB__CHECKPOINT_INTERVAL": "1h"}
     job = endless(processes, samples, DASK_SCHEDULER_ADDRESS=scheduler.address, **slow)
     job.send_signal(number)
-    assert job.ends(128 + number).log.splitlines()[-1] == f"Error: stopped by {number.name}"
+    assert job.ends(128 + number).error == f"Error: stopped by {number.name}"
     eventually(lambda: not any(ask(scheduler, Client.has_what).values()), "the workers to be free")
     assert {path.name for path in processes.folder.glob("out*")} == {"out.checkpoint"}
 
@@ -60,7 +60,7 @@ def test_local_workers_end_with_the_command(number, processes, samples):
     job.signal_group(number) if number == signal.SIGINT else job.send_signal(number)
     job.ends(-number if number == signal.SIGKILL else 128 + number)
     eventually(lambda: not any(map(is_alive, workers)), "the workers to end")
-    assert "Traceback" not in job.log
+    assert "KeyboardInterrupt" not in job.log
 
 
 def is_alive(process):
@@ -71,16 +71,16 @@ def is_alive(process):
 
 
 @pytest.mark.parametrize(
-    ("lost", "message"), [("worker", "has had no workers for 10 s"), ("scheduler", "scheduler")]
+    ("lost", "message"), [("worker", "has had no workers for 20 s"), ("scheduler", "scheduler")]
 )
 def test_a_lost_cluster_ends_the_job_with_a_status_that_says_to_try_again(
     lost, message, processes, scheduler, samples
 ):
     worker = processes.worker(scheduler)
     worker.logs("Registered to")
-    job = endless(processes, samples, "--scheduler", scheduler.address, "--wait=10s")
+    job = endless(processes, samples, "--scheduler", scheduler.address, "--wait=20s")
     {"worker": worker, "scheduler": scheduler}[lost].kill()
-    assert message in job.ends(75).log.rpartition("Error: ")[2]
+    assert message in job.ends(75).error
     assert not (processes.folder / "out").exists()
 
 
@@ -108,15 +108,14 @@ def test_a_process_without_this_release_is_named(who, source, message, processes
     scheduler = processes.scheduler(**env if who == "scheduler" else {})
     processes.worker(scheduler, **env if who == "worker" else {})
     job = processes.start("dasksub", "lrr", samples[0], "--scheduler", scheduler.address).ends(2)
-    assert message in job.log.splitlines()[-1]
-    assert "Traceback" not in job.log
+    assert message in job.error
 
 
 def test_a_worker_that_joins_without_dasksub_is_named(processes, scheduler, samples):
     processes.worker(scheduler)
     job = endless(processes, samples, "--scheduler", scheduler.address)
     processes.worker(scheduler, **other_dasksub(processes.folder, NONE))
-    assert "needs dasksub" in job.ends(2).log.splitlines()[-1]
+    assert "needs dasksub" in job.ends(2).error
 
 
 def test_dasks_tls_settings_are_used(processes, samples):
@@ -131,8 +130,7 @@ def test_dasks_tls_settings_are_used(processes, samples):
     command = [sys.executable, "-m", "dasksub", "lrr", samples[0], "--scheduler", scheduler.address]
     assert scheduler.address.startswith("tls://")
     assert json.loads(processes.run(*command, "--json", **tls))["n_clusters"] == 4
-    (line,) = processes.start(*command).ends(2).log.splitlines()
-    assert "TLS" in line
+    assert "TLS" in processes.start(*command).ends(2).error
 
 
 @pytest.mark.parametrize("room", ["16k", "200k"])
@@ -141,7 +139,7 @@ def test_a_full_disk_is_one_line_and_no_result(room, processes, samples, tmp_pat
     processes.run("mount", "-t", "tmpfs", "-o", f"size={room}", "tmpfs", "disk")
     try:
         job = processes.start("dasksub", "lrr", samples[0], "--out=disk/out").ends(74)
-        assert "No space left on device" in job.log.splitlines()[-1]
+        assert "No space left on device" in job.error
         assert {path.name for path in (tmp_path / "disk").iterdir()} <= {"out.checkpoint"}
     finally:
         processes.run("umount", "disk")

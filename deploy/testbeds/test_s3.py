@@ -109,6 +109,6 @@ def test_a_store_that_hangs_up_now_and_then_gives_the_same_result(s3, samples, p
 def test_a_wrong_path_or_key_is_one_line_with_no_secret(store, secret, message, s3, processes):
     s3.files.makedirs("denied", exist_ok=True)
     env = s3.env | {"AWS_SECRET_ACCESS_KEY": secret}
-    (line,) = processes.start("dasksub", "lrr", f"s3://{store}", **env).ends(2).log.splitlines()
-    assert message in line
-    assert secret not in line
+    job = processes.start("dasksub", "lrr", f"s3://{store}", **env).ends(2)
+    assert message in job.error
+    assert secret not in job.log

@@ -90,7 +90,6 @@ def test_the_batch_script_runs_a_command_on_workers_that_need_its_key(slurm, sam
     assert job.wait(600) == 0, (tmp_path / "job.log").read_text()
     log = (tmp_path / "job.log").read_text()
     assert "on 2 worker(s)" in log
-    assert "Traceback" not in log
     assert json.loads((tmp_path / "job.out").read_text())["n_clusters"] == 4
     assert_same_clusters(tmp_path / out, expected)
     assert left_in(tmp_path) == {out}

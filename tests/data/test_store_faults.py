@@ -160,3 +160,12 @@ def test_a_password_in_a_url_is_never_shown(secret):
     with pytest.raises(InputError, match="cannot hold credentials") as caught:
         Location.of(f"s3://me:{secret}@bucket/x.zarr")
     assert "ter2" not in str(caught.value)
+
+
+def test_a_new_job_clears_away_dead_ones_and_spares_live_ones(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("os.getpid", lambda: 2**30)
+        dead = begin(tmp_path / "out", 1)
+    assert dead.staging.exists()
+    live = [begin(tmp_path / "out", value) for value in (2, 3)]
+    assert {str(path) for path in tmp_path.iterdir()} == {job.staging.url for job in live}
