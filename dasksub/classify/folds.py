@@ -4,10 +4,11 @@ Queries lie along the last axis of every array, so each inner loop is a vector o
 the size of a class. `out` is groups x rows x queries, and group g adds to `sums[..., slots[g], :]`.
 """
 
-import numba
 import numpy as np
 
-_loop = numba.njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
+from dasksub.compiler import compiled
+
+_loop = compiled(fastmath={"contract"}, error_model="numpy")
 
 # The sums of a collaborative code a of the query y, for a class X that rebuilds it as v = Xᵀa.
 OVERLAP, ENERGY, WEIGHT, MAGNITUDE = range(4)  # y·v, v·v, a·a and Σ|a|

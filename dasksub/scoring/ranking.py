@@ -1,7 +1,8 @@
 """Each query's best classes, in one sweep over its scores."""
 
-import numba
 import numpy as np
+
+from dasksub.compiler import compiled
 
 
 def best_classes(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -14,7 +15,7 @@ def best_classes(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return codes, values
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _insert_each(scores: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
     last = len(codes) - 1
     worst = values[last]
