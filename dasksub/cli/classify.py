@@ -89,7 +89,7 @@ def dsl(**options: Any) -> None:
     _fit("DSL", **options)
 
 
-@main.command()
+@main.command(short_help="Label queries with a saved model.")
 @click.argument("model")
 @click.argument("queries", metavar="QUERIES...", nargs=-1, required=True)
 @click.option("--out", metavar="STORE", required=True, help="Write the results to this Zarr group.")

@@ -21,7 +21,7 @@ class Size(click.ParamType):
         return int(found[1]), int(found[2])
 
 
-@main.command()
+@main.command(short_help="Turn a file, or a folder of images, into a Zarr store.")
 @click.argument("source")
 @click.option("--out", required=True, metavar="STORE", help="The Zarr group to write.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier conversion.")

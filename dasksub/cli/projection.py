@@ -79,7 +79,7 @@ def fit_2dlpp(
         show(fitted.summary())
 
 
-@main.command()
+@main.command(short_help="Turn samples into features with a saved model.")
 @click.argument("model")
 @click.argument("data")
 @click.option("--out", metavar="STORE", required=True, help="Write the features to this group.")

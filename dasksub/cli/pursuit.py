@@ -72,7 +72,7 @@ def fit_srmp(
         show(fitted.summary())
 
 
-@main.command()
+@main.command(short_help="Cluster samples with one or more views by SRMP.")
 @click.option("--out", metavar="STORE", help="Write the labels to this Zarr group.")
 @click.option("--model", metavar="STORE", help="Save the fitted model there.")
 @click.option("--n-clusters", type=int, help="[default: estimated]")

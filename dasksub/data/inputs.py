@@ -91,8 +91,12 @@ def open_node(location: Location) -> zarr.Array | zarr.Group:
         # Consolidated metadata may be stale, and hide arrays.
         group = zarr.open_group(path, mode="r", use_consolidated=False)
     except FileNotFoundError:
-        problem = "is not a Zarr array or group" if location.exists() else "does not exist"
-        raise InputError(f"{location} {problem}") from None
+        if not location.exists():
+            raise InputError(f"{location} does not exist") from None
+        raise InputError(
+            f"{location} is not a Zarr array or group (`dasksub convert` makes one from a file of "
+            "samples or a folder of images)"
+        ) from None
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"cannot read {location}: {redact(str(error))}") from None
     mark = group.attrs.get(MARK)

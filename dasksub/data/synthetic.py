@@ -39,12 +39,13 @@ def make_subspaces(
     dtype: DTypeLike = np.float32,
     random_state: int = 0,
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Samples of about unit length from random subspaces, sorted by class, and their labels.
 
     `noise` is the length of each sample's Gaussian noise. A share `outliers` of the samples point
     anywhere; they come last, labelled -1. With `out`, the arrays are streamed to that Zarr group
-    as `X` and `y`, and nothing is returned.
+    as `X` and `y`, and nothing is returned. `overwrite` replaces an earlier data set there.
     """
     chunks = _chunks(
         n_samples, n_features, n_clusters, subspace_dim, noise, outliers, random_state, dtype
@@ -53,7 +54,7 @@ def make_subspaces(
         _, samples, labels = zip(*chunks, strict=True)
         return np.concatenate(samples), np.concatenate(labels)
     rows = max(1, _CHUNK_VALUES // n_features)
-    with Output(out, "data set") as output:
+    with Output(out, "data set", overwrite=overwrite) as output:
         X = output.create("X", (n_samples, n_features), dtype, rows, ("sample", "feature"))
         y = output.create("y", (n_samples,), np.int32, rows, ("sample",))
         for span, values, classes in chunks:
