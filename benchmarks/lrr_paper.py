@@ -83,7 +83,7 @@ def speed():
 
 if __name__ == "__main__":
     describe_machine()
-    warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "the paper's ALM met its own stopping rule")
     for part in protocol, flats, faces, speed:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

@@ -99,6 +99,8 @@ class Model(BaseEstimator):
 
     def _remember_features(self, source: Source) -> None:
         self.n_features_in_ = source.n_features
+        self.feature_shape_in_ = source.shape[1:]
+        self.feature_dims_in_ = source.dims and source.dims[1:]
         self.__dict__.pop("feature_names_in_", None)
         if source.feature_names is not None:
             self.feature_names_in_ = source.feature_names
@@ -113,11 +115,22 @@ class Model(BaseEstimator):
                 f"X has {source.n_features} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
+        self._require_same_axes(source)
         expected, given = getattr(self, "feature_names_in_", None), source.feature_names
         if expected is not None and given is not None and (expected != given).any():
             at = int((expected != given).argmax())
             raise InputError(f"column {at} is {given[at]!r}, but was {expected[at]!r} in fit")
         return source
+
+    def _require_same_axes(self, source: Source) -> None:
+        """Flat rows pass. Images must have the shape and order of axes that they had in fit."""
+        shape, dims = source.shape[1:], source.dims and source.dims[1:]
+        was = getattr(self, "feature_shape_in_", shape)
+        if shape != was and len(shape) == len(was):
+            raise InputError(f"each sample has shape {shape}, but had {was} in fit")
+        named = getattr(self, "feature_dims_in_", None)
+        if dims and named and dims != named and set(dims) == set(named):
+            raise InputError(f"each sample has the axes {dims}, but had {named} in fit")
 
     def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         """The checked sources whose rows `_scorer` takes. Most models have one."""

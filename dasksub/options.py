@@ -33,6 +33,7 @@ def require_seed(value: Any) -> None:
 
 
 def _require(valid: bool, name: str, value: Any, wanted: str, others: tuple[Any, ...]) -> None:
+    value = value.item() if isinstance(value, np.generic) else value
     if not valid and not any(isinstance(value, type(o)) and value == o for o in others):
         allowed = " or ".join(filter(None, [wanted, *map(repr, others)]))
         raise InputError(f"{name} must be {allowed}, not {value!r}")

@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import scipy.sparse
 import zarr
+from dask.task_spec import DataNode
 from zarr.abc.store import Store
 from zarr.storage import LocalStore, StorePath
 
@@ -112,7 +113,7 @@ def _is(data: Any, module: str, name: str) -> bool:
 
 def _array_in(group: zarr.Group) -> zarr.Array:
     # Asking for X by name also works on servers that cannot list a folder.
-    if isinstance(named := group.get("X"), zarr.Array):
+    if isinstance(named := group.get("X"), zarr.Array) and named.ndim > 1:
         return named
     arrays = dict(group.arrays())
     return arrays[_choose(arrays, str(Location.of_store(group.store_path) or "the group"))]
@@ -234,8 +235,7 @@ def _from_array(array: Any, axis: Axis) -> Source:
             array = array.copy().compute_chunk_sizes()
         axes = _sample_axes(axis, array.ndim, None)
         array = np.moveaxis(array, axes[0], 0)
-        stores = [Location.of_store(stored.store_path) for stored in _zarr_arrays_in(array)]
-        locations = tuple(filter(None, stores))
+        locations = tuple(filter(None, _stores_of(array)))
         lazy = DaskSource(shape=array.shape, dtype=array.dtype, array=array, locations=locations)
         return as_grid(lazy, axes)
     if scipy.sparse.issparse(array):
@@ -246,7 +246,7 @@ def _from_array(array: Any, axis: Axis) -> Source:
         array = np.ma.filled(array.astype(float), np.nan)
     try:
         array = np.asarray(array)
-        if array.dtype == object and array.ndim > 1:
+        if array.dtype in (object, np.longdouble) and array.ndim > 1:
             array = array.astype(np.float64)
     except ValueError as error:
         raise InputError(f"the data is not an array of numbers: {error}") from None
@@ -256,15 +256,19 @@ def _from_array(array: Any, axis: Axis) -> Source:
     return as_grid(ArraySource(shape=array.shape, dtype=array.dtype, array=array), axes)
 
 
-def _zarr_arrays_in(array: Any) -> list[zarr.Array]:
-    """The Zarr arrays that `dask.array.from_zarr` or xarray put into a Dask array's graph."""
+def _stores_of(array: Any) -> list[Location | None]:
+    """The stores that `dask.array.from_zarr`, xarray or dasksub put into a Dask array's graph."""
     found = []
     for name, layer in array.dask.layers.items():
-        for value in layer.values() if name.startswith("original-") else ():
+        inlined = [value for value, index in getattr(layer, "indices", ()) if index is None]
+        for value in layer.values() if name.startswith("original-") else inlined:
+            value = value.value if isinstance(value, DataNode) else value
             # xarray wraps its backend array in several layers of lazy indexing.
             while not isinstance(value, zarr.Array) and hasattr(value, "array"):
                 value = value.array
             value = value.get_array() if hasattr(value, "get_array") else value
             if isinstance(value, zarr.Array):
+                found.append(Location.of_store(value.store_path))
+            elif isinstance(value, Location):
                 found.append(value)
     return found

@@ -9,9 +9,9 @@ from typing import Any
 import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded to be found)
 from threadpoolctl import ThreadpoolController
 
-# Factorisations of smaller matrices gain nothing from threads, which then spin on cores that
-# workers could use.
-_WORTH_THREADS = 600
+# Factorisations of smaller matrices gain little from threads. Those spin on cores that workers
+# could use, and on a busy machine wait for each other so often that they run 25 times slower.
+_WORTH_THREADS = 1500
 
 _lock = threading.Lock()
 _requests: list[int] = []

@@ -7,6 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dasksub.data.outputs import Column
@@ -37,6 +38,9 @@ def lazy_map(
         graph[mapped, at] = Task((mapped, at), map_block, kernel, node, TaskRef(shared), columns)
 
     heights = tuple(stop - start for start, stop in spans(n_rows, plan.block_rows))
+    # No task needs this layer. It tells a later job which stores its output must not replace.
+    origin, places = f"original-{token}", [place for s in sources for place in s.locations]
+    stores = {(origin, at): DataNode((origin, at), place) for at, place in enumerate(places)}
     arrays = {}
     for name, (dtype, axes) in columns.items():
         picks = dict(graph)
@@ -44,7 +48,9 @@ def lazy_map(
             key = (f"{name}-part-{token}", at, *[0] * len(axes))
             picks[key] = Task(key, operator.getitem, TaskRef((mapped, at)), name)
         chunks = (heights, *((length,) for length in axes.values()))
-        arrays[name] = da.Array(picks, f"{name}-part-{token}", chunks, dtype=np.dtype(dtype))
+        layers = {origin: stores, f"{name}-part-{token}": picks}
+        whole = HighLevelGraph(layers, {layer: set() for layer in layers})
+        arrays[name] = da.Array(whole, f"{name}-part-{token}", chunks, dtype=np.dtype(dtype))
     return arrays
 
 

@@ -12,6 +12,7 @@ from dasksub import features
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Column, Output
+from dasksub.data.results import in_memory
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine import Engine
@@ -108,6 +109,7 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
     coder_: Coder
     labeller_: Labeller | Flats
     rank_: int
+    n_atoms_: int | None
 
     def __init__(
         self,
@@ -162,7 +164,7 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         settings, options = Settings(**self.get_params(deep=False)), reading.get("storage_options")
         source = open_samples(X, **reading)
         settings.require_shape(source.n_rows, source.n_features)
-        dictionary = self._open_dictionary(source, options)
+        dictionary = self._open_dictionary(source, reading)
         output = None
         if out is not None:
             inputs = [source, dictionary] if dictionary else [source]
@@ -239,8 +241,6 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         For the training samples ``left @ right.T`` is Z. With a separate dictionary, `left` has a
         row for each atom, and reads the dictionary again.
         """
-        import xarray
-
         from dasksub.engine.lazy import lazy_map
 
         source, coder = self._open_queries(X, **reading), self.coder_
@@ -249,20 +249,19 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         columns = {"clean": like_data, "error": like_data, "right": factor}
         state = (self.lift_, coder, source.shape[1:])
         parts = lazy_map([source], results.split_block, state, columns)
-        dims = tuple(dict(source.grid)) or ("sample",)
-        variables = {
-            name: ((*dims, *columns[name].axes), source.fold(parts[name])) for name in parts
-        }
 
-        atoms = self._open_dictionary(source, reading.get("storage_options"))
+        atoms = self._open_dictionary(source, reading)
+        if atoms and atoms.n_rows != self.n_atoms_:
+            raise InputError(
+                f"the dictionary has {atoms.n_rows} atoms, but had {self.n_atoms_} in fit"
+            )
         projection = coder.projection if coder.atom_projection is None else coder.atom_projection
-        columns = {"left": factor}
-        left = lazy_map([atoms or source], results.project_block, (self.lift_, projection), columns)
+        left_of = (self.lift_, projection)
+        left = lazy_map([atoms or source], results.project_block, left_of, {"left": factor})
         if atoms:
-            variables["left"] = (("atom", "component"), left["left"])
-        else:
-            variables["left"] = ((*dims, "component"), source.fold(left["left"]))
-        return xarray.Dataset(variables)
+            split = in_memory(source, columns, parts, {})
+            return split.assign(left=(("atom", "component"), left["left"]))
+        return in_memory(source, {**columns, "left": factor}, parts | left, {})
 
     @property
     def _n_features_out(self) -> int:
@@ -287,15 +286,18 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
             options["dictionary"] = str(atoms.locations[0]) if stored else lazy_column(atoms)
         return options
 
-    def _open_dictionary(self, source: Source, options: dict[str, Any] | None) -> Source | None:
+    def _open_dictionary(self, source: Source, reading: Reading) -> Source | None:
         if self.dictionary is None:
             return None
-        atoms = open_samples(self.dictionary, storage_options=options)
+        atoms = open_samples(self.dictionary, **(reading | {"sample_axis": None}))
         if atoms.n_features != source.n_features:
             raise InputError(
                 f"the dictionary's atoms (its rows) have {atoms.n_features} features, but the "
                 f"samples have {source.n_features}"
             )
+        names = atoms.feature_names, source.feature_names
+        if names[0] is not None and names[1] is not None and (names[0] != names[1]).any():
+            raise InputError("the dictionary's columns differ from the samples' in name or order")
         return atoms
 
 

@@ -19,7 +19,7 @@ from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.flat_search import search_flats
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
-from dasksub.lowrank.outliers import outlier_threshold
+from dasksub.lowrank.outliers import threshold_for
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.segmentation import segment
 from dasksub.lowrank.selection import choose_lam
@@ -29,6 +29,7 @@ from dasksub.model import seed_of
 
 # From a warning here to the user's call of `fit`.
 _CALLER = 4
+_DOUBTFUL_GAP = 0.1
 
 
 def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -> Blocks:
@@ -72,12 +73,16 @@ def fit(
         labeller = flats or _cluster(blocks, sample, factor, threshold, settings, seed)
 
     coder, rank = factor.coder, factor.L.shape[1]
+    if rank and labeller.n_clusters < (settings.n_clusters or 0):
+        message = f"the samples hold only {labeller.n_clusters} cluster(s) of different rows"
+        warnings.warn(message, stacklevel=_CALLER - 1)
     if coder.atom_projection is not None:
         coder = replace(coder, atom_projection=coder.atom_projection * atom_scale**2)
     blocks.engine.progress.note(
         f"rank {rank}, {labeller.n_clusters} cluster(s) by {labeller.affinity}"
     )
     return {
+        "n_atoms_": dictionary.n_rows if dictionary else None,
         "lift_": lift,
         "coder_": coder,
         "labeller_": labeller,
@@ -131,8 +136,14 @@ def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
     if not solution.converged:
         warnings.warn(
             f"LRR did not converge in {settings.pass_limit} passes, and stopped at a duality gap "
-            f"of {solution.gap:.1e} (tol={settings.tol:g}): raise max_passes or tol",
+            f"of {solution.gap:.1e} (tol={settings.tol:g}): raise max_passes",
             ConvergenceWarning,
+            stacklevel=_CALLER,
+        )
+    elif settings.method == "alm" and solution.gap > _DOUBTFUL_GAP:
+        warnings.warn(
+            f"the paper's ALM met its own stopping rule, but may be {solution.gap:.0%} above the "
+            "optimum: it suits data of about unit scale, and the default solver suits any",
             stacklevel=_CALLER,
         )
     if not solution.factor.L.size:
@@ -142,7 +153,7 @@ def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
 def _threshold(sample: Sample, factor: Factor, settings: Settings) -> float:
     if settings.outlier_threshold != "auto":
         return float(settings.outlier_threshold)
-    return float(outlier_threshold(factor.error_norms(sample.rows), row_norms(sample.rows)))
+    return threshold_for(sample.rows, factor.error_norms(sample.rows), factor)
 
 
 def _cluster(

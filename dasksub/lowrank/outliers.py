@@ -1,12 +1,18 @@
 """Where the lengths of the errors stop being ordinary."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dasksub.graph.neighbors import nearest_neighbors
+from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
+from dasksub.lowrank.views import distinct_rows
 
 # An error under this share of a typical row is what a solver leaves behind on clean data.
 NEGLIGIBLE_ERROR = 0.01
+# Enough rows to find their centre.
+CENTRE_ROWS = 200
 # Outliers are a minority.
 MAX_OUTLIER_SHARE = 0.48
 # A valley is sought with histograms whose bins are these shares of the error at the valley.
@@ -26,23 +32,53 @@ FALSE_ALARM_RATE = 1e-5
 ALIGNED = 0.75
 # Fewer aligned errors than this, in rows or as a share, are coincidences and not a cluster.
 MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE = 5, 0.02
+# Rows with at most this much error for their spread, and whose nearest neighbours are nearly all
+# among themselves, are a noisier cluster.
+MAX_CLUSTER_MISFIT, MIN_OWN_NEIGHBOURS = 0.35, 0.8
 
 
-def outlier_threshold(error_norms: np.ndarray, row_norms: np.ndarray) -> float:
+def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float:
+    """`outlier_threshold` for a sample of rows and their errors, given what the rows look like."""
+    # Copies of one row would pass for the peak of ordinary errors.
+    distinct = distinct_rows(rows, len(rows))
+    rows, errors = rows[distinct], errors[distinct]
+    # An offset that all rows share, such as a constant column, says nothing about their errors.
+    spreads = row_norms(rows - np.median(rows[:CENTRE_ROWS], axis=0))
+
+    def is_a_cluster(threshold: float) -> bool:
+        beyond = np.flatnonzero(errors > threshold)
+        if np.median(errors[beyond] - MAX_CLUSTER_MISFIT * spreads[beyond]) > 0:
+            return False
+        points = rows @ factor.projection
+        # A row's nearest neighbour is itself, so the second is the one that counts.
+        nearest = nearest_neighbors(points[beyond], points, 2, "abs_cosine").indices[:, 1]
+        return bool(np.mean(errors[nearest] > threshold) >= MIN_OWN_NEIGHBOURS)
+
+    return outlier_threshold(errors, row_norms(rows), float(np.median(spreads)), is_a_cluster)
+
+
+def outlier_threshold(
+    error_norms: np.ndarray,
+    row_norms: np.ndarray,
+    spread: float | None = None,
+    is_a_cluster: Callable[[float], bool] = lambda _: False,
+) -> float:
     """The error above which a row is an outlier, from a uniform sample of the rows.
 
     Many outliers make a second peak in the histogram of the errors, and the threshold is the
     valley before it. Otherwise it is where the errors' tail, continued exponentially, ends.
+    `spread` is a typical row's size, by default its length, and `is_a_cluster` may veto a valley.
     """
     present = row_norms > 0
     if not present.any():
         return 0.0
     order = np.argsort(error_norms[present])
     errors, lengths = error_norms[present][order].astype(float), row_norms[present][order]
-    least = NEGLIGIBLE_ERROR * float(np.median(lengths))
+    least = NEGLIGIBLE_ERROR * (spread or float(np.median(lengths)))
     for valley in _valleys(errors, least):
         relative, beyond = errors / lengths, errors > valley
-        if np.median(relative[beyond]) > MIN_CONTRAST * np.median(relative[~beyond]):
+        stands_out = np.median(relative[beyond]) > MIN_CONTRAST * np.median(relative[~beyond])
+        if stands_out and not is_a_cluster(valley):
             return valley
     return max(_end_of_tail(errors), least)
 

@@ -39,6 +39,7 @@ class Survey(NamedTuple):
     n_samples: int
     total_norm: float
     total_square: float
+    longest: tuple[float, int]  # a length, and its row
     gram: np.ndarray | float  # 0 unless the data is tall
     sample: Draw
     space: RowSpace | None = None
@@ -55,14 +56,17 @@ def survey_block(block: Block, request: SurveyRequest) -> Survey:
         int(np.count_nonzero(norms)),
         float(norms.sum()),
         float(norms @ norms),
+        (float(norms.max()), block.start + int(norms.argmax())),
         gram(block.rows) if request.tall else 0.0,
         draw(block.rows, priorities, request.size),
     )
 
 
 def merge_surveys(parts: Sequence[Survey]) -> Survey:
-    counts, norms, squares, grams, samples, _ = zip(*parts, strict=True)
-    return Survey(add(counts), add(norms), add(squares), add(grams), merge_draws(samples))
+    counts, norms, squares, longest, grams, samples, _ = zip(*parts, strict=True)
+    return Survey(
+        add(counts), add(norms), add(squares), max(longest), add(grams), merge_draws(samples)
+    )
 
 
 def finish_wide_survey(size: int, survey: Survey) -> Survey:

@@ -10,10 +10,14 @@ from dasksub.data.source import Source
 from dasksub.engine import Blocks, Engine
 from dasksub.engine.derived import mapped
 from dasksub.errors import InputError
+from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, leading_row_space, tall_row_space
 from dasksub.lowrank import budget, passes
 from dasksub.lowrank.lift import Lift, merge_spreads
 from dasksub.lowrank.sample import Sample
+
+# One row may be this much longer than the median, and outweigh all the others by this much.
+_MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO = 1e6, 100
 
 
 class Reduction(NamedTuple):
@@ -87,4 +91,10 @@ def _survey(blocks: Blocks, route: str, seed: int) -> passes.Survey:
     )
     if not found.n_samples:
         raise InputError(f"every sample of {source.name} is zero")
+    (longest, row), typical = found.longest, float(np.median(row_norms(found.sample.rows)))
+    if longest > typical * min(_MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO * found.n_samples):
+        raise InputError(
+            f"row {row} is {longest / typical:.1e} times as long as a typical row, which leaves "
+            "no precision for the others. If it holds a fill value, remove it; or scale the rows"
+        )
     return found

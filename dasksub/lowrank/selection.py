@@ -11,7 +11,7 @@ from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import Cut
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, outlier_threshold, share_directions
+from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, share_directions, threshold_for
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.views import (
     MAX_DENSE_ROWS,
@@ -95,8 +95,6 @@ def choose_lam(
     for lam in _candidates(sample, n_clusters):
         start = trials[-1].factor if trials else None
         factor = sample.solve(lam, TOLERANCE, start=start).factor
-        if not sample.rows.any():
-            return factor
         trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
         if _is_settled(trials, n_clusters):
             break
@@ -128,7 +126,7 @@ def _try(
 ) -> _Trial:
     rows = sample.rows
     errors, lengths = factor.error_norms(rows), row_norms(rows)
-    threshold = outlier_threshold(errors, lengths)
+    threshold = threshold_for(rows, errors, factor)
     outliers = errors > threshold
     found = int(
         outliers.sum() - np.sum((threshold / DOUBT < errors) & (errors < threshold * DOUBT))

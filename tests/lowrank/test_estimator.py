@@ -240,3 +240,58 @@ def test_real_data_with_only_k_given(real_data, name, accuracy):
     assert clustering_accuracy(data["y"], fitted.labels_) >= accuracy
     if (data["y"] < 0).any():
         assert roc_auc_score(data["y"] < 0, fitted.outlier_scores_) >= 0.993
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_noisier_classes_are_not_outliers(noise):
+    noisy, truth = make_subspaces(300, 40, n_clusters=3, outliers=0)
+    quiet, _ = make_subspaces(400, 40, n_clusters=1, outliers=0, noise=noise, random_state=1)
+    fitted = LRR(4).fit(np.vstack([noisy, quiet]))
+    assert clustering_accuracy(np.r_[truth, [3] * 400], fitted.labels_) > 0.98
+    assert fitted.outliers_.mean() < 0.01
+
+
+def test_slightly_corrupted_members_of_every_cluster_are_outliers():
+    data, _ = make_subspaces(900, 60, n_clusters=3, outliers=0, noise=0.01)
+    data[::10] += 0.03 * np.random.default_rng(0).standard_normal((90, 60))
+    assert np.mean(LRR(3).fit(data).outliers_ == (np.arange(900) % 10 == 0)) > 0.99
+
+
+def test_a_majority_of_copies_hides_nothing():
+    data, truth = make_subspaces(300, 40, n_clusters=3)
+    fitted = LRR(3).fit(np.vstack([data, np.repeat(data[:1], 400, axis=0)]))
+    assert clustering_accuracy(truth, fitted.labels_[:300]) > 0.98
+    assert np.mean(fitted.outliers_[:300] == (truth < 0)) > 0.98
+
+
+def test_a_large_constant_column_hides_no_outlier():
+    data, truth = make_subspaces(300, 40, n_clusters=3)
+    fitted = LRR(3).fit(np.column_stack([data, np.full(300, 100)]))
+    assert np.mean(fitted.outliers_ == (truth < 0)) > 0.97
+
+
+@pytest.mark.parametrize("fill", [1e8, 9.97e36])
+def test_a_fill_value_is_named_by_row(fill):
+    data = X.copy()
+    data[1234, 5] = fill
+    with pytest.raises(InputError, match=r"row 1234 is .* times as long"):
+        dasksub.lrr(data)
+
+
+def test_out_may_not_replace_a_store_that_a_lazy_input_reads(model, tmp_path):
+    features = model.transform(X, out=tmp_path / "f")
+    for lazy in 2 * features, da.from_zarr(tmp_path / "f/X", inline_array=True):
+        with pytest.raises(InputError, match="the input"):
+            dasksub.lrr(lazy, out=tmp_path / "f", overwrite=True)
+
+
+def test_named_axes_are_kept_and_checked():
+    coords = {"time": 10 + np.arange(300)}
+    images = xr.DataArray(X[::10, :36].reshape(-1, 6, 6), coords, ("time", "y", "x"))
+    fitted = LRR(4, lam=0.3).fit(images)
+    parts = fitted.decompose(images)
+    xr.testing.assert_allclose(parts["clean"] + parts["error"], images.astype(float))
+    with pytest.raises(InputError, match=r"axes \('x', 'y'\), but had \('y', 'x'\)"):
+        fitted.predict(images.transpose("time", "x", "y"))
+    with pytest.raises(InputError, match=r"shape \(4, 9\), but had \(6, 6\)"):
+        fitted.predict(images.values.reshape(-1, 4, 9))

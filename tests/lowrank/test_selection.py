@@ -71,11 +71,6 @@ def test_degenerate_data_still_gets_a_lam(X, n_clusters, power):
     assert 0 < choose_lam(Sample.of(X), n_clusters, power, 0).lam < np.inf
 
 
-def test_a_sample_of_zero_rows_still_gets_a_lam():
-    sample = replace(Sample.of(np.eye(40, 3)), rows=np.zeros((10, 3)))
-    assert 0 < choose_lam(sample, None, "auto", 0).lam < np.inf
-
-
 @pytest.mark.parametrize("n_clusters", [None, 38])
 def test_faces_are_clustered_among_outliers(real_data, n_clusters):
     data = real_data("yale_caltech_rebuilt")

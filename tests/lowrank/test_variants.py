@@ -229,3 +229,9 @@ def test_iterates_too_big_for_the_workers_are_refused(client, tmp_path):
     never_written = zarr.create_array(tmp_path / "x", shape=(10**6, 128), dtype="f4")
     with pytest.raises(NotEnoughMemoryError, match=r"solver='alm' keeps 8\.\d+ GiB"):
         dasksub.lrr(never_written, solver="alm", client=client)
+
+
+def test_alm_says_when_it_may_have_stopped_far_from_the_optimum():
+    X, _ = subspaces(300, 40, 3, 5)
+    with pytest.warns(UserWarning, match="above the optimum"):
+        dasksub.lrr(255 * X, n_clusters=3, lam=0.001, solver="alm")
