@@ -26,9 +26,12 @@ PEER_ROWS = 10_000
 def load(name):
     data = real_data(name)
     views = [data[key] for key in sorted(data) if key == "X" or key.startswith("view")]
-    X, y = np.hstack([view.reshape(len(view), -1) for view in views]), data["y"]
-    # In the hyperspectral scene -1 means unlabelled; elsewhere it marks an outlier.
-    return (X[y >= 0], y[y >= 0]) if name == "salinas_a" else (X, y)
+    return np.hstack([view.reshape(len(view), -1) for view in views]), data["y"]
+
+
+def labelled_pixels():
+    X, y = load("salinas_a")
+    return X[y >= 0], y[y >= 0]
 
 
 def uneven():
@@ -37,7 +40,8 @@ def uneven():
     return X[kept], y[kept]
 
 
-SYNTHETIC = {
+MADE = {
+    "salinas_a_labelled": labelled_pixels,
     "dependent": lambda: dasksub.make_subspaces(5000, 20, n_clusters=10, outliers=0),
     "uneven": uneven,
     "100_clusters": lambda: dasksub.make_subspaces(10_000, 128, n_clusters=100, subspace_dim=3),
@@ -46,7 +50,7 @@ SYNTHETIC = {
 
 
 def peers(X, y, k):
-    """The peers are spared the outliers."""
+    """The peers are spared the outliers and the unlabelled rows."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(y >= 0))[:PEER_ROWS]
     spectral = SpectralClustering(k, affinity="nearest_neighbors", random_state=0)
     with warnings.catch_warnings(action="ignore"):
@@ -60,12 +64,14 @@ def main(names):
     print("| Data | Shape | k | LRR | kNN spectral | k-means | Flagged | AUC | Seconds | Missed |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|---|")
     for name in names:
-        X, y = SYNTHETIC[name]() if name in SYNTHETIC else load(name)
+        X, y = MADE[name]() if name in MADE else load(name)
         k = len(np.unique(y[y >= 0]))
         seconds, model = timed(lambda X=X, k=k: dasksub.lrr(X, n_clusters=k))
         ours = 100 * dasksub.clustering_accuracy(y, model.labels_)
         spectral, kmeans = peers(X, y, k)
-        auc = f"{roc_auc_score(y < 0, model.outlier_scores_):.4f}" if (y < 0).any() else ""
+        # In the hyperspectral scene -1 means unlabelled; elsewhere it marks an outlier.
+        has_outliers = (y < 0).any() and name != "salinas_a"
+        auc = f"{roc_auc_score(y < 0, model.outlier_scores_):.4f}" if has_outliers else ""
         target = max(TARGETS.get(name, 0), spectral - 1)
         print(
             f"| `{name}` | {len(X):,} x {X.shape[1]:,} | {k} | {ours:.1f} | {spectral:.1f} | "
@@ -76,4 +82,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*REAL.split(), *SYNTHETIC])
+    main(sys.argv[1:] or [*REAL.split(), *MADE])

@@ -178,13 +178,15 @@ def second_opinion(
     """The clustering by plain angles if it is clean and shows more than `first`, else `first`.
 
     A lam large enough to keep a small cluster may also fit the noise. The embedding then weighs
-    noise as much as the large clusters' own directions, and can join those without a trace.
+    noise as much as the large clusters' own directions, and can blur or join those.
     """
-    if first.cut.is_clean and n_clusters is not None:
+    fits_noise = factor.L.shape[1] == factor.space.rank
+    if first.cut.is_clean and n_clusters is not None and not fits_noise:
         return first
     plain = Clustering.of(rows, principal_views(factor)[0], n_clusters, seed)
     shows_more = not first.cut.is_clean or plain.cut.n_clusters > first.cut.n_clusters
-    return plain if plain.cut.is_clean and shows_more else first
+    sharper = plain.cut.n_clusters == first.cut.n_clusters and plain.merit > first.merit
+    return plain if plain.cut.is_clean and (shows_more or (fits_noise and sharper)) else first
 
 
 def distinct_rows(rows: np.ndarray, limit: int) -> np.ndarray:
