@@ -11,7 +11,7 @@ from dasksub.cli.common import cluster_options, connect, show
 from dasksub.cli.groups import main
 
 
-@main.command()
+@main.command(short_help="Make up samples and cluster them on local workers.")
 @click.option("--n-samples", type=click.IntRange(min=200), default=200_000, show_default=True)
 @click.option(
     "--dir",

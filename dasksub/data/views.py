@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 import zarr
@@ -77,7 +77,7 @@ def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> 
     if isinstance(data, zarr.Group):
         named = _views_in_group(data)
     elif isinstance(data, getattr(sys.modules.get("xarray"), "Dataset", ())):
-        named = _matrices(data.data_vars)
+        named = _matrices(dict(cast(Any, data).data_vars))
         if len(named) > 1 and reading.get("sample_axis") is None:
             shared = set.intersection(*(set(view.dims) for view in named.values()))
             reading["sample_axis"] = shared.pop() if len(shared) == 1 else None
