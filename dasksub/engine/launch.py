@@ -62,8 +62,7 @@ def remote_client(
     address = address or _address_in(Path(str(scheduler_file)))
     try:
         parse_address(address)
-        # As the default, one that failed to connect would be left to take later work.
-        client = Client(address, set_as_default=False)
+        client = _connect(address)
     except (ValueError, TypeError, RuntimeError, FileNotFoundError, FatalCommClosedError) as error:
         raise InputError(f"cannot connect to the scheduler at {address}: {error}") from None
     except OSError as error:
@@ -72,6 +71,19 @@ def remote_client(
         if min_workers:
             _wait_for_workers(client, min_workers)
         yield client
+
+
+def _connect(address: str) -> Client:
+    """A client that fails to start must still be closed, or its destructor may hang."""
+    client = Client.__new__(Client)
+    try:
+        # As the default, a failed one would also be left to take later work.
+        Client.__init__(client, address, set_as_default=False)
+    except BaseException:
+        with suppress(Exception):
+            client.close()
+        raise
+    return client
 
 
 def _address_in(scheduler_file: Path) -> str:
