@@ -16,6 +16,9 @@ from dasksub.graph.screen import Screen
 # Sums of squares of values must stay within float64.
 _LARGEST = 1e140
 _RUN_VALUES = 1 << 22
+_NEARBY_ROWS = 128
+# Products of sketches with larger values could overflow float32.
+_LARGEST_SKETCH = 1e15
 
 
 def join(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -136,10 +139,31 @@ def link_blocks(
         rows = Rows(
             _values(block.rows), *entries, numbers, groups, *search.screen.sketch(block.rows)
         )
+        one_cell = visits is None and search.classes is None
+        if one_cell and search.screen.axes is not None and np.isinf(reach).any():
+            reach = np.minimum(reach, _first_reach(rows, search.n_neighbors))
         passing = Lists.within(reach, search.n_neighbors)
         link(panel, held, rows, passing, search.screen.unit)
         parts.append(passing.offers(numbers))
     return join_offers([*parts, held.offers(panel.numbers)])
+
+
+def _first_reach(rows: Rows, k: int) -> np.ndarray:
+    """A squared distance within which each row has k others, from the rows stored beside it.
+
+    In data sorted by class, a row meets the earlier classes first. With only those to go by, the
+    screen would rule little out.
+    """
+    reach = np.full(len(rows.values), np.inf)
+    for start in range(0, len(reach), _NEARBY_ROWS):
+        points = rows.vectors[start : start + _NEARBY_ROWS]
+        if len(points) > k and np.abs(points).max() < _LARGEST_SKETCH:
+            others = nearest_neighbors(points, points, k, "euclidean", query_start=0).indices
+            owners = np.arange(start, start + len(points)).repeat(k)
+            squares = squared_distances(rows.values, owners, rows.values, start + others.ravel())
+            reach[start : start + len(points)] = squares.reshape(-1, k).max(axis=1)
+    # A little more, since a list takes only what is nearer than its reach.
+    return reach * (1 + 1e-9) + 1e-300
 
 
 def _groups(classes: np.ndarray | None, start: int, count: int) -> np.ndarray:

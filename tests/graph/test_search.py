@@ -141,3 +141,13 @@ def test_heat_kernel_links_either_way_whatever_the_units():
 def test_a_bad_given_graph_is_refused(graph, message):
     with pytest.raises(InputError, match=message):
         given_graph(graph, 3)
+
+
+@pytest.mark.parametrize("k", [1, 6, 130])
+def test_short_sketches_keep_ties_between_rows_stored_together(k, as_if_large, monkeypatch):
+    monkeypatch.setattr(search, "cheapest_screen", lambda widest, *_: widest.leading(7))
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (4, 40)).repeat(161, axis=0) ^ (rng.random((644, 40)) < 0.04)
+    graph, (indices, distances) = knn_graph(X, k), brute_force(X, k)
+    np.testing.assert_array_equal(graph.indices, indices)
+    np.testing.assert_allclose(graph.distances, distances, rtol=1e-12)
