@@ -1,5 +1,9 @@
-"""Two single-thread workers against one, on LRR and on scoring, from Zarr to Zarr."""
+"""Two single-thread workers against one, on LRR and on scoring, from Zarr to Zarr.
 
+Give `lrr` or `score` to run only that part.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,9 +33,14 @@ def main(folder, n_samples, clients):
         dasksub.score(classifier, gallery[0], client=client)
     given = {"lam": 200 / n_samples, "n_clusters": 10}
     print(f"{n_samples:,} x 128 float32, on one worker and on two", flush=True)
-    compare("LRR, lam and k given", lambda c: dasksub.lrr(data, client=c, **given, **out), clients)
-    compare("LRR, all defaults", lambda c: dasksub.lrr(data, client=c, **out), clients)
-    compare("scoring by CRC", lambda c: dasksub.score(classifier, data, client=c, **out), clients)
+    jobs = {
+        "lrr, lam and k given": lambda client: dasksub.lrr(data, client=client, **given, **out),
+        "lrr, all defaults": lambda client: dasksub.lrr(data, client=client, **out),
+        "score by CRC": lambda client: dasksub.score(classifier, data, client=client, **out),
+    }
+    for title, job in jobs.items():
+        if title.startswith(tuple(sys.argv[1:]) or ""):
+            compare(title, job, clients)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,8 @@ class ClusterRunner:
         workers = []
         for address, reply in self._client.run(survey, locations, on_error="return").items():
             if isinstance(reply, BaseException):
-                self._check_releases([address])
                 if self._answers(address):
+                    self._check_releases([address])
                     raise reply
                 continue  # it has just left, and the job goes on without it
             release, unseen, worker = reply
@@ -106,7 +106,8 @@ class ClusterRunner:
         return workers
 
     def _answers(self, worker: str) -> bool:
-        return bool(self._client.run(int, workers=[worker], on_error="ignore"))
+        present = worker in self._client.nthreads()
+        return present and bool(self._client.run(int, workers=[worker], on_error="ignore"))
 
     def _watch(self) -> None:
         """Follow the workers as they come and go, and cancel the job if it cannot go on."""

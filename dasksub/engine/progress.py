@@ -53,6 +53,13 @@ class Progress:
             else:
                 self._held.append(line)
 
+    def announce(self, message: str) -> None:
+        """A note that even a short job shows."""
+        self.note(message)
+        if self._timer:
+            with self._lock:
+                self._show_held()
+
     def step(self, description: str, share: float | None = None) -> None:
         """Say what is happening now, and how much of the job is done if that is known."""
         self._step, self._last_line = description, time.monotonic()
@@ -79,11 +86,14 @@ class Progress:
         else:
             print(line, file=sys.stderr, flush=True)
 
+    def _show_held(self) -> None:
+        for line in self._held or ():
+            self._show(line)
+        self._held = None
+
     def _appear(self) -> None:
         with self._lock:
-            for line in self._held or ():
-                self._show(line)
-            self._held = None
+            self._show_held()
             if _interactive():
                 self._bar = self._start_bar()
 

@@ -50,5 +50,5 @@ class Replay:
         # A job's first question is its size of block, which other settings may have left too.
         self._answers += bool(values)
         if values and self._answers == 2:
-            self._progress.note(f"continuing from {self.journal.location}")
+            self._progress.announce(f"continuing from {self.journal.location}")
         return values
