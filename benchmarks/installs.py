@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from harness import report, timed
@@ -13,11 +14,12 @@ import dasksub
 
 # Loads every public name, and counts what Numba compiles for the methods given as arguments.
 _FIRST_CALLS = """
-import json, os, sys
+import json, logging, os, sys
 from numba.core.event import install_recorder
 from dasksub import *
 import dasksub, workloads
 
+logging.getLogger("dasksub").setLevel(logging.WARNING)
 assert dasksub.__file__.startswith(os.getcwd())
 X, y = workloads.Case(rows=100).samples()
 with install_recorder("numba:compile") as recorder:
@@ -39,15 +41,21 @@ def check_installs(methods, scratch):
     for path in [locked, *locked.rglob("*")]:
         path.chmod(0o555)
 
-    for name, folder, chosen in (
-        ("writable install", writable, methods),
-        (f"read-only install, {methods[0]}", locked, methods[:1]),
-    ):
-        runs = [_run(folder, home, chosen, read_only=folder == locked) for _ in range(2)]
-        measured = ", then ".join(f"{count} compilations in {s:.1f} s" for s, count in runs)
-        report(name, measured, "none the second time", runs[1][1] == 0)
-    seconds, count = _run(locked, locked / "no-home", methods[:1], read_only=True)
-    report(f"read-only install, {methods[0]}, no home", f"{count} compilations in {seconds:.1f} s")
+    _check_twice("writable install", partial(_run, writable, home, methods, read_only=False))
+    name, run = f"read-only install, {methods[0]}", partial(_run, locked, read_only=True)
+    try:
+        _check_twice(name, partial(run, home, methods[:1]))
+    except PermissionError:
+        report(name, f"skipped: only root may run {sys.executable}")
+        return
+    seconds, count = run(locked / "no-home", methods[:1])
+    report(f"{name}, no home", f"works, with {count} compilations in {seconds:.1f} s")
+
+
+def _check_twice(name, run):
+    runs = [run(), run()]
+    measured = ", then ".join(f"{count} compilations in {s:.1f} s" for s, count in runs)
+    report(name, measured, "none the second time", runs[1][1] == 0)
 
 
 def _copy_package(scratch, name):
