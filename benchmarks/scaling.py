@@ -13,7 +13,7 @@ from harness import describe_machine, report, timed
 import dasksub
 from dasksub.engine.launch import local_client
 
-N_SAMPLES, ROUNDS = 2 << 20, 2
+SAMPLES, QUERIES, ROUNDS = 2 << 20, 1 << 19, 2
 
 
 def compare(title, job, clients):
@@ -23,31 +23,30 @@ def compare(title, job, clients):
     report(title, f"{one:.2f} s and {two:.2f} s: {one / two:.2f} times", 1.8, one >= 1.8 * two)
 
 
-def main(folder, n_samples, clients):
-    data, out = folder / "samples.zarr", {"out": folder / "out.zarr", "overwrite": True}
-    dasksub.make_subspaces(n_samples, 128, out=data)
-    gallery = dasksub.make_subspaces(50_000, 128, n_clusters=50, outliers=0)
-    classifier = dasksub.CRC().fit(*gallery)
+def lrr(data, out, clients):
+    dasksub.make_subspaces(SAMPLES, 128, out=data)
     for client in clients:  # so that every worker has loaded its code
-        dasksub.lrr(gallery[0][:3000], n_clusters=3, lam=0.1, tol=0.1, client=client)
-        dasksub.score(classifier, gallery[0], client=client)
-    given = {"lam": 200 / n_samples, "n_clusters": 10}
-    print(f"{n_samples:,} x 128 float32, on one worker and on two", flush=True)
-    jobs = {
-        "lrr, lam and k given": lambda client: dasksub.lrr(data, client=client, **given, **out),
-        "lrr, all defaults": lambda client: dasksub.lrr(data, client=client, **out),
-        "score by CRC": lambda client: dasksub.score(classifier, data, client=client, **out),
-    }
-    for title, job in jobs.items():
-        if title.startswith(tuple(sys.argv[1:]) or ""):
-            compare(title, job, clients)
+        dasksub.lrr(dasksub.make_subspaces(3000)[0], n_clusters=10, lam=0.1, client=client)
+    given = {"lam": 200 / SAMPLES, "n_clusters": 10}
+    print(f"LRR on {SAMPLES:,} x 128 float32, on one worker and on two", flush=True)
+    compare("lam and k given", lambda c: dasksub.lrr(data, client=c, **given, **out), clients)
+    compare("all defaults", lambda c: dasksub.lrr(data, client=c, **out), clients)
+
+
+def score(data, out, clients):
+    dasksub.make_subspaces(QUERIES, 128, out=data)
+    gallery, labels = dasksub.make_subspaces(50_000, 128, n_clusters=50, outliers=0)
+    classifier = dasksub.CRC().fit(gallery, labels)
+    for client in clients:
+        dasksub.score(classifier, gallery[:10_000], client=client)
+    print(f"Scoring {QUERIES:,} queries, on one worker and on two", flush=True)
+    compare("CRC, 50 classes", lambda c: dasksub.score(classifier, data, client=c, **out), clients)
 
 
 if __name__ == "__main__":
     describe_machine()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        local_client(1, "8GB") as one,
-        local_client(2, "4GB") as two,
-    ):
-        main(Path(folder), N_SAMPLES, [one, two])
+    with local_client(1, "8GB") as one, local_client(2, "4GB") as two:
+        for name in sys.argv[1:] or ["lrr", "score"]:
+            with tempfile.TemporaryDirectory() as folder:
+                out = {"out": Path(folder, "out.zarr"), "overwrite": True}
+                {"lrr": lrr, "score": score}[name](Path(folder, "data.zarr"), out, [one, two])
