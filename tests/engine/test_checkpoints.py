@@ -27,6 +27,13 @@ def data(tmp_path, small_blocks):
     return write(tmp_path / "x", X, chunks=(300, 16))
 
 
+@pytest.fixture(autouse=True)
+def written_only_when_stopped():
+    """So that what a checkpoint holds does not depend on how busy the machine is."""
+    with dask.config.set({"dasksub.checkpoint-interval": "1 hour"}):
+        yield
+
+
 class Work:
     """Counts the graphs that are really run, and presses Ctrl-C at one of them."""
 
