@@ -3,6 +3,7 @@
 Name data sets to run only those.
 """
 
+import re
 import sys
 import warnings
 
@@ -25,7 +26,7 @@ PEER_ROWS = 10_000
 
 def load(name):
     data = real_data(name)
-    views = [data[key] for key in sorted(data) if key == "X" or key.startswith("view")]
+    views = [data[key] for key in sorted(data) if re.fullmatch(r"X|view\d+", key)]
     return np.hstack([view.reshape(len(view), -1) for view in views]), data["y"]
 
 

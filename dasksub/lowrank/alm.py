@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from dasksub.compiler import compiled
 from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, tiles
 from dasksub.linalg.rowspace import RowSpace
 from dasksub.lowrank.norms import conjugate, multipliers, penalty
@@ -20,8 +21,10 @@ _PAPER_TOLERANCE = 1e-8
 # The paper keeps Z's singular values above this share of the largest.
 _RANK_CUT = 1e-4
 _STEPS_PER_CERTIFICATE = 10
-# A tile's dozen temporaries should stay in cache.
+# A tile's temporaries should stay in cache.
 _TILE_VALUES = 1 << 15
+
+_kernel = compiled(error_model="numpy")
 
 
 class Schedule(NamedTuple):
@@ -68,7 +71,7 @@ class Iterate(NamedTuple):
     Y2: np.ndarray
     E: np.ndarray
     Y1: np.ndarray
-    violation: np.ndarray  # for each row, the most by which it breaks a constraint
+    violation: np.ndarray  # for each row, how many entries fail the paper's stopping rule
 
 
 class Tally(NamedTuple):
@@ -94,26 +97,77 @@ def update(rows: np.ndarray, old: Iterate | None, setting: Setting, step: Step) 
     shapes = (m, r), (m, r), (m, d), (m, d), (m,)
     old = old or Iterate._make(map(np.zeros, shapes))
     new = Iterate._make(map(np.empty, shapes))
+    shrunk, damping = (directions * gains).T, 1 / (mu + nu * squares)
     for span, X in tiles(rows, np.float64, max(128, _TILE_VALUES // d)):
-        Y2, Y1 = old.Y2[span] / mu, old.Y1[span] / nu
-        J = ((old.W[span] + Y2) @ directions * gains) @ directions.T
-        W = ((X + Y1 - old.E[span]) @ B * (nu / mu) + J - Y2) / (1 + squares * (nu / mu))
-        Q = X - W @ B.T + Y1
-        new.Y1[span] = multipliers(error, Q, lam, nu)
-        moved = new.Y1[span] / nu
-        new.W[span], new.E[span] = W, Q - moved
-        W -= J
-        new.Y2[span] = (Y2 + W) * mu
-        new.violation[span] = np.maximum(np.abs(moved - Y1).max(axis=1), np.abs(W).max(axis=1))
+        Y1, Y2, W, violation = old.Y1[span], old.Y2[span], new.W[span], new.violation[span]
+        J = _shifted(old.W[span], Y2, mu) @ directions @ shrunk
+        np.matmul(_misfit(X, old.E[span], Y1, nu), B, out=W)
+        _finish_codes(W, J, Y2, mu, nu, damping, new.Y2[span], violation)
+        Q = _misfit(X, W @ B.T, Y1, nu)
+        moved = multipliers(error, Q, lam, nu)
+        _finish_errors(Q, moved, Y1, nu, new.E[span], new.Y1[span], violation)
     return new
+
+
+@_kernel
+def _shifted(W: np.ndarray, Y2: np.ndarray, mu: float) -> np.ndarray:
+    return W + Y2 * (1 / mu)
+
+
+@_kernel
+def _misfit(X: np.ndarray, part: np.ndarray, Y1: np.ndarray, nu: float) -> np.ndarray:
+    misfit = np.empty(X.shape)
+    for i in range(X.shape[0]):
+        for j in range(X.shape[1]):
+            misfit[i, j] = X[i, j] - part[i, j] + Y1[i, j] * (1 / nu)
+    return misfit
+
+
+@_kernel
+def _finish_codes(
+    W: np.ndarray,
+    J: np.ndarray,
+    Y2: np.ndarray,
+    mu: float,
+    nu: float,
+    damping: np.ndarray,
+    new_Y2: np.ndarray,
+    violation: np.ndarray,
+) -> None:
+    """Turn W from the misfit times B into the new codes, and move their multipliers."""
+    for i in range(W.shape[0]):
+        broken = 0
+        for j in range(W.shape[1]):
+            code = (nu * W[i, j] + mu * J[i, j] - Y2[i, j]) * damping[j]
+            W[i, j], new_Y2[i, j] = code, Y2[i, j] + mu * (code - J[i, j])
+            broken += abs(code - J[i, j]) >= _PAPER_TOLERANCE
+        violation[i] = broken
+
+
+@_kernel
+def _finish_errors(
+    Q: np.ndarray,
+    moved: np.ndarray,
+    Y1: np.ndarray,
+    nu: float,
+    new_E: np.ndarray,
+    new_Y1: np.ndarray,
+    violation: np.ndarray,
+) -> None:
+    for i in range(Q.shape[0]):
+        broken = 0
+        for j in range(Q.shape[1]):
+            new_E[i, j], new_Y1[i, j] = Q[i, j] - moved[i, j] * (1 / nu), moved[i, j]
+            broken += abs(moved[i, j] - Y1[i, j]) >= nu * _PAPER_TOLERANCE
+        violation[i] += broken
 
 
 def tally(iterate: Iterate, mu: float) -> Tally:
     gram = np.zeros((iterate.W.shape[1],) * 2)
     for span, W in tiles(iterate.W, np.float64):
-        shifted = W + iterate.Y2[span] / mu
+        shifted = _shifted(W, iterate.Y2[span], mu)
         gram += shifted.T @ shifted
-    return Tally(gram, int(np.count_nonzero(~(iterate.violation < _PAPER_TOLERANCE))))
+    return Tally(gram, int(np.count_nonzero(iterate.violation)))
 
 
 def evidence(rows: np.ndarray, iterate: Iterate, setting: Setting) -> Evidence:
