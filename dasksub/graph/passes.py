@@ -135,10 +135,9 @@ def link_blocks(
         numbers = np.arange(block.start, block.start + count)
         groups = _groups(search.classes, block.start, count)
         cells = groups[:, None] if visits is None else visits.astype(np.int32)
-        entries = by_cell(cells, search.n_cells)
-        rows = Rows(
-            _values(block.rows), *entries, numbers, groups, *search.screen.sketch(block.rows)
-        )
+        entries, starts = by_cell(cells, search.n_cells)
+        sketches = search.screen.sketch(block.rows)
+        rows = Rows(_values(block.rows), entries, starts, numbers, groups, *sketches)
         one_cell = visits is None and search.classes is None
         if one_cell and search.screen.axes is not None and np.isinf(reach).any():
             reach = np.minimum(reach, _first_reach(rows, search.n_neighbors))
