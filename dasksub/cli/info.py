@@ -12,7 +12,7 @@ from dasksub.errors import InputError, NotEnoughMemoryError
 JOBS = ["lrr", "crc", "abscrc", "dsl", "srmp", "cluster", "2dlpp", "score"]
 
 
-@main.command()
+@main.command(short_help="Describe a store of samples, a result or a model.")
 @click.argument("store")
 @click.option(
     "--job",
