@@ -112,9 +112,10 @@ def test_a_process_without_this_release_is_named(who, source, message, processes
 
 
 def test_a_worker_that_joins_without_dasksub_is_named(processes, scheduler, samples):
-    processes.worker(scheduler)
+    first = processes.worker(scheduler)
     job = endless(processes, samples, "--scheduler", scheduler.address)
-    processes.worker(scheduler, **other_dasksub(processes.folder, NONE))
+    processes.worker(scheduler, **other_dasksub(processes.folder, NONE)).logs("Registered to")
+    first.kill()  # while it holds every block, the other need never be given a task
     assert "needs dasksub" in job.ends(2).error
 
 
