@@ -111,11 +111,17 @@ def test_a_process_without_this_release_is_named(who, source, message, processes
     assert message in job.error
 
 
-def test_a_worker_that_joins_without_dasksub_is_named(processes, scheduler, samples):
+def test_a_worker_that_joins_without_dasksub_is_named(processes, samples):
+    # Such a worker exits when it is given a task, perhaps before the job has seen it. With the
+    # first worker frozen, and no task queued or stolen, it is given none.
+    scheduler = processes.scheduler(
+        DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING="False",
+        DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION="inf",
+    )
     first = processes.worker(scheduler)
     job = endless(processes, samples, "--scheduler", scheduler.address)
-    processes.worker(scheduler, **other_dasksub(processes.folder, NONE)).logs("Registered to")
-    first.kill()  # while it holds every block, the other need never be given a task
+    first.send_signal(signal.SIGSTOP)
+    processes.worker(scheduler, **other_dasksub(processes.folder, NONE))
     assert "needs dasksub" in job.ends(2).error
 
 
