@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Results = Mapping[str, np.ndarray]
+# Derived rows may take this share of the cache beyond its room.
+_SMALL_SHARE = 0.2
 
 
 class Block(NamedTuple):
@@ -175,7 +177,9 @@ class Blocks:
     ) -> "Blocks | None":
         """The kernel's rows for each block, kept beside these blocks; None if there is no room."""
         engine, graph = self.engine, dict(self.graph)
-        if engine.data_bytes + engine.sources[0].n_rows * row_bytes > sum(self.plan.cache_bytes):
+        size, room = engine.sources[0].n_rows * row_bytes, sum(self.plan.cache_bytes)
+        # Rows that are small beside the room are kept even if it is full. They save whole reads.
+        if engine.data_bytes + size > room and size > _SMALL_SHARE * room:
             return None
         shared, namer = engine.share(state).handle, engine.namer.branch()
         keys = [namer.task(graph, "derive", _derive, kernel, node, shared) for node in self.nodes]

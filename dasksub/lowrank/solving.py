@@ -35,6 +35,7 @@ def solve(
         share = math.log(max(gap, settings.tol)) / math.log(settings.tol)
         blocks.engine.progress.step(f"pass {n_passes}, gap {gap:.1e}", share)
 
+    blocks.engine.progress.step("solving", 0)
     if settings.method == "factored":
         return _by_factor(blocks, sample, settings, lam, start, report)
     if settings.method == "gram":

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -11,6 +12,8 @@ from distributed import Client, get_worker
 
 import dasksub
 from dasksub import InputError, NotEnoughMemoryError, clustering_accuracy, make_subspaces
+from dasksub.data.zarr_source import ZarrSource
+from dasksub.engine import core
 from dasksub.lowrank import passes
 from tests.conftest import start_cluster
 from tests.stores import write
@@ -235,3 +238,17 @@ def test_alm_says_when_it_may_have_stopped_far_from_the_optimum():
     X, _ = subspaces(300, 40, 3, 5)
     with pytest.warns(UserWarning, match="above the optimum"):
         dasksub.lrr(255 * X, n_clusters=3, lam=0.001, solver="alm")
+
+
+def test_max_rank_solves_on_kept_coordinates_when_the_data_cannot_be_kept(tmp_path, monkeypatch):
+    X, _ = make_subspaces(900, 300, n_clusters=4, subspace_dim=3)
+    rows, read, plan = [], ZarrSource.read, core.plan_blocks
+
+    def cramped(*arguments, **options):
+        return replace(plan(*arguments, **options), cache_bytes=(X.nbytes - 1,), homes=())
+
+    monkeypatch.setattr(core, "plan_blocks", cramped)
+    monkeypatch.setattr(ZarrSource, "read", lambda s, a, b: rows.append(b - a) or read(s, a, b))
+    model = dasksub.lrr(write(tmp_path / "x", X), max_rank=16, lam=0.12, n_clusters=4)
+    assert model.n_passes_ > 1
+    assert sum(rows) == 7 * len(X)
