@@ -13,7 +13,7 @@ from harness import describe_machine, report, timed
 import dasksub
 from dasksub.engine.launch import local_client
 
-SAMPLES, QUERIES, ROUNDS = 2 << 20, 1 << 19, 2
+SAMPLES, QUERIES, ROUNDS = 2 << 20, (1 << 19, 2 << 20), 2
 
 
 def compare(title, job, clients):
@@ -34,13 +34,14 @@ def lrr(data, out, clients):
 
 
 def score(data, out, clients):
-    dasksub.make_subspaces(QUERIES, 128, out=data)
     gallery, labels = dasksub.make_subspaces(50_000, 128, n_clusters=50, outliers=0)
     classifier = dasksub.CRC().fit(gallery, labels)
     for client in clients:
         dasksub.score(classifier, gallery[:10_000], client=client)
-    print(f"Scoring {QUERIES:,} queries, on one worker and on two", flush=True)
-    compare("CRC, 50 classes", lambda c: dasksub.score(classifier, data, client=c, **out), clients)
+    print("Scoring with CRC in 50 classes, on one worker and on two", flush=True)
+    for n in QUERIES:
+        dasksub.make_subspaces(n, 128, out=data, overwrite=True)
+        compare(f"{n:,}", lambda c: dasksub.score(classifier, data, client=c, **out), clients)
 
 
 if __name__ == "__main__":

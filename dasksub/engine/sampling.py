@@ -35,5 +35,13 @@ def draw(rows: np.ndarray, priorities: np.ndarray, size: int) -> Draw:
 
 
 def merge_draws(parts: Sequence[Draw]) -> Draw:
+    """Copies only the rows that are kept, since wide rows make the parts large."""
     priorities = np.concatenate([part.priorities for part in parts])
-    return draw(np.concatenate([part.rows for part in parts]), priorities, parts[0].size)
+    size, priorities, chosen = draw(np.arange(len(priorities)), priorities, parts[0].size)
+    dtype = np.result_type(*(part.rows for part in parts))
+    rows, start = np.empty((len(chosen), *parts[0].rows.shape[1:]), dtype), 0
+    for part in parts:
+        places = np.flatnonzero((start <= chosen) & (chosen < start + len(part.rows)))
+        rows[places] = part.rows[chosen[places] - start]
+        start += len(part.rows)
+    return Draw(size, priorities, rows)

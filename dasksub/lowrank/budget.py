@@ -7,6 +7,8 @@ from dasksub.linalg.rowspace import SPARE_AXES
 
 # Only these two draws of rows reach the driver, however many rows there are.
 _SAMPLE_ROWS, _LANDMARK_ROWS, _DRAW_BYTES = 4000, 20_000, 128 << 20
+# The last merge of a draw holds up to twice its rows, and makes one more copy.
+_DRAW_COPIES = 3
 # A label, a score and a flag, in pieces and then joined.
 _RESULT_BYTES = 2 * 13
 
@@ -41,7 +43,7 @@ def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
     else:  # partial products being combined
         factorising = 6 * 8 * d * r
     return Needs(
-        task=max(factorising, 2 * sample_rows(atoms) * atoms.row_bytes),
+        task=max(factorising, _DRAW_COPIES * sample_rows(atoms) * atoms.row_bytes),
         row=64,
         # The solver's curvature pairs and eigenvectors, and the bases.
         driver=8 * (40 * r * r + 4 * d * r),
@@ -57,7 +59,7 @@ def fit_needs(
     tile = 8 * min(source.n_rows, TILE_ROWS) * (source.n_features + 2 * rank_bound(atoms, max_rank))
     results = keeps_results * _RESULT_BYTES * source.n_rows
     return Needs(
-        task=max(reducing.task + tile, 2 * drawn),
+        task=max(reducing.task + tile, _DRAW_COPIES * drawn),
         row=reducing.row
         + 8 * (affine * source.n_features + (atoms is not source) * rank_bound(atoms, max_rank)),
         driver=reducing.driver + 3 * drawn + results,

@@ -30,6 +30,7 @@ def lift_block(block: Block, lift: Lift) -> np.ndarray:
 class SurveyRequest(NamedTuple):
     tall: bool
     size: int  # of the sample
+    cutoff: float  # no row of a greater priority will be needed
     seed: int
 
 
@@ -51,7 +52,8 @@ def survey_block(block: Block, request: SurveyRequest) -> Survey:
     if norms.max() > _LONGEST:
         row = block.start + int(norms.argmax())
         raise InputError(f"row {row} is longer than {_LONGEST:g}, too long to square: rescale it")
-    priorities = np.where(norms > 0, uniform(block, request.seed), np.inf)
+    priorities = uniform(block, request.seed)
+    priorities[(norms == 0) | (priorities > request.cutoff)] = np.inf
     return Survey(
         int(np.count_nonzero(norms)),
         float(norms.sum()),

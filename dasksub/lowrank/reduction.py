@@ -18,6 +18,8 @@ from dasksub.lowrank.sample import Sample
 
 # One row may be this much longer than the median, and outweigh all the others by this much.
 _MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO = 1e6, 100
+# The blocks offer this many times the rows that the sample needs.
+_SPARE_ROWS = 1.5
 
 
 class Reduction(NamedTuple):
@@ -83,12 +85,20 @@ def reduce_separate(
 def _survey(blocks: Blocks, route: str, seed: int) -> passes.Survey:
     source = blocks.engine.sources[0]
     size, wide = budget.sample_rows(source), route == "wide"
-    found: passes.Survey = blocks.reduce(
-        passes.survey_block,
-        passes.SurveyRequest(route == "tall", source.n_rows if wide else size, seed),
-        combine=passes.merge_surveys,
-        finalize=partial(passes.finish_wide_survey, size) if wide else None,
-    )
+    wanted = source.n_rows if wide else size
+
+    def survey_among(n_rows: int) -> passes.Survey:
+        # Without a cutoff each block would hand on a whole sample of its own.
+        return blocks.reduce(
+            passes.survey_block,
+            passes.SurveyRequest(route == "tall", wanted, _SPARE_ROWS * wanted / n_rows, seed),
+            combine=passes.merge_surveys,
+            finalize=partial(passes.finish_wide_survey, size) if wide else None,
+        )
+
+    found = survey_among(source.n_rows)
+    if len(found.sample.rows) < min(size, found.n_samples):  # many rows are zero
+        found = survey_among(found.n_samples)
     if not found.n_samples:
         raise InputError(f"every sample of {source.name} is zero")
     (longest, row), typical = found.longest, float(np.median(row_norms(found.sample.rows)))

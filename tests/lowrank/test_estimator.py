@@ -295,3 +295,12 @@ def test_named_axes_are_kept_and_checked():
         fitted.predict(images.transpose("time", "x", "y"))
     with pytest.raises(InputError, match=r"shape \(4, 9\), but had \(6, 6\)"):
         fitted.predict(images.values.reshape(-1, 4, 9))
+
+
+def test_the_sample_is_full_however_many_rows_are_zero(caplog):
+    data = np.zeros((30_000, 48), np.float32)
+    data[::10] = X
+    with caplog.at_level(logging.INFO, "dasksub"):
+        fitted = dasksub.lrr(data, n_clusters=4)
+    assert "on 3000 rows" in caplog.text
+    assert clustering_accuracy(Y, fitted.labels_[::10]) > 0.995
