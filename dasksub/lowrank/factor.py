@@ -8,6 +8,9 @@ import numpy as np
 from dasksub.linalg.rowspace import RowSpace
 from dasksub.lowrank.coder import Coder
 
+# Singular values of Z below this are spare columns that a loose solve has not yet emptied.
+_MIN_WEIGHT = 0.1
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -52,6 +55,11 @@ class Factor:
     def projection(self) -> np.ndarray:
         """The d x q map from a sample to the paper's embedding, before scaling to unit length."""
         return self.coder.projection
+
+    @property
+    def firm_rank(self) -> int:
+        """The rank without spare columns."""
+        return int(np.count_nonzero(np.vecdot(self.L.T, self.L.T) > _MIN_WEIGHT))
 
     def error_norms(self, rows: np.ndarray) -> np.ndarray:
         return self.coder.error_norms(rows)

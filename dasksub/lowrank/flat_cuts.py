@@ -11,7 +11,7 @@ from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.flat_fit import STRAY
 from dasksub.lowrank.outliers import outlier_threshold, share_directions
 from dasksub.lowrank.sample import Sample
-from dasksub.lowrank.selection import MAX_RANK_PER_ROW, MIN_WEIGHT, STRENGTHS, TOLERANCE
+from dasksub.lowrank.selection import MAX_RANK_PER_ROW, STRENGTHS, TOLERANCE
 from dasksub.lowrank.views import DENSE_POWER, AffinityPower, Clustering, lrr_views
 
 DENSE_ROWS = 1000
@@ -30,7 +30,7 @@ class Rung:
 
     @property
     def rank(self) -> int:
-        return int(np.count_nonzero(np.vecdot(self.factor.L.T, self.factor.L.T) > MIN_WEIGHT))
+        return self.factor.firm_rank
 
     def embed(self, rows: np.ndarray) -> np.ndarray:
         return (rows @ _embedding_map(self.factor)).astype(np.float32)
@@ -92,7 +92,7 @@ def _solutions(sample: Sample, lam: float | None, freedom: int) -> Iterator[Fact
     for value, rank in zip(lams[first:], ranks[first:], strict=True):
         if factor is not None and rank > MAX_RANK_PER_ROW * len(sample.rows):
             return
-        factor = sample.solve(float(value), TOLERANCE, start=factor).factor
+        factor = sample.solve(float(value), TOLERANCE).factor
         yield factor
 
 

@@ -32,8 +32,6 @@ TOLERANCE = 3e-2
 MAX_RANK_PER_ROW = 0.7
 # The search ends when the rank has grown by this factor since the best cut, in as many steps.
 PATIENCE_RANK, PATIENCE_STEPS = 3.0, 3
-# Singular values of Z below this are spare columns that a loose solve has not yet emptied.
-MIN_WEIGHT = 0.1
 # Cuts that agree on this share of the rows are the same cut.
 SAME_CUT = 0.9
 # Merits closer than this differ by chance.
@@ -93,8 +91,7 @@ def choose_lam(
     """
     trials: list[_Trial] = []
     for lam in _candidates(sample, n_clusters):
-        start = trials[-1].factor if trials else None
-        factor = sample.solve(lam, TOLERANCE, start=start).factor
+        factor = sample.solve(lam, TOLERANCE).factor
         trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
         if _is_settled(trials, n_clusters):
             break
@@ -141,7 +138,7 @@ def _try(
     cut = clustering.cut
     labels = np.full(len(rows), -1)
     labels[kept[clustering.members]] = cut.labels
-    rank = int(np.count_nonzero(np.vecdot(factor.L.T, factor.L.T) > MIN_WEIGHT))
+    rank = factor.firm_rank
     ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
     sound = not share_directions(rows[outliers], factor) and not any(
         trial.sound and _fills_a_cluster(trial.outliers, labels) for trial in earlier
