@@ -6,9 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels
-from dasksub.data.outputs import Column
 from dasksub.data.source import Source
 from dasksub.engine import Block, Engine
 from dasksub.engine.blocks import Results

@@ -2,21 +2,12 @@
 
 from typing import Any, Unpack
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
-from dasksub.data.outputs import Column, Output
-from dasksub.data.source import Source
+from dasksub.data.outputs import Output
 from dasksub.engine import Engine, Needs
 from dasksub.transformer import FEATURES, features_block
-
-
-def features_output(
-    out: PathLike, overwrite: bool, source: Source, storage_options: dict[str, Any] | None
-) -> Output:
-    """The group that features go to. Making it raises at once if the place is taken."""
-    return Output(
-        out, "result", overwrite=overwrite, inputs=[source], storage_options=storage_options
-    )
 
 
 def transform(
@@ -31,13 +22,12 @@ def transform(
     """Samples x features: a Dask array for Dask input or with `out`, and else a NumPy array."""
     source, transformer = model._open_queries(X, **reading), model._transformer()
     column = Column(transformer.dtype_for(source.dtype), {"feature": transformer.n_outputs})
-    if out is None:
+    if (output := Output.if_wanted(out, "result", overwrite, [source], reading)) is None:
         columns = {FEATURES: column}
         return model._apply(source, features_block, transformer, columns, client)[FEATURES]
 
     from dasksub.engine.lazy import lazy_column
 
-    output = features_output(out, overwrite, source, reading.get("storage_options"))
     with output, Engine(source, client=client, title="transform", output=output) as engine:
         # The features, and their compressed copy.
         blocks = engine.blocks(Needs(row=2 * column.row_bytes))

@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from dasksub.data import models
+from dasksub import saving
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import PathLike
-from dasksub.data.outputs import Column
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.engine import Block, Engine, Needs
 from dasksub.engine.blocks import Results, make_block, map_block
@@ -90,7 +90,7 @@ class Model(BaseEstimator):
     ) -> None:
         """Store the fitted model as a Zarr group, which `dasksub.load` opens."""
         check_is_fitted(self)
-        models.save(self, path, overwrite, storage_options)
+        saving.save(self, path, overwrite, storage_options)
 
     def summary(self) -> dict[str, Any]:
         """The main facts of the fitted model, by name."""

@@ -3,8 +3,8 @@
 import numpy as np
 import zarr
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import open_samples
-from dasksub.data.outputs import Column
 from dasksub.engine import Engine, Needs
 
 

@@ -66,7 +66,7 @@ def test_very_long_results_load_lazily(tmp_path, monkeypatch):
     samples, _ = dasksub.make_subspaces(300, 12, n_clusters=2, subspace_dim=2)
     model = dasksub.LRR(2, lam=0.2).fit(samples)
     dasksub.save(model, tmp_path / "model")
-    monkeypatch.setattr("dasksub.data.models._LAZY_BYTES", 1000)
+    monkeypatch.setattr("dasksub.saving._LAZY_BYTES", 1000)
     loaded = dasksub.load(tmp_path / "model")
     assert isinstance(loaded.labels_, da.Array)
     assert isinstance(loaded.outliers_, np.ndarray)

@@ -27,7 +27,7 @@ JOBS = ["lrr", "crc", "abscrc", "dsl", "srmp", "cluster", "2dlpp", "score"]
 @json_option
 def info(store: str, job: str | None, **options: Any) -> None:
     """Describe a Zarr store of samples, a result or a saved model, and estimate a job on it."""
-    from dasksub.data.describe import describe
+    from dasksub.describe import describe
 
     reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
     given = {name: value for name, value in options.items() if value is not None}

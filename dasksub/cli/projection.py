@@ -89,12 +89,13 @@ def fit_2dlpp(
 def transform(model: str, data: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Turn the samples in a Zarr store into features, with a saved model."""
     from dasksub import features
+    from dasksub.data.outputs import check_destinations
     from dasksub.pipeline import as_model, transformer_of
 
     fitted = as_model(dasksub.load(model))
     transformer_of(fitted)
     source = fitted._open_queries(data, **reading)
-    features.features_output(out, overwrite, source, None)
+    check_destinations({"result": out}, overwrite, [source])
     with connect() as client:
         result = features.transform(fitted, source, client=client, out=out, overwrite=overwrite)
         show({"samples": result.shape[0], "features": result.shape[1]})

@@ -9,120 +9,39 @@ chunks again. Those are the same whoever writes them, so two such jobs may even 
 import itertools
 import json
 import math
-import re
 import time
 import uuid
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.buffer import default_buffer_prototype
+from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.errors import ContainsArrayError
-from zarr.storage import StorePath
 
 import dasksub
 from dasksub.data import staging
-from dasksub.data.coordinates import Coordinates, storable
+from dasksub.data.columns import Column, Frame
+from dasksub.data.coordinates import storable
 from dasksub.data.identity import digest
-from dasksub.data.inputs import open_node, open_source
+from dasksub.data.inputs import Reading, open_node, open_source
 from dasksub.data.location import Location, PathLike
-from dasksub.data.retries import patiently
 from dasksub.data.source import ReadableSource, Source, spans
+from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
 from dasksub.data.zarr_source import MARK, reopen
 from dasksub.errors import InputError
 
 FORMAT_VERSION = 1
-# Without this an all-zero chunk is left out, and cannot be told from a lost one.
-_WRITE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 _COORDINATE_ROWS = 1 << 18
 # How long a job that has lost its folder waits for an identical one to put it in place.
 _TWIN_SECONDS = 2.0
 # Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
 _UNFOLDED = "unfolded"
-
-
-class Column(NamedTuple):
-    """One per-sample result: its dtype, and the names and lengths of its further axes."""
-
-    dtype: DTypeLike
-    axes: Mapping[str, int] = {}
-
-    @property
-    def row_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize * math.prod(self.axes.values())
-
-
-class Frame(NamedTuple):
-    """The samples' axes and coordinates, renamed where a result has taken the name."""
-
-    dims: tuple[str, ...]
-    coordinates: Coordinates
-
-    @classmethod
-    def of(cls, source: Source, columns: Mapping[str, Column]) -> "Frame":
-        taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
-
-        def free(name: str) -> str:
-            # A name is also a path, and one word in a list of coordinates.
-            return f"input_{name}" if name in taken else re.sub(r"[/\\\s]|^\.+", "_", name)
-
-        found = {
-            free(name): found._replace(dims=tuple(map(free, found.dims)))
-            for name, found in source.coordinates().items()
-        }
-        return cls(tuple(map(free, source.sample_axes)), found)
-
-
-@dataclass(frozen=True)
-class Writer:
-    """Writes blocks of results from any process. Each block is exactly one chunk of each array."""
-
-    path: StorePath
-    name: str
-    chunk_rows: int
-
-    def __call__(self, start: int, results: Mapping[str, np.ndarray]) -> None:
-        for name, values in results.items():
-            patiently(partial(self._write, name, start, values))
-
-    def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        array = self._open(name).with_config(_WRITE_EVERY_CHUNK)
-        # Zarr stores text in the order of its memory, and reads it back as if that were C's.
-        array[start : start + len(values)] = np.ascontiguousarray(values)
-
-    def read_back(self, start: int, names: Iterable[str]) -> dict[str, np.ndarray] | None:
-        """The block that an earlier run wrote, or None if any of it is missing or damaged."""
-        results = {}
-        for name in names:
-            source = open_source(self._open(name), sample_axis=0)
-            assert isinstance(source, ReadableSource)
-            try:
-                rows = source.read(start, min(start + self.chunk_rows, source.n_rows))
-            except InputError:
-                return None
-            results[name] = rows.reshape(len(rows), *source.shape[1:])
-        return results
-
-    def _open(self, name: str) -> zarr.Array:
-        try:
-            array = reopen(self.path / name)
-        except FileNotFoundError:
-            raise InputError(
-                f"a worker cannot see {self.name}: write to storage that all workers share, and "
-                "where no other job does"
-            ) from None
-        if array.chunks[0] != self.chunk_rows:
-            raise InputError(f"another job is writing {self.name}")
-        return array
 
 
 class Output:
@@ -147,7 +66,7 @@ class Output:
         self.kind, self.overwrite = kind, overwrite
         self.attrs: dict[str, Any] = {}
         self._inputs = tuple(inputs)
-        self._arrays: list[str] = []
+        self._arrays: dict[str, zarr.Array] = {}
         self._grid = dict(self._inputs[0].grid) if self._inputs else {}
         self._unfolded: dict[str, tuple[str, ...]] = {}  # with the axes that each will have
         for used in (location for source in self._inputs for location in source.locations):
@@ -166,12 +85,34 @@ class Output:
             self._job = digest(dasksub.__version__, kind, identity, self._fingerprints, frame)
         self.staging = self.location.suffixed(f".partial-{self._job}")
 
+    @classmethod
+    def if_wanted(
+        cls,
+        out: PathLike | None,
+        kind: str,
+        overwrite: bool,
+        inputs: Iterable[Source],
+        reading: Reading,
+        identity: Any = None,
+    ) -> Self | None:
+        """The output of a call that has an optional `out`, reached as its inputs are."""
+        if out is None:
+            return None
+        options = reading.get("storage_options")
+        return cls(
+            out,
+            kind,
+            overwrite=overwrite,
+            inputs=inputs,
+            storage_options=options,
+            identity=identity,
+        )
+
     def __enter__(self) -> Self:
         staging.sweep_abandoned(self.location)
         # Names this folder's lifetime: one that was removed and made again has lost chunks.
         self._folder = mine = uuid.uuid4().hex
-        metadata = {"zarr_format": 3, "node_type": "group", "attributes": self._mark(False)}
-        content = default_buffer_prototype().buffer.from_bytes(json.dumps(metadata).encode())
+        content = _group_metadata(attributes=self._mark(False))
         try:
             # Of two jobs that both find no group, `zarr.create_group` would let both make one.
             sync((self.staging.store(read_only=False) / "zarr.json").set_if_not_exists(content))
@@ -197,7 +138,7 @@ class Output:
                 if failure is error:
                     return False
                 raise
-        staging.sweep(self.location)
+            staging.discard(self.staging)
         return True
 
     def create(
@@ -210,10 +151,9 @@ class Output:
         attrs: Mapping[str, Any] = {},
     ) -> zarr.Array:
         """Add an array whose chunks are whole rows, each with a checksum."""
-        self._arrays.append(name)
         chunks = tuple(max(1, length) for length in (min(chunk_rows, shape[0]), *shape[1:]))
         try:
-            return self._group.create_array(
+            array = self._group.create_array(
                 name,
                 shape=shape,
                 dtype=str if np.dtype(dtype).kind in "OUT" else np.dtype(dtype),
@@ -221,12 +161,14 @@ class Output:
                 compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
                 dimension_names=dims,
                 attributes={**attrs, MARK: self._job},
-                config=_WRITE_EVERY_CHUNK,
+                config=WRITE_EVERY_CHUNK,
             )
         except ContainsArrayError:
             if not self.resumable:
                 raise
-            return reopen(self._group.store_path / name).with_config(_WRITE_EVERY_CHUNK)
+            array = reopen(self._group.store_path / name).with_config(WRITE_EVERY_CHUNK)
+        self._arrays[name] = array
+        return array
 
     def chunk_rows(self, name: str) -> int | None:
         """The rows in each chunk of an array that an earlier run began, whose blocks must match."""
@@ -272,20 +214,20 @@ class Output:
         n_lines, *line = self._grid.values()
         width = math.prod(line)
         for name, dims in self._unfolded.items():
-            flat = reopen(self._group.store_path / self._flat(name))
+            flat = self._arrays[self._flat(name)]
             rows, shape = open_source(flat, sample_axis=0), (*line, *flat.shape[1:])
             assert isinstance(rows, ReadableSource)
             step = max(1, rows.grain // width)
             folded = self.create(name, (n_lines, *shape), flat.dtype, step, dims, dict(flat.attrs))
             for start, stop in spans(n_lines, step):
                 folded[start:stop] = rows.read(start * width, stop * width).reshape(-1, *shape)
-        del self._group[_UNFOLDED]
-        self._arrays = [name for name in self._arrays if not name.startswith(f"{_UNFOLDED}/")]
+        for name in self._unfolded:
+            del self._arrays[self._flat(name)]
 
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
         mark |= {"written_by": dasksub.__version__, "job": self._job, "folder": self._folder}
-        return {MARK: {**mark, "arrays": self._arrays}}
+        return {MARK: {**mark, "arrays": list(self._arrays)}}
 
     def _reopen(self) -> zarr.Group:
         store = self.staging.store(read_only=False)
@@ -300,14 +242,17 @@ class Output:
         deadline = time.monotonic() + _TWIN_SECONDS
         with suppress(OSError):
             while not self._twin_finished():
-                if not self.resumable or self.staging.exists() or time.monotonic() > deadline:
-                    return False
+                # A folder that is complete, or gone, is about to be in place.
+                building = self.staging.exists() and not staging.finished_mark(self.staging)
+                if not self.resumable or building or time.monotonic() > deadline:
+                    return self._twin_finished()
                 time.sleep(0.05)
             return True
         return False
 
     def _publish(self) -> None:
         if self._twin_finished():
+            staging.discard(self.staging)
             return
         replacing = staging.check_destination(self.location, self.kind, self.overwrite)
         for source, before in zip(self._inputs, self._fingerprints, strict=False):
@@ -322,12 +267,29 @@ class Output:
             raise InputError(f"another job has written {self.location} in the meantime")
         if self._unfolded:
             self._fold()
-        self._group.update_attributes({**self.attrs, **self._mark(True)})
-        with warnings.catch_warnings():
-            # xarray looks for this summary, which is not yet in Zarr's specification.
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(self._group.store)
-        staging.move_in(self.staging, self.location, replacing)
+        self._seal()
+        staging.move_in(self.staging, self.location, self._arrays, replacing)
+
+    def _seal(self) -> None:
+        """Mark the group complete, with the summary of its arrays that xarray looks for.
+
+        Zarr would take two writes, between which an identical job could move the folder in.
+        """
+        prototype = default_buffer_prototype()
+        arrays = {
+            name: json.loads(array.metadata.to_buffer_dict(prototype)["zarr.json"].to_bytes())
+            for name, array in sorted(self._arrays.items())
+        }
+        content = _group_metadata(
+            attributes={**self.attrs, **self._mark(True)},
+            consolidated_metadata={"kind": "inline", "must_understand": False, "metadata": arrays},
+        )
+        sync((self._group.store_path / "zarr.json").set(content))
+
+
+def _group_metadata(**fields: Any) -> Buffer:
+    text = json.dumps({"zarr_format": 3, "node_type": "group", **fields}, indent=2)
+    return default_buffer_prototype().buffer.from_bytes(text.encode())
 
 
 def _folder_of(group: zarr.Group) -> Any:

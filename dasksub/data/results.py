@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dasksub.data.outputs import Column, Frame, Output
+from dasksub.data.columns import Column, Frame
+from dasksub.data.outputs import Output
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import MARK
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import socket
 import uuid
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -54,15 +56,26 @@ def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
     return True
 
 
-def move_in(staging: Location, location: Location, replacing: bool) -> None:
-    found = _files_in(staging)
-    files = _whole_files(staging, location, found)
+def move_in(
+    staging: Location, location: Location, arrays: Mapping[str, zarr.Array], replacing: bool
+) -> None:
+    """Put a sealed group in place, and remove what unfinished jobs have left beside it."""
+    found, files = _files_in(staging), _files_of(arrays)
+    if lost := files - found:
+        raise OSError(
+            f"{min(lost)} went missing before {location} was in place: the store lost it, or "
+            "another job is writing there"
+        )
     if not location.is_local:
         _copy_in(staging, location, files, replacing)
+        discard(staging)
         return
+    # Listed now, since what a later job sets aside may be this very result.
+    rivals = [leftover for leftover in _leftovers(location) if leftover != staging]
     for stray in found - files - {"zarr.json"}:  # half-written chunks of a killed worker
         with suppress(OSError):
             os.remove(f"{staging.url}/{stray}")
+    _prune(staging, arrays)
     old = _aside(location)
     if replacing:
         os.rename(location.url, old.url)
@@ -75,23 +88,27 @@ def move_in(staging: Location, location: Location, replacing: bool) -> None:
         if os.path.exists(location.url) and not replacing:
             raise _overtaken(location) from error
         raise
+    _prune(location, arrays)  # an identical job may have been writing until the move
+    for leftover in old, *rivals:
+        discard(leftover)
 
 
-def _whole_files(staging: Location, location: Location, found: set[str]) -> set[str]:
-    """The names of the arrays' files, if none was lost by the store or swept by another job."""
-    group = zarr.open_group(staging.store(), mode="r", zarr_format=3)
-    mark: Any = group.attrs[MARK]
-    arrays = dict(group.arrays())
-    files = {f"{name}/zarr.json" for name in mark["arrays"]}
+def _files_of(arrays: Mapping[str, zarr.Array]) -> set[str]:
+    files = {f"{name}/zarr.json" for name in arrays}
     for name, array in arrays.items():
         chunks = np.ndindex(array.cdata_shape)
         files.update(f"{name}/{array.metadata.encode_chunk_key(at)}" for at in chunks)
-    if lost := files - found:
-        raise OSError(
-            f"{min(lost)} went missing before {location} was in place: the store lost it, or "
-            "another job is writing there"
-        )
     return files
+
+
+def _prune(group: Location, arrays: Collection[str]) -> None:
+    """Remove a job's working files, which `overwrite` would take for the user's."""
+    with suppress(OSError):
+        for name in set(os.listdir(group.url)) - {"zarr.json", *arrays}:
+            if os.path.isdir(path := f"{group.url}/{name}"):
+                shutil.rmtree(path, ignore_errors=True)  # an identical job may be at it too
+            else:
+                os.remove(path)
 
 
 def _copy_in(staging: Location, location: Location, files: set[str], replacing: bool) -> None:
@@ -145,15 +162,14 @@ def _leftovers(location: Location) -> list[Location]:
     return [location.suffixed(match[1]) for match in found if match]
 
 
-def sweep(location: Location) -> None:
-    """Remove what unfinished jobs left beside a group that is now in place."""
+def discard(leftover: Location) -> None:
+    """Remove a folder that lies beside a group which is now in place."""
     with suppress(OSError):
-        for leftover in _leftovers(location):
-            if location.is_local:  # in one step, in case its job is about to move it in
-                aside = _aside(location)
-                os.rename(leftover.url, aside.url)
-                leftover = aside
-            remove(leftover)
+        if leftover.is_local:  # in one step, in case its job is about to move it in
+            aside = _aside(Location(leftover.url.rpartition(".")[0]))
+            os.rename(leftover.url, aside.url)
+            leftover = aside
+        remove(leftover)
 
 
 def new_job_name() -> str:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from dasksub.data.outputs import Column, Writer
+from dasksub.data.columns import Column
 from dasksub.data.source import Graph, Source
+from dasksub.data.writer import Writer
 from dasksub.engine.graphs import Pass, Recipe, Tree
 from dasksub.engine.plan import Plan, Worker
 from dasksub.errors import InputError

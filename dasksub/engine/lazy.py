@@ -10,7 +10,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dasksub.data.outputs import Column
+from dasksub.data.columns import Column
 from dasksub.data.source import Source, spans
 from dasksub.engine.blocks import Block, Results, block_nodes, map_block
 from dasksub.engine.plan import Needs, plan_blocks

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dasksub.data.outputs import Column, Writer
+from dasksub.data.columns import Column
 from dasksub.data.source import Graph
+from dasksub.data.writer import Writer
 from dasksub.engine.blocks import Block, Blocks, Results, map_block
 from dasksub.engine.core import Engine
 from dasksub.engine.parts import Parts

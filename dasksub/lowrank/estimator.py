@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from dasksub import features
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
-from dasksub.data.outputs import Column, Output
+from dasksub.data.outputs import Output
 from dasksub.data.results import in_memory
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import ZarrSource
@@ -161,16 +162,12 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         With `out`, the workers write the per-sample results to that Zarr group, and the
         attributes that hold them are Dask arrays which read it.
         """
-        settings, options = Settings(**self.get_params(deep=False)), reading.get("storage_options")
+        settings = Settings(**self.get_params(deep=False))
         source = open_samples(X, **reading)
         settings.require_shape(source.n_rows, source.n_features)
         dictionary = self._open_dictionary(source, reading)
-        output = None
-        if out is not None:
-            inputs = [source, dictionary] if dictionary else [source]
-            output = Output(
-                out, "result", overwrite=overwrite, inputs=inputs, storage_options=options
-            )
+        inputs = [source, dictionary] if dictionary else [source]
+        output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with (
             output or nullcontext(),
             Engine(source, client=client, title="LRR", output=output) as engine,

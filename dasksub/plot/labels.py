@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
-from dasksub.data.conversion.names import natural_order
+from dasksub.conversion.names import natural_order
 from dasksub.errors import InputError
 from dasksub.options import require_count
 from dasksub.plot import results

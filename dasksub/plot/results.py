@@ -7,10 +7,10 @@ import zarr
 
 from dasksub.data.inputs import open_node, open_source
 from dasksub.data.location import Location
-from dasksub.data.models import load
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import MARK
 from dasksub.errors import InputError
+from dasksub.saving import load
 
 # A group's arrays, and the attributes in which a model keeps the same.
 _ATTRIBUTES = {"label": "labels_", "outlier_score": "outlier_scores_"}

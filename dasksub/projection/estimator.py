@@ -9,12 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import PathLike
+from dasksub.data.outputs import Output
 from dasksub.data.source import Source
 from dasksub.engine import Engine, Needs
 from dasksub.engine.blas import threads_for
 from dasksub.engine.pairs import BlockPairs
 from dasksub.errors import InputError
-from dasksub.features import features_output, transform
+from dasksub.features import transform
 from dasksub.graph.search import Request, find_neighbors
 from dasksub.graph.weights import given_graph
 from dasksub.model import Model, seed_of
@@ -190,8 +191,7 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     ) -> Any:
         """Fit, then transform the same images, read the same way and on the same client."""
         if out is not None:  # so that a long fit is not lost to a taken path
-            options = reading.get("storage_options")
-            features_output(out, overwrite, open_samples(X, **reading), options)
+            Output.if_wanted(out, "result", overwrite, [open_samples(X, **reading)], reading)
         self.fit(X, y, graph=graph, client=client, **reading)
         return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
 

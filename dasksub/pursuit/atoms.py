@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.outputs import Column
+from dasksub.data.columns import Column
 from dasksub.data.source import ArraySource
 from dasksub.data.views import Views
 from dasksub.engine import Engine, Needs

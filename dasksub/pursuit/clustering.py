@@ -6,9 +6,10 @@ from typing import Any, Self, Unpack
 import numpy as np
 from sklearn.base import ClusterMixin
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
-from dasksub.data.outputs import Column, Output
+from dasksub.data.outputs import Output
 from dasksub.data.views import Views, open_views
 from dasksub.engine import Blocks, Engine, Needs
 from dasksub.errors import InputError
@@ -118,12 +119,7 @@ class SRMPClustering(ClusterMixin, PursuitModel):
         views = open_views(X, **reading)
         size = landmark_count(views, self.max_landmarks, self.n_clusters)
         self._require_samples(size, "sample(s)" if size == views.n_rows else "landmarks")
-        output = None
-        if out is not None:
-            options, inputs = reading.get("storage_options"), views.sources
-            output = Output(
-                out, "result", overwrite=overwrite, inputs=inputs, storage_options=options
-            )
+        output = Output.if_wanted(out, "result", overwrite, views.sources, reading)
         with (
             output or nullcontext(),
             Engine(*views.sources, client=client, title="SRMP", output=output) as engine,

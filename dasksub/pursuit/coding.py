@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
-from dasksub.data.outputs import Column, Output
+from dasksub.data.outputs import Output
 from dasksub.data.views import Views, open_views
 from dasksub.engine import Engine, Needs
 from dasksub.errors import InputError
@@ -111,10 +112,8 @@ def srmp(
         max_iter=int(max_iter),
         balance=bool(balance_views),
     )
-    inputs, output = [*views.sources, *atoms.sources], None
-    if out is not None:
-        options = reading.get("storage_options")
-        output = Output(out, "code", overwrite=overwrite, inputs=inputs, storage_options=options)
+    inputs = [*views.sources, *atoms.sources]
+    if output := Output.if_wanted(out, "code", overwrite, inputs, reading):
         output.attrs.update(loss=loss, n_atoms=atoms.n_rows)
 
     dtype = np.result_type(*(source.dtype for source in inputs), np.float32)

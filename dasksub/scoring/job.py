@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import Location, PathLike
-from dasksub.data.models import load
-from dasksub.data.outputs import Column, Output
+from dasksub.data.outputs import Output
 from dasksub.data.results import in_memory, open_dataset
 from dasksub.engine import Engine
 from dasksub.errors import InputError
 from dasksub.model import Model
 from dasksub.options import require_count
 from dasksub.pipeline import as_model
+from dasksub.saving import load
 from dasksub.scoring import passes
 from dasksub.scoring.placement import score_blocks
 
@@ -56,25 +57,15 @@ def score(
     (['x', '', 'y'], 1)
     """
     require_count("top_k", top_k, None)
-    options = reading.get("storage_options")
-    model = open_model(model, out, options)
+    model = open_model(model, out, reading.get("storage_options"))
     views, scorer = model._open_views(queries, **reading), model._scorer()
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
     labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
     request = passes.Request(scorer, labels, top_k or 0)
     columns = result_columns(labels.dtype, top_k)
-    output = None
-    if out is not None:
-        identity = (model._identity(), labels, top_k)
-        output = Output(
-            out,
-            "result",
-            overwrite=overwrite,
-            inputs=views,
-            storage_options=options,
-            identity=identity,
-        )
+    identity = (model._identity(), labels, top_k)
+    output = Output.if_wanted(out, "result", overwrite, views, reading, identity)
     with (
         output or nullcontext(),
         Engine(*views, client=client, title="score", output=output) as engine,

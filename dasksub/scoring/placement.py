@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dasksub.data.outputs import Column
+from dasksub.data.columns import Column
 from dasksub.data.source import Source
 from dasksub.engine import Block, Engine, Needs
 from dasksub.engine.blocks import Results

@@ -4,8 +4,9 @@ import xarray as xr
 import zarr
 
 from dasksub import InputError
+from dasksub.data.columns import Column
 from dasksub.data.inputs import open_samples
-from dasksub.data.outputs import Column, Output
+from dasksub.data.outputs import Output
 from dasksub.engine import Engine, Needs
 from dasksub.engine.lazy import lazy_column
 from tests.stores import write

@@ -1,5 +1,6 @@
 """A job that is run again finishes what is missing, and never uses another job's results."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from zarr.storage import LocalStore
 
 import dasksub
 from dasksub import CRC, InputError
@@ -146,3 +148,19 @@ def test_two_identical_jobs_at_once_both_give_the_result(job, tmp_path):
     for result in results:
         job.check(result)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "q"]
+
+
+def test_a_group_is_never_complete_without_its_summary(job, monkeypatch):
+    """An identical job may move the folder into place after any write."""
+    real, complete = LocalStore.set, []
+
+    async def watched(store, key, value):
+        if key == "zarr.json":
+            metadata = json.loads(value.to_bytes())
+            if metadata["attributes"]["dasksub"]["complete"]:
+                complete.append(metadata)
+        await real(store, key, value)
+
+    monkeypatch.setattr(LocalStore, "set", watched)
+    result = job.run()
+    assert [set(each["consolidated_metadata"]["metadata"]) for each in complete] == [set(result)]

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from dasksub.data.conversion.stored import Key, Stored
-from dasksub.data.conversion.variables import Variables
+from dasksub.conversion.stored import Key, Stored
+from dasksub.conversion.variables import Variables
 
 # A longer cell array of equal matrices holds one sample in each cell, not one view.
 MAX_VIEWS = 16
@@ -26,7 +26,7 @@ def open_mat(path: Path, stack: ExitStack) -> Variables:
     file: Any = stack.enter_context(path.open("rb"))
     version = scipy.io.matlab.matfile_version(file)[0]
     if version == 2:
-        from dasksub.data.conversion.hdf5 import open_matlab
+        from dasksub.conversion.hdf5 import open_matlab
 
         return open_matlab(path, stack)
     size = path.stat().st_size

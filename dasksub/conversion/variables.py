@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from dasksub.data.conversion import names
-from dasksub.data.conversion.request import NONE, option
-from dasksub.data.conversion.stored import Stored
+from dasksub.conversion import names
+from dasksub.conversion.request import NONE, option
+from dasksub.conversion.stored import Stored
 from dasksub.errors import InputError
 from dasksub.report import listed, times
 

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
-from dasksub.data.conversion.stored import Key, Stored
-from dasksub.data.conversion.variables import Variables
+from dasksub.conversion.stored import Key, Stored
+from dasksub.conversion.variables import Variables
 from dasksub.errors import InputError
 
 

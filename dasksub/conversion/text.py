@@ -11,16 +11,16 @@ import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
-from dasksub.data.conversion.arrays import read_arrays
-from dasksub.data.conversion.columns import Roles, assign
-from dasksub.data.conversion.contents import BATCH_BYTES, Contents
-from dasksub.data.conversion.layout import Layout, find_layout, is_number, split
-from dasksub.data.conversion.names import means_labels
-from dasksub.data.conversion.parsing import Parser, close_quotation
-from dasksub.data.conversion.request import NONE, Request
-from dasksub.data.conversion.stored import Stored
-from dasksub.data.conversion.tables import TABLE_OPTIONS, pa, table_contents
-from dasksub.data.conversion.variables import Variables
+from dasksub.conversion.arrays import read_arrays
+from dasksub.conversion.columns import Roles, assign
+from dasksub.conversion.contents import BATCH_BYTES, Contents
+from dasksub.conversion.layout import Layout, find_layout, is_number, split
+from dasksub.conversion.names import means_labels
+from dasksub.conversion.parsing import Parser, close_quotation
+from dasksub.conversion.request import NONE, Request
+from dasksub.conversion.stored import Stored
+from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
+from dasksub.conversion.variables import Variables
 from dasksub.errors import InputError
 
 _OPTIONS = ("sample_axis", "delimiter", "decimal", "header", "skip_rows", "encoding")

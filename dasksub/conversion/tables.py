@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from dasksub.data.conversion.columns import Roles
-from dasksub.data.conversion.contents import Batch, Contents, view_keys
-from dasksub.data.conversion.request import Request, option
+from dasksub.conversion.columns import Roles
+from dasksub.conversion.contents import Batch, Contents, view_keys
+from dasksub.conversion.request import Request, option
 from dasksub.errors import InputError
 from dasksub.extras import needing
 from dasksub.report import times

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dasksub.data.conversion.classes import Labels
-from dasksub.data.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.conversion.classes import Labels
+from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
 from dasksub.data.grids import grid_dims
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans

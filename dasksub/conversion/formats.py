@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from scipy.io.matlab import MatReadError
 
-from dasksub.data.conversion.arrays import read_arrays
-from dasksub.data.conversion.contents import Batch, Contents
-from dasksub.data.conversion.request import Request, option
-from dasksub.data.conversion.variables import Variables, label_values
+from dasksub.conversion.arrays import read_arrays
+from dasksub.conversion.contents import Batch, Contents
+from dasksub.conversion.request import Request, option
+from dasksub.conversion.variables import Variables, label_values
 from dasksub.errors import InputError
 from dasksub.extras import MissingExtraError
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksub.data.conversion.columns import Column, assign
-from dasksub.data.conversion.contents import BATCH_BYTES, Contents
-from dasksub.data.conversion.names import natural_order
-from dasksub.data.conversion.request import Request
-from dasksub.data.conversion.tables import TABLE_OPTIONS, pa, table_contents
+from dasksub.conversion.columns import Column, assign
+from dasksub.conversion.contents import BATCH_BYTES, Contents
+from dasksub.conversion.names import natural_order
+from dasksub.conversion.request import Request
+from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
 from dasksub.errors import InputError
 from dasksub.report import listed
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task
 
-from dasksub.data.conversion.contents import BATCH_BYTES, Batch, Contents
-from dasksub.data.conversion.names import natural_order
-from dasksub.data.conversion.request import NONE, Request, option
+from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.conversion.names import natural_order
+from dasksub.conversion.request import NONE, Request, option
 from dasksub.data.source import spans
 from dasksub.engine.runners import ThreadRunner, local_threads
 from dasksub.errors import InputError

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dasksub.data.conversion.names import natural_order
-from dasksub.data.conversion.request import NONE, option
+from dasksub.conversion.names import natural_order
+from dasksub.conversion.request import NONE, option
 from dasksub.errors import InputError
 from dasksub.report import listed
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.data.conversion import names
-from dasksub.data.conversion.classes import MISSING
-from dasksub.data.conversion.columns import Column
-from dasksub.data.conversion.request import Request, option
+from dasksub.conversion import names
+from dasksub.conversion.classes import MISSING
+from dasksub.conversion.columns import Column
+from dasksub.conversion.request import Request, option
 from dasksub.errors import InputError
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs

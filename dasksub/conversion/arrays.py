@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.conversion.columns import refuse_hidden_labels
-from dasksub.data.conversion.contents import BATCH_BYTES, Batch, Contents, view_keys
-from dasksub.data.conversion.request import NONE, Request, option
-from dasksub.data.conversion.stored import Stored
-from dasksub.data.conversion.variables import Variables
+from dasksub.conversion.columns import refuse_hidden_labels
+from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, view_keys
+from dasksub.conversion.request import NONE, Request, option
+from dasksub.conversion.stored import Stored
+from dasksub.conversion.variables import Variables
 from dasksub.data.source import spans
 from dasksub.errors import InputError
 from dasksub.report import listed, times

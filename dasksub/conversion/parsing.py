@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from dasksub.data.conversion.classes import MISSING
-from dasksub.data.conversion.columns import Roles
-from dasksub.data.conversion.layout import (
+from dasksub.conversion.classes import MISSING
+from dasksub.conversion.columns import Roles
+from dasksub.conversion.layout import (
     SPACES,
     Layout,
     is_comment,
@@ -20,7 +20,7 @@ from dasksub.data.conversion.layout import (
     plain_number,
     split,
 )
-from dasksub.data.conversion.tables import pa, pc
+from dasksub.conversion.tables import pa, pc
 from dasksub.errors import InputError
 
 # A quotation that is still open after this many lines was never one.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.conversion import names
-from dasksub.data.conversion.request import NONE, Request, option
+from dasksub.conversion import names
+from dasksub.conversion.request import NONE, Request, option
 from dasksub.errors import InputError
 from dasksub.report import listed
 

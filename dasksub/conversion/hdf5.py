@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dasksub.data.conversion.matlab import Cell, flatten
-from dasksub.data.conversion.stored import Key, Stored
-from dasksub.data.conversion.variables import Variables
+from dasksub.conversion.matlab import Cell, flatten
+from dasksub.conversion.stored import Key, Stored
+from dasksub.conversion.variables import Variables
 from dasksub.data.zarr_source import unpack
 from dasksub.extras import needing
 

@@ -20,7 +20,7 @@ def convert(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Read in several batches, which do not line up with the chunks."""
-    monkeypatch.setattr("dasksub.data.conversion.store.CHUNK_BYTES", 1000)
-    monkeypatch.setattr("dasksub.data.conversion.arrays.BATCH_BYTES", 1700)
-    monkeypatch.setattr("dasksub.data.conversion.text._HEAD_CHARACTERS", 100)
-    monkeypatch.setattr("dasksub.data.conversion.text._BLOCK_CHARACTERS", 700)
+    monkeypatch.setattr("dasksub.conversion.store.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("dasksub.conversion.arrays.BATCH_BYTES", 1700)
+    monkeypatch.setattr("dasksub.conversion.text._HEAD_CHARACTERS", 100)
+    monkeypatch.setattr("dasksub.conversion.text._BLOCK_CHARACTERS", 700)
