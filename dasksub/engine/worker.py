@@ -5,6 +5,7 @@ from typing import Any
 
 import dasksub
 from dasksub.data.location import Location
+from dasksub.engine.allocator import reusing_memory
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.plan import LIBRARY_BYTES, Worker
 from dasksub.errors import InputError
@@ -17,7 +18,7 @@ def run_task(release: str, function: Callable[..., Any], *arguments: Any) -> Any
             f"a worker that joined during the job has dasksub {dasksub.__version__}, but this is "
             f"{release}"
         )
-    with blas_threads(1):
+    with blas_threads(1), reusing_memory():
         return function(*arguments)
 
 
