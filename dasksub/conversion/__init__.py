@@ -10,10 +10,10 @@ import numpy as np
 import zarr
 
 from dasksub.conversion import formats, store
-from dasksub.conversion.ahead import read_ahead
 from dasksub.conversion.request import NONE, Request
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output, open_result
+from dasksub.engine.ahead import read_ahead
 from dasksub.engine.progress import Progress
 from dasksub.errors import InputError
 from dasksub.options import require_choice

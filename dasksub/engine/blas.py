@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 # Factorisations of smaller matrices gain little from threads. Those spin on cores that workers
 # could use, and on a busy machine wait for each other so often that they run 25 times slower.
-_WORTH_THREADS = 1500
+WORTH_THREADS = 1500
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -46,4 +46,4 @@ def blas_threads(count: int) -> Iterator[None]:
 
 def threads_for(size: int) -> AbstractContextManager[None]:
     """The right threads for the driver's algebra on matrices of about size x size."""
-    return blas_threads(1) if size < _WORTH_THREADS else nullcontext()
+    return blas_threads(1) if size < WORTH_THREADS else nullcontext()

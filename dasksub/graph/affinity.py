@@ -3,7 +3,9 @@
 import numpy as np
 import scipy.sparse
 
-from dasksub.graph.neighbors import Metric, nearest_neighbors, unit_rows
+from dasksub.graph.neighbors import Metric, nearest_neighbors
+from dasksub.graph.spectrum import DIRECT_NODES, Affinity
+from dasksub.linalg.dense import unit_rows
 
 # A neighbour's weight falls by a factor e every so many ranks. Connecting a cluster takes a number
 # of neighbours that grows as the logarithm of its size, and any more only add wrong edges.
@@ -16,23 +18,30 @@ ONE_SIDED_WEIGHT = 0.15
 
 def neighbor_graph(
     points: np.ndarray, metric: Metric, cluster_size: float, reach: float = 1.0
-) -> scipy.sparse.csr_array:
+) -> Affinity:
     """Link each point to its nearest others, for clusters of about `cluster_size` points.
 
     Weights depend on ranks alone, so dense and sparse clusters are held together equally well.
-    `reach` multiplies the number of neighbours.
+    `reach` multiplies the number of neighbours. A very small graph is dense, which is quicker.
     """
     n = len(points)
     decay = reach * float(np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY))
     count = min(round(DECAYS_KEPT * decay), n - 1)
     indices = nearest_neighbors(points, points, count, metric, query_start=0).indices
-    weights = np.tile(np.exp(-np.arange(count, dtype=np.float32) / decay), n)
+    weights = np.exp(-np.arange(count, dtype=np.float32) / decay)
+    if n <= DIRECT_NODES:
+        dense = np.zeros((n, n), np.float32)
+        dense[np.arange(n)[:, None], indices] = weights
+        return _mutual(dense, dense.T)
     chosen = scipy.sparse.csr_array(
-        (weights, indices.ravel(), np.arange(n + 1) * count), shape=(n, n)
+        (np.tile(weights, n), indices.ravel(), np.arange(n + 1) * count), shape=(n, n)
     )
     chosen.sort_indices()
-    chosen_by = chosen.T.tocsr()
-    return (chosen * chosen_by).sqrt() + ONE_SIDED_WEIGHT * (chosen + chosen_by)
+    return _mutual(chosen, chosen.T.tocsr())
+
+
+def _mutual(chosen: Affinity, chosen_by: Affinity) -> Affinity:
+    return (chosen * chosen_by) ** 0.5 + ONE_SIDED_WEIGHT * (chosen + chosen_by)
 
 
 def power_graph(points: np.ndarray, power: float) -> np.ndarray:

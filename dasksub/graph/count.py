@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dasksub.graph.spectrum import RESOLUTION, Affinity, Spectrum, laplacian_spectrum
+from dasksub.graph.spectrum import RESOLUTION, Affinity, Laplacian, Spectrum
 
 # Eigenvalues are computed in growing batches, because most graphs need only the first.
 FIRST_BATCH, GROWTH = 16, 3
@@ -57,8 +57,8 @@ def count_by_threshold(affinity: Affinity, threshold: float, seed: int) -> tuple
 
 
 def _growing_spectra(affinity: Affinity, seed: int) -> Iterator[Spectrum]:
-    count = FIRST_BATCH
-    yield laplacian_spectrum(affinity, count, seed)
+    count, laplacian = FIRST_BATCH, Laplacian(affinity, seed)
+    yield laplacian.lowest(count)
     while count < affinity.shape[0]:
         count *= GROWTH
-        yield laplacian_spectrum(affinity, count, seed)
+        yield laplacian.lowest(count)

@@ -6,6 +6,8 @@ import scipy.sparse
 
 MAX_LLOYD_STEPS = 50
 RESTARTS = 8
+# A dense product of this size is done before SciPy has made a sparse matrix.
+SMALL_PRODUCT = 1 << 19
 
 
 def pivoted_start(vectors: np.ndarray) -> np.ndarray:
@@ -80,6 +82,8 @@ def ward_merge(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> np.nd
 def cluster_sums(values: np.ndarray | scipy.sparse.sparray, labels: np.ndarray) -> np.ndarray:
     """Add up the rows of `values` cluster by cluster."""
     n = len(labels)
+    if isinstance(values, np.ndarray) and n * (labels.max() + 1) * values.shape[1] < SMALL_PRODUCT:
+        return (np.arange(labels.max() + 1)[:, None] == labels).astype(values.dtype) @ values
     members = scipy.sparse.csc_array((np.ones(n, values.dtype), labels, np.arange(n + 1)))
     sums = members @ values
     return sums if isinstance(sums, np.ndarray) else sums.toarray()

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dasksub.compiler import compiled
+from dasksub.linalg.dense import unit_rows
 
 Metric = Literal["abs_cosine", "euclidean"]
 
@@ -103,12 +104,6 @@ def nearest_neighbors(
         return Neighbors(indices, np.maximum(1 - closeness, 0))
     squared = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * closeness
     return Neighbors(indices, np.sqrt(np.maximum(squared, 0)))
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Scale each row to length 1, leaving zero rows as they are."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
 @compiled()

@@ -1,14 +1,15 @@
 """Spectral clustering: from an affinity graph to labels, and how far to trust them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import entr
 
 from dasksub.graph.count import PAPER_THRESHOLD, count_by_gap, count_by_threshold, is_decisive
 from dasksub.graph.kmeans import best_of_restarts, cluster_sums, lloyd, pivoted_start, ward_merge
-from dasksub.graph.neighbors import unit_rows
-from dasksub.graph.spectrum import Affinity, Spectrum, laplacian_spectrum
+from dasksub.graph.spectrum import Affinity, Laplacian, Spectrum
+from dasksub.linalg.dense import unit_rows
 
 # A clean cut has its rows within about 8 degrees of their centres and cuts few edges, while one
 # more split would cost several times as much, and more than a thin spot in a chain does.
@@ -35,7 +36,7 @@ class Cut:
     def n_clusters(self) -> int:
         return self.embedding.shape[1]
 
-    @property
+    @cached_property
     def scatter(self) -> float:
         """The mean of 1 - cos between a row of the embedding and the centre of its cluster."""
         sums = cluster_sums(unit_rows(self.embedding), self.labels)
@@ -58,15 +59,20 @@ class Cut:
         return is_decisive(self.eigenvalues, self.n_clusters)
 
     @property
-    def is_clean(self) -> bool:
-        """Whether the graph shows these clusters so plainly that no other need be tried."""
-        last_split = self.eigenvalues[self.n_clusters - 1]
+    def is_tight(self) -> bool:
+        """Whether these clusters are well apart, though there may be one or two more or fewer."""
         return bool(
             self.n_clusters > 1
             and self.leak < CLEAN_LEAK
-            and self.next_split > max(CLEAN_GAP * last_split, CLEAN_NEXT_SPLIT)
+            and self.next_split > CLEAN_NEXT_SPLIT
             and self.scatter < CLEAN_SCATTER
         )
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether the graph shows these clusters so plainly that no other need be tried."""
+        last_split = self.eigenvalues[self.n_clusters - 1]
+        return bool(self.next_split > CLEAN_GAP * last_split) and self.is_tight
 
     @property
     def quality(self) -> float:
@@ -103,7 +109,7 @@ def spectral_cut(affinity: Affinity, n_clusters: int | None, seed: int) -> Cut:
     if n_clusters is None:
         n_clusters, spectrum = count_by_gap(affinity, seed)
     else:
-        spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
+        spectrum = Laplacian(affinity, seed).lowest(n_clusters + 1)
     vectors = spectrum.vectors[:, :n_clusters]
     points = unit_rows(vectors)
     return _cut(affinity, spectrum, points, lloyd(points, pivoted_start(vectors)))
@@ -119,7 +125,7 @@ def normalized_cut(
     if n_clusters is None:
         n_clusters, spectrum = count_by_threshold(affinity, threshold or PAPER_THRESHOLD, seed)
     else:
-        spectrum = laplacian_spectrum(affinity, n_clusters + 1, seed)
+        spectrum = Laplacian(affinity, seed).lowest(n_clusters + 1)
     vectors = spectrum.vectors[:, :n_clusters]
     points = vectors / np.sqrt(spectrum.degrees)[:, None]
     return _cut(affinity, spectrum, points, best_of_restarts(points, pivoted_start(vectors), seed))
@@ -135,7 +141,7 @@ def rebalance(affinity: Affinity, cut: Cut, seed: int) -> Cut:
     k = cut.n_clusters
     if cut.is_clean or cut.evenness > -MIN_EVENNESS_GAIN or WIDE_VECTORS * k > len(cut.labels):
         return cut
-    spectrum = laplacian_spectrum(affinity, WIDE_VECTORS * k, seed)
+    spectrum = Laplacian(affinity, seed).lowest(WIDE_VECTORS * k)
     values, vectors = spectrum.eigenvalues, spectrum.vectors
     if values[k] == 0:
         return cut

@@ -1,12 +1,15 @@
 """The low end of the spectrum of a graph's normalised Laplacian."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
+
+from dasksub.compiler import compiled
 
 Affinity: TypeAlias = np.ndarray | scipy.sparse.sparray
 
@@ -35,27 +38,47 @@ class Spectrum:
     degrees: np.ndarray
 
 
-def laplacian_spectrum(affinity: Affinity, count: int, seed: int) -> Spectrum:
-    """The `count` smallest eigenpairs (at most n) for a symmetric, non-negative `affinity`.
+class Laplacian:
+    """Of a symmetric, non-negative `affinity`. Asking it again for more repeats no preparation.
 
     Each connected component, an isolated node included, has an eigenvalue of exactly 0. Their
     vectors come first, largest component first, so the result is unique where a solver's is not.
     """
-    n = affinity.shape[0]
-    count = min(count, n)
-    degrees = np.asarray(affinity.sum(axis=1), float).ravel()
-    degrees[degrees == 0] = degrees.max() or 1
-    adjacency = _normalize(affinity, degrees)
-    null = _component_vectors(adjacency, degrees, count)
-    wanted = count - null.shape[1]
-    if wanted == 0:
-        return Spectrum(np.zeros(count), null, degrees)
-    if n <= max(DIRECT_NODES, DIRECT_NODES_PER_VECTOR * (count + SPARE_VECTORS)):
-        values, vectors = _solve_directly(adjacency, null, wanted)
-    else:
-        values, vectors = _solve_by_filtering(adjacency, null, wanted, seed)
-    values = np.concatenate([np.zeros(null.shape[1]), np.maximum(values, 0)])
-    return Spectrum(values, np.hstack([null, vectors]), degrees)
+
+    def __init__(self, affinity: Affinity, seed: int) -> None:
+        self._seed, self._degrees = seed, np.asarray(affinity.sum(axis=1), float).ravel()
+        self._degrees[self._degrees == 0] = self._degrees.max() or 1
+        self._adjacency = _normalize(affinity, self._degrees)
+        self._component = _components(self._adjacency)
+
+    def lowest(self, count: int) -> Spectrum:
+        """The `count` smallest eigenpairs, and at most n."""
+        n = len(self._degrees)
+        count = min(count, n)
+        null = self._null_vectors(count)
+        wanted = count - null.shape[1]
+        if wanted == 0:
+            return Spectrum(np.zeros(count), null, self._degrees)
+        if n <= max(DIRECT_NODES, DIRECT_NODES_PER_VECTOR * (count + SPARE_VECTORS)):
+            values, vectors = self._solved_directly
+        else:
+            values, vectors = _solve_by_filtering(self._adjacency, null, wanted, self._seed)
+        values = np.concatenate([np.zeros(null.shape[1]), np.maximum(values[:wanted], 0)])
+        return Spectrum(values, np.hstack([null, vectors[:, :wanted]]), self._degrees)
+
+    def _null_vectors(self, limit: int | None) -> np.ndarray:
+        """One of unit length for each of the `limit` largest components."""
+        largest = np.argsort(-np.bincount(self._component), kind="stable")[:limit]
+        vectors = (self._component[:, None] == largest) * np.sqrt(self._degrees)[:, None]
+        return vectors / np.linalg.norm(vectors, axis=0)
+
+    @cached_property
+    def _solved_directly(self) -> tuple[np.ndarray, np.ndarray]:
+        adjacency, null = self._adjacency, self._null_vectors(None)
+        dense = adjacency if isinstance(adjacency, np.ndarray) else adjacency.toarray()
+        # Eigenvalues end at 2, so lifting the null space by 3 puts it out of the way.
+        laplacian = (np.eye(len(dense)) - dense + 3 * null @ null.T).astype(dense.dtype)
+        return scipy.linalg.eigh(laplacian, driver="evd", overwrite_a=True, check_finite=False)
 
 
 def _normalize(affinity: Affinity, degrees: np.ndarray) -> Affinity:
@@ -64,20 +87,16 @@ def _normalize(affinity: Affinity, degrees: np.ndarray) -> Affinity:
         adjacency = affinity * scale
         adjacency *= scale[:, None]
         return adjacency
-    diagonal = scipy.sparse.diags_array(scale)
-    return scipy.sparse.csr_array(diagonal @ affinity @ diagonal)
+    rows = affinity.tocsr()
+    weights = np.repeat(scale, np.diff(rows.indptr)) * rows.data * scale[rows.indices]
+    return scipy.sparse.csr_array((weights, rows.indices, rows.indptr), rows.shape)
 
 
-def _component_vectors(adjacency: Affinity, degrees: np.ndarray, limit: int) -> np.ndarray:
-    """Unit null vectors of the Laplacian, one for each of the `limit` largest components."""
+def _components(adjacency: Affinity) -> np.ndarray:
     linked = adjacency > NEGLIGIBLE_WEIGHT
     if isinstance(linked, np.ndarray):
-        component = _dense_components(linked)
-    else:
-        component = connected_components(linked, directed=False)[1]
-    largest = np.argsort(-np.bincount(component), kind="stable")[:limit]
-    vectors = (component[:, None] == largest) * np.sqrt(degrees)[:, None]
-    return vectors / np.linalg.norm(vectors, axis=0)
+        return _dense_components(linked)
+    return connected_components(linked, directed=False)[1]
 
 
 def _dense_components(linked: np.ndarray) -> np.ndarray:
@@ -91,16 +110,6 @@ def _dense_components(linked: np.ndarray) -> np.ndarray:
             frontier = np.flatnonzero(linked[frontier].any(axis=0) & (component < 0))
         found += 1
     return component
-
-
-def _solve_directly(
-    adjacency: Affinity, null: np.ndarray, wanted: int
-) -> tuple[np.ndarray, np.ndarray]:
-    dense = adjacency if isinstance(adjacency, np.ndarray) else adjacency.toarray()
-    # Eigenvalues end at 2, so lifting the null space by 3 puts it out of the way.
-    laplacian = np.eye(len(dense)) - dense + 3 * null @ null.T
-    values, vectors = np.linalg.eigh(laplacian)
-    return values[:wanted], vectors[:, :wanted]
 
 
 def _solve_by_filtering(
@@ -124,7 +133,7 @@ def _solve_by_filtering(
         vectors, block = block, _damp_above(values[-1], adjacency, block)
     else:
         block = vectors
-    return values[:wanted], block[:, :wanted]
+    return values, block
 
 
 def _damp_above(edge: float, adjacency: Affinity, block: np.ndarray) -> np.ndarray:
@@ -132,12 +141,35 @@ def _damp_above(edge: float, adjacency: Affinity, block: np.ndarray) -> np.ndarr
     edge = float(np.clip(edge, RESOLUTION, 1.5))
     centre, radius = -edge / 2, 1 - edge / 2  # that interval, as eigenvalues of the adjacency
     degree = min(MAX_DEGREE, round(np.arccosh(MAX_GAIN) / np.arccosh((1 - centre) / radius)))
-    previous = block.astype(adjacency.dtype)
-    current = (adjacency @ previous - centre * previous) / radius
-    for _ in range(degree - 1):
-        following = adjacency @ current
-        following -= centre * current
-        following *= 2 / radius
-        following -= previous
-        previous, current = current, following
+    current = block.astype(adjacency.dtype, order="C")
+    previous, real = np.zeros_like(current), current.dtype.type
+    for step in range(degree):
+        gain = real((2 if step else 1) / radius)
+        if isinstance(adjacency, np.ndarray):
+            previous = (adjacency @ current - real(centre) * current) * gain - previous
+        else:
+            rows = adjacency.indptr, adjacency.indices, adjacency.data
+            _recur(*rows, real(centre), gain, current, previous)
+        previous, current = current, previous
     return current.astype(float)
+
+
+@compiled(allocates=False, fastmath={"contract"})
+def _recur(
+    ends: np.ndarray,
+    others: np.ndarray,
+    weights: np.ndarray,
+    centre: float,
+    gain: float,
+    current: np.ndarray,
+    previous: np.ndarray,
+) -> None:
+    """previous = gain (A - centre) current - previous, in one sweep over the CSR matrix A."""
+    width = current.shape[1]
+    for row in range(len(current)):
+        for j in range(width):
+            previous[row, j] = -gain * centre * current[row, j] - previous[row, j]
+        for edge in range(ends[row], ends[row + 1]):
+            other, weight = others[edge], gain * weights[edge]
+            for j in range(width):
+                previous[row, j] += weight * current[other, j]

@@ -37,6 +37,12 @@ def row_norms(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64, casting="same_kind"))
 
 
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1, leaving zero rows as they are."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]
+
+
 def eigh_descending(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as columns."""
     values, vectors = np.linalg.eigh(matrix)

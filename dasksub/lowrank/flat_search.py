@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dasksub.graph.metrics import clustering_accuracy
-from dasksub.graph.neighbors import unit_rows
-from dasksub.linalg.dense import row_norms
+from dasksub.linalg.dense import row_norms, unit_rows
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.flat_cuts import Rung, cut_ladder, different_cuts, mean_graph, usual_count
 from dasksub.lowrank.flat_fit import STRAY, Cloud, Mixture, groups_of, labels_of, refine

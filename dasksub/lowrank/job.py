@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dasksub.data.source import Source
 from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import threads_for
+from dasksub.engine.runners import local_threads
 from dasksub.errors import NotEnoughMemoryError
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank import budget, passes, reduction, solving
@@ -124,7 +125,8 @@ def _choose(
         )
     elif lam is None:
         progress.step("choosing lam")
-        start = choose_lam(sample, k, power, seed)
+        lanes = min(local_threads(), budget.trial_lanes(sample.space.rank, len(sample.rows)))
+        start = choose_lam(sample, k, power, seed, lanes)
     if lam is None:
         assert start is not None
         lam = solving.convert_lam(sample, start.lam, settings.error)

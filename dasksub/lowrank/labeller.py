@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.graph.neighbors import Metric, nearest_neighbors, unit_rows
+from dasksub.graph.neighbors import Metric, nearest_neighbors
+from dasksub.linalg.dense import unit_rows
 from dasksub.lowrank.views import Clustering
 
 VOTERS = 5

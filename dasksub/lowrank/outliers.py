@@ -88,7 +88,7 @@ def share_directions(flagged: np.ndarray, factor: Factor) -> bool:
 
     The errors of true outliers point every which way. Those of a lost subspace lie within it.
     """
-    flagged = np.unique(flagged, axis=0)
+    flagged = flagged[distinct_rows(flagged, len(flagged))]
     if len(flagged) < MIN_ALIGNED_ROWS:
         return False
     errors = flagged - factor.coder.clean(factor.coder.codes(flagged))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import brentq
 
-from dasksub.linalg.dense import largest_eigenvalue
+from dasksub.linalg.dense import eigh_descending, largest_eigenvalue
 from dasksub.linalg.rowspace import RowSpace
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.sweep import Frame, Sums
@@ -43,6 +43,11 @@ class Point:
     @cached_property
     def gradient(self) -> np.ndarray:
         return self.L - self.GL
+
+    @cached_property
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of L's principal columns, largest first, and the turn that gives them."""
+        return eigh_descending(self.L.T @ self.L)
 
     @property
     def primal(self) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.engine.blocks import Block, Results
-from dasksub.graph.neighbors import unit_rows
+from dasksub.linalg.dense import unit_rows
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.coder import Coder
 from dasksub.lowrank.flats import Flats

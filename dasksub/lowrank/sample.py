@@ -10,7 +10,7 @@ from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Problem, Reach
-from dasksub.lowrank.solver import solve
+from dasksub.lowrank.solver import Report, solve
 from dasksub.lowrank.sweep import Frame, Sums, sweep
 
 
@@ -53,8 +53,10 @@ class Sample:
         """An estimate of the solution's rank that costs no pass."""
         return int(np.count_nonzero(self.problem.equal_shift_solution(lam)[0]))
 
-    def solve(self, lam: float, tol: float, start: Factor | None = None) -> Solution:
-        return solve(self.problem, lam, tol, start=start, max_passes=40)
+    def solve(
+        self, lam: float, tol: float, start: Factor | None = None, report: Report | None = None
+    ) -> Solution:
+        return solve(self.problem, lam, tol, start=start, max_passes=40, report=report)
 
 
 def _match_spectrum(coordinates: np.ndarray, scales: np.ndarray) -> np.ndarray:

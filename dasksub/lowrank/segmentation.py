@@ -15,8 +15,6 @@ from dasksub.lowrank.views import (
     second_opinion,
 )
 
-__all__ = ["Labeller", "segment"]
-
 # Landmarks for a first try, and for a second that can also count a hundred clusters.
 FIRST_LANDMARKS, MORE_LANDMARKS = MAX_DENSE_ROWS, 6000
 
@@ -67,9 +65,9 @@ def _search(
         best = best_clustering(landmarks, views, n_clusters, seed)
         if best.cut.is_clean:
             return second_opinion(landmarks, best, factor, n_clusters, seed)
-        if best.cut.is_decisive:
-            return best
         exhausted = len(landmarks) < limit or limit >= len(rows)
+        if best.cut.is_decisive or (exhausted and n_clusters is None and best.cut.is_tight):
+            return best
         if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
             if not best.has_structure(seed):
                 return None

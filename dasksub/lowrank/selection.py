@@ -1,11 +1,16 @@
 """Choosing lam from a sample, by how well each value clusters it and exposes its outliers."""
 
 import logging
+import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksub.engine.ahead import map_ahead
 from dasksub.graph.count import MAX_UNCLEAR_COUNT
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import Cut
@@ -16,6 +21,7 @@ from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.views import (
     MAX_DENSE_ROWS,
     AffinityPower,
+    Clustering,
     best_clustering,
     distinct_rows,
     lrr_views,
@@ -42,6 +48,17 @@ DOUBT = 1.2
 SAME_OUTLIERS = 0.98
 # Errors of ordinary rows that fall by this factor at the same rank were shrinkage, not noise.
 SHRINKAGE = 1.5
+
+
+class _Findings(NamedTuple):
+    """What one lam makes of the sample, whatever the others do."""
+
+    factor: Factor
+    errors: np.ndarray
+    threshold: float
+    kept: np.ndarray  # the rows that were clustered
+    clustering: Clustering
+    lost_a_cluster: bool  # among the outliers
 
 
 @dataclass(frozen=True)
@@ -81,20 +98,39 @@ class _Trial:
 
 
 def choose_lam(
-    sample: Sample, n_clusters: int | None, affinity_power: AffinityPower, seed: int
+    sample: Sample,
+    n_clusters: int | None,
+    affinity_power: AffinityPower,
+    seed: int,
+    lanes: int = 1,
 ) -> Factor:
     """Solve the sample for a rising series of lam, and return the best solution.
 
     The cut decides first. Among the values that give the same cut, the choice is one that keeps
     the subspaces whole and finds the most outliers, and then has the best merit. Ties go to
     a small lam if the cut is plain, since it is cheaper, and else to a large one, which fits more.
+    `lanes` values are tried at once, which does not change the choice.
     """
     trials: list[_Trial] = []
-    for lam in _candidates(sample, n_clusters):
-        factor = sample.solve(lam, TOLERANCE).factor
-        trials.append(_try(sample, factor, trials, n_clusters, affinity_power, seed))
-        if _is_settled(trials, n_clusters):
-            break
+    over = threading.Event()
+
+    def stop_if_over(*_: Any) -> None:
+        if over.is_set():
+            raise CancelledError
+
+    def examine(lam: float) -> _Findings:
+        factor = sample.solve(lam, TOLERANCE, report=stop_if_over).factor
+        stop_if_over()
+        return _examine(sample, factor, n_clusters, affinity_power, seed)
+
+    with closing(map_ahead(examine, _candidates(sample, n_clusters), lanes)) as examined:
+        try:
+            for findings in examined:
+                trials.append(_weigh(sample, findings, trials, n_clusters, affinity_power, seed))
+                if _is_settled(trials, n_clusters):
+                    break
+        finally:
+            over.set()
     return _choose(trials).factor
 
 
@@ -113,25 +149,34 @@ def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
         yield float(lam)
 
 
-def _try(
+def _examine(
+    sample: Sample, factor: Factor, n_clusters: int | None, affinity_power: AffinityPower, seed: int
+) -> _Findings:
+    rows = sample.rows
+    errors = factor.error_norms(rows)
+    threshold = threshold_for(rows, errors, factor)
+    kept = np.flatnonzero((errors <= threshold) & (row_norms(rows) > 0))
+    limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
+    kept = kept[distinct_rows(rows[kept], limit)]
+    clustering = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed)
+    lost_a_cluster = share_directions(rows[errors > threshold], factor)
+    return _Findings(factor, errors, threshold, kept, clustering, lost_a_cluster)
+
+
+def _weigh(
     sample: Sample,
-    factor: Factor,
+    findings: _Findings,
     earlier: list[_Trial],
     n_clusters: int | None,
     affinity_power: AffinityPower,
     seed: int,
 ) -> _Trial:
-    rows = sample.rows
-    errors, lengths = factor.error_norms(rows), row_norms(rows)
-    threshold = threshold_for(rows, errors, factor)
+    """The findings in the light of those for smaller lam."""
+    rows, (factor, errors, threshold, kept, clustering, lost_a_cluster) = sample.rows, findings
     outliers = errors > threshold
     found = int(
         outliers.sum() - np.sum((threshold / DOUBT < errors) & (errors < threshold * DOUBT))
     )
-    kept = np.flatnonzero(~outliers & (lengths > 0))
-    limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
-    kept = kept[distinct_rows(rows[kept], limit)]
-    clustering = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed)
     cleared = bool(earlier) and (earlier[-1].outliers & ~outliers).any()
     if cleared and affinity_power == "auto":
         clustering = second_opinion(rows[kept], clustering, factor, n_clusters, seed)
@@ -140,7 +185,7 @@ def _try(
     labels[kept[clustering.members]] = cut.labels
     rank = factor.firm_rank
     ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
-    sound = not share_directions(rows[outliers], factor) and not any(
+    sound = not lost_a_cluster and not any(
         trial.sound and _fills_a_cluster(trial.outliers, labels) for trial in earlier
     )
     logger.debug(

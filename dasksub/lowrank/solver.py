@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dasksub.linalg.dense import eigh_descending, working_dtype
+from dasksub.linalg.dense import working_dtype
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Point, Problem
 from dasksub.lowrank.steps import EMPTY, Stepper, trimmed
 
+# Is given the count of passes and the gap after each.
+Report = Callable[[int, float], None]
 # The first floor on t, as a share of the objective that it may cost.
 _FIRST_FLOOR = 0.02
 # The weight that a start gives to the spare columns, which let the rank grow without a restart.
@@ -27,7 +29,7 @@ class _Search:
         lam: float,
         tol: float,
         max_passes: int,
-        report: Callable[[int, float], None] | None,
+        report: Report | None,
     ) -> None:
         self.problem, self.lam, self.tol = problem, lam, tol
         self.max_passes, self.report = max_passes, report
@@ -78,13 +80,12 @@ def solve(
     *,
     start: Factor | None = None,
     max_passes: int = 300,
-    report: Callable[[int, float], None] | None = None,
+    report: Report | None = None,
 ) -> Solution:
     """Minimise |Z|* + lam |E|₂,₁ subject to X = A Z + E, to a relative duality gap of `tol`.
 
     `start` is a solution for a sample of the rows. One for another lam is passed over, since the
     closed-form start is closer.
-    `report` is given the count of passes and the gap after each.
     """
     search, stepper = _Search(problem, lam, tol, max_passes, report), Stepper()
     weights, shift = problem.equal_shift_solution(lam)
@@ -116,7 +117,7 @@ def solve(
     if len(search.gaps) < max_passes and (leaner := trimmed(best)) is not None:
         point = search.visit(leaner, best.floor)
         best = point if 1 - search.dual / point.primal <= tol else best
-    weights, columns = eigh_descending(best.L.T @ best.L)
+    weights, columns = best.spectrum
     factor = problem.factor(lam, best.L @ columns[:, weights > EMPTY], best.floor)
     objective = best.objective()
     gap = max(0.0, 1 - search.dual / objective)

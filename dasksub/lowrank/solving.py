@@ -1,7 +1,6 @@
 """Each of LRR's solvers, run on a job's blocks."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,8 +17,8 @@ from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Problem
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.settings import Settings
+from dasksub.lowrank.solver import Report
 
-Report = Callable[[int, float], None]
 # Solving on the sample first pays once the data is this many times larger.
 _WARM_START_RATIO = 10
 # What a dictionary may miss of clean data, as a share of its norm: about float32's rounding.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import scipy.linalg
 
 from dasksub.linalg.dense import eigh_descending
 from dasksub.lowrank.problem import Point
@@ -36,7 +37,7 @@ class Stepper:
 
     def propose(self, point: Point, stalled: bool) -> tuple[Point, np.ndarray]:
         """The same point, perhaps with fewer or more columns, and the move to try from it."""
-        weights, columns = eigh_descending(point.L.T @ point.L)
+        weights, columns = point.spectrum
         live = int(np.count_nonzero(weights > EMPTY))
         if live < 0.85 * len(weights):
             point = self._recast(point, columns[:, :live])
@@ -44,7 +45,9 @@ class Stepper:
         directions, pull = _pull(point, weights, columns)
         # The costliest step on the driver; near the optimum the basis hardly changes.
         if self.rows is None or stalled or point.infeasibility > _BASIS_SETTLED:
-            self.rows = np.linalg.eigh(point.curvature_root @ point.curvature_root.T).eigenvectors
+            curvature = point.curvature_root @ point.curvature_root.T
+            # SciPy keeps float32, where NumPy would take twice as long in float64.
+            self.rows = scipy.linalg.eigh(curvature, driver="evd", check_finite=False)[1]
         precondition = _preconditioner(point, self.rows, columns, weights * pull)
         move = self._quasi_newton(point.gradient, precondition)
 
@@ -87,7 +90,7 @@ class Stepper:
 
 def trimmed(point: Point) -> np.ndarray | None:
     """L without the faint columns that the optimum will not have, or None if it has none."""
-    weights, columns = eigh_descending(point.L.T @ point.L)
+    weights, columns = point.spectrum
     unwanted = _unwanted(point, weights, *_pull(point, weights, columns))
     return point.L @ columns[:, ~unwanted] if np.any(weights[unwanted] > EMPTY) else None
 

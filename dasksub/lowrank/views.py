@@ -9,7 +9,7 @@ import numpy as np
 from dasksub.graph.affinity import neighbor_graph, power_graph
 from dasksub.graph.neighbors import Metric
 from dasksub.graph.spectral import Cut, normalized_cut, rebalance, spectral_cut
-from dasksub.graph.spectrum import Affinity, laplacian_spectrum
+from dasksub.graph.spectrum import Affinity, Laplacian
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.factor import Factor
 
@@ -125,7 +125,7 @@ class Clustering:
         n, q = self.points.shape
         spread = np.linalg.svd(self.points, compute_uv=False)
         cloud = np.random.default_rng(seed).standard_normal((n, min(n, q)), np.float32) * spread
-        null = laplacian_spectrum(self.view.graph(cloud, None), SPLITS_COMPARED + 1, seed)
+        null = Laplacian(self.view.graph(cloud, None), seed).lowest(SPLITS_COMPARED + 1)
         splits = min(SPLITS_COMPARED + 1, self.cut.n_clusters)
         observed = self.cut.eigenvalues[:splits].sum()
         return bool(STRUCTURE_RATIO * observed < null.eigenvalues[:splits].sum())
@@ -162,14 +162,21 @@ def principal_views(factor: Factor) -> list[View]:
 def best_clustering(
     rows: np.ndarray, views: Iterable[View], n_clusters: int | None, seed: int
 ) -> Clustering:
-    """The first clean clustering among the views or, failing that, the one of highest quality."""
+    """The first clean clustering among the views or, failing that, the one of highest merit.
+
+    Where the number of clusters is open, a tight cut ends the search too. And since a clean cut
+    into few clusters does not rule out finer ones, it must beat those that came before it.
+    """
     tried = []
     for view in views:
         if view.suits(len(rows), n_clusters):
-            tried.append(Clustering.of(rows, view, n_clusters, seed))
-            if tried[-1].cut.is_clean:
-                return tried[-1]
-    return max(tried, key=lambda clustering: clustering.merit)
+            tried.append(last := Clustering.of(rows, view, n_clusters, seed))
+            if last.cut.is_clean and n_clusters is not None:
+                return last
+            if last.cut.is_tight and n_clusters is None:
+                break
+    finer = [other for other in tried if other.cut.n_clusters > last.cut.n_clusters]
+    return max([last, *finer] if last.cut.is_clean else tried, key=lambda one: one.merit)
 
 
 def second_opinion(

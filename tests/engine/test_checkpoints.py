@@ -89,6 +89,20 @@ def test_a_fit_with_an_output_continues_where_it_stopped(data, tmp_path, work, a
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "x"]
 
 
+@pytest.mark.parametrize("search", ["exact", "approximate"])
+def test_2dlpp_continues_in_the_middle_of_its_search(search, tmp_path, work, monkeypatch):
+    monkeypatch.setattr("dasksub.graph.search._WORTH_SCREENING", 1000)
+    monkeypatch.setattr("dasksub.engine.plan._BLOCK_BYTES", 64 << 10)
+    monkeypatch.setattr("dasksub.engine.pairs._STRETCH_BYTES", 1)
+    images = write(tmp_path / "images", X.reshape(-1, 4, 4), chunks=(100, 4, 4))
+    job = kept(tmp_path / "progress", lambda: dasksub.TwoDLPP(2, search=search).fit(images))
+    expected, graphs = work.run(job)
+    work.interrupt(job, after=graphs // 2)
+    model, remaining = work.run(job)
+    assert remaining == graphs - graphs // 2 > 0
+    np.testing.assert_array_equal(model.components_, expected.components_)
+
+
 def test_other_workers_finish_the_job_with_the_same_blocks(data, work, client):
     place = "memory://checkpoints/other-workers"
     with dask.config.set(num_workers=5):

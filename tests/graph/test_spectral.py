@@ -6,7 +6,7 @@ import scipy.sparse
 from dasksub.graph.affinity import neighbor_graph, power_graph
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import normalized_cut, rebalance, spectral_cut
-from dasksub.graph.spectrum import laplacian_spectrum
+from dasksub.graph.spectrum import Laplacian
 
 FORMATS = [np.asarray, scipy.sparse.csr_array]
 
@@ -26,7 +26,7 @@ def test_repeated_eigenvalues_are_all_found(form, n_blocks, leak):
     affinity, _ = planted([30] * n_blocks, leak)
     scale = affinity.sum(axis=1) ** -0.5
     exact = np.linalg.eigvalsh(np.eye(len(scale)) - affinity * np.outer(scale, scale))
-    spectrum = laplacian_spectrum(form(affinity), n_blocks + 1, seed=0)
+    spectrum = Laplacian(form(affinity), seed=0).lowest(n_blocks + 1)
     np.testing.assert_allclose(spectrum.eigenvalues, exact[: n_blocks + 1], rtol=0.02, atol=1e-6)
     gram = spectrum.vectors.T @ spectrum.vectors
     np.testing.assert_allclose(gram, np.eye(n_blocks + 1), atol=1e-6)
@@ -103,11 +103,15 @@ def test_rebalancing_leaves_truly_uneven_clusters_alone():
     assert clustering_accuracy(truth, rebalance(affinity, plain, seed=0).labels) == 1
 
 
-def test_a_neighbour_graph_is_symmetric_and_blind_to_scale():
-    points = np.random.default_rng(0).standard_normal((60, 3))
-    graph = neighbor_graph(points, "euclidean", 20).toarray()
+@pytest.mark.parametrize("n_points", [60, 260])
+def test_a_neighbour_graph_is_symmetric_and_blind_to_scale(n_points):
+    points = np.random.default_rng(0).standard_normal((n_points, 3))
+    graph, scaled = (
+        scipy.sparse.csr_array(neighbor_graph(unit * points, "euclidean", 20)).toarray()
+        for unit in (1, 1e6)
+    )
     np.testing.assert_array_equal(graph, graph.T)
-    np.testing.assert_array_equal(graph, neighbor_graph(1e6 * points, "euclidean", 20).toarray())
+    np.testing.assert_array_equal(graph, scaled)
     assert not graph.diagonal().any()
 
 

@@ -3,6 +3,7 @@ import logging
 import numpy as np
 import pytest
 
+import dasksub
 from dasksub.data.synthetic import make_subspaces
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.linalg.dense import row_norms
@@ -77,3 +78,15 @@ def test_faces_are_clustered_among_outliers(real_data, n_clusters):
     labels, flagged = cluster(data["X"].reshape(len(y), -1).astype(float), n_clusters)
     assert clustering_accuracy(y, labels) > (0.97 if n_clusters else 0.9)
     assert np.mean(flagged == (y < 0)) > 0.95
+
+
+def test_trying_several_lam_at_once_gives_the_same_choice():
+    sample = Sample.of(subspaces(noise=0.1)[0])
+    alone, together = (choose_lam(sample, None, "auto", 0, lanes) for lanes in (1, 3))
+    assert alone.lam == together.lam
+    np.testing.assert_array_equal(alone.L, together.L)
+
+
+def test_a_clean_split_by_lighting_does_not_hide_the_people(real_data):
+    data = real_data("yale_caltech_rebuilt")
+    assert clustering_accuracy(data["y"], dasksub.lrr(data["X"] / 255, lam=0.18).labels_) > 0.95

@@ -78,6 +78,17 @@ def test_only_the_missing_blocks_are_scored(job, tmp_path, opened):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out", "q"]
 
 
+def test_a_cube_is_resumed_and_keeps_its_shape(job, tmp_path):
+    write("cube", QUERIES.reshape(41, 50, 12), chunks=(6, 50, 12))
+    done = job.interrupt("cube", sample_axis=(0, 1))
+    result = job.run("cube", sample_axis=(0, 1))
+    assert done | set(job.scored) == STARTS
+    assert not done & set(job.scored)
+    assert result["label"].shape == (41, 50)
+    job.check(result, "cube", sample_axis=(0, 1))
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"zarr.json", *result}
+
+
 def test_a_half_written_or_damaged_block_is_scored_again(job, tmp_path, monkeypatch):
     with monkeypatch.context() as broken:
         broken.setattr("dasksub.data.staging.move_in", None)
