@@ -97,9 +97,10 @@ def main(folder, client):
     def lrr(store, n_samples):
         dasksub.lrr(store, lam=200 / n_samples, n_clusters=10, **options)
 
-    count("LRR, with the data kept in the workers' memory", lrr, stores, meter)
-    plan._CACHE_SHARE = 0
-    count("LRR, with data too large to keep", lrr, stores, meter)
+    count("LRR, with all the data kept in the workers' memory", lrr, stores, meter)
+    homes = plan._homes
+    plan._homes = lambda *arguments: homes(*arguments)[:WORKERS]
+    count("LRR, once the workers' memory is full, at one block each", lrr, stores, meter)
     count("scoring", lambda store, _: dasksub.score(classifier, store, **options), stores, meter)
 
 
