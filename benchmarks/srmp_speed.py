@@ -72,9 +72,15 @@ def squared_loss():
     import spams
 
     with blas_threads(1):  # it has threads of its own
-        seconds, _ = timed(lambda: spams.omp(signals.T, atoms.T, L=10, numThreads=CORES), 3)
-    theirs = len(signals) / seconds
-    report("SPAMS omp", f"{theirs:,.0f} signals/s")
+        runs = [
+            timed(lambda: spams.omp(signals.T, atoms.T, L=10, numThreads=CORES)) for _ in range(5)
+        ]
+    # Now and then it gives up on many signals, short of ten atoms, and so ends far sooner.
+    whole = [seconds for seconds, codes in runs if codes.nnz == 10 * len(signals)]
+    if not whole:
+        return report("SPAMS", "no figure: it left signals uncoded in every run")
+    theirs = len(signals) / np.median(whole)
+    report("SPAMS omp", f"{theirs:,.0f} signals/s, in the {len(whole)} whole runs of 5")
     report("speed-up", f"{rate / theirs:.1f}", 2, rate >= 2 * theirs)
 
 
