@@ -1,6 +1,7 @@
 """What every dasksub estimator shares: opening inputs, applying itself by blocks, and saving."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import Any, ClassVar, Unpack
 
@@ -22,6 +23,7 @@ from dasksub.scorer import Scorer
 
 # Up to this many values are handled in the caller's thread, with no job set up around them.
 _DIRECT_VALUES = 1 << 16
+_LIGHT_WORK = Needs()
 
 
 def seed_of(random_state: Any) -> int:
@@ -151,14 +153,14 @@ class Model(BaseEstimator):
         state: Any,
         columns: Mapping[str, Column],
         client: Any,
-        task_bytes: int = 0,
+        work: Needs = _LIGHT_WORK,
     ) -> Mapping[str, Any]:
         """The kernel's columns for every row: Dask arrays for Dask input, and else NumPy arrays."""
         views = [source] if isinstance(source, Source) else source
         if (results := without_job(views, kernel, state, columns, client)) is None:
             row_bytes = sum(column.row_bytes for column in columns.values())
-            needs = Needs(
-                task=task_bytes,
+            needs = replace(
+                work,
                 row=row_bytes,
                 driver=2 * views[0].n_rows * row_bytes,
                 advice="Pass a Dask array to get a lazy result",

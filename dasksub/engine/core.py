@@ -16,7 +16,7 @@ from dasksub.data.outputs import Output
 from dasksub.data.source import Graph, ReadableSource, Source
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks, Shared
-from dasksub.engine.graphs import Namer
+from dasksub.engine.graphs import SHARED, Namer
 from dasksub.engine.journal import SUFFIX, Journal, current_journal
 from dasksub.engine.plan import Needs, Plan, Worker, plan_blocks
 from dasksub.engine.progress import Progress
@@ -109,7 +109,7 @@ class Engine:
         """Send a value to the cluster once; each worker fetches it when first needed."""
         if isinstance(value, Shared):
             return value
-        key = self.key("shared")
+        key = self.key(SHARED)
         return Shared(self.hold({key: DataNode(key, value)}, [key])[0])
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:

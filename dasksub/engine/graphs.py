@@ -10,6 +10,8 @@ from dask.task_spec import Task, TaskRef
 from dasksub.data.source import Graph
 from dasksub.engine.worker import run_task
 
+# Names the keys of state that any worker may fetch.
+SHARED = "shared"
 # How many partial results one task combines.
 FAN_IN = 4
 # A slow pass is checkpointed, and its progress is counted, in at most this many parts.
@@ -29,7 +31,14 @@ class Namer:
         key = self.key(name)
         if self.release:
             function, arguments = run_task, (self.release, function, *arguments)
-        graph[key] = Task(key, function, *arguments)
+        task = Task(key, function, *arguments)
+        # Dask would put a few such tasks all on the worker that has their state. It deals out
+        # those that are marked as it does reads.
+        if self.release and all(
+            str(need[0]).startswith(f"{SHARED}-") for need in task.dependencies
+        ):
+            task = Task(key, function, *arguments, _data_producer=True)
+        graph[key] = task
         return key
 
     def branch(self) -> "Namer":

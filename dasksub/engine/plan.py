@@ -16,6 +16,8 @@ _BLOCK_BYTES = 64 << 20
 _SLOTS_PER_SCHEDULER, _MOST_GROWTH = 64, 4
 # Below this a block is not worth a task of its own.
 _LEAST_BLOCK_BYTES = 1 << 20
+# On one core: about half a second's work, a block's overhead, and the decoding of one byte.
+_BLOCK_OPERATIONS, _LEAST_OPERATIONS, _DECODING_OPERATIONS = 5 * 10**10, 10**9, 150
 # Reading holds the compressed bytes, the decoded chunks and the block at once.
 _READ_COPIES = 3
 # NumPy, SciPy, Zarr and Numba's compiler, which a fresh worker has yet to load.
@@ -35,11 +37,12 @@ class Worker(NamedTuple):
 
 @dataclass(frozen=True)
 class Needs:
-    """A method's memory, in bytes, beyond the blocks themselves."""
+    """A method's memory, in bytes, beyond the blocks themselves, and its work."""
 
     task: int = 0  # for each running task, whatever its block
     row: int = 0  # for each row of a running task's block
     driver: int = 0
+    operations: int = 0  # for each row, in float32, if they are many enough to plan for
     advice: str = ""  # what else the user could do if it does not fit
 
 
@@ -87,6 +90,8 @@ def plan_blocks(
         ideal = max(1, min(block_bytes // max(row_bytes, needs.row), fitting // 2))
         least = max(1, _LEAST_BLOCK_BYTES // max(row_bytes, needs.row))
         block_rows = _block_rows(n_rows, min(grain, n_rows), slots, least, ideal, fitting)
+        if needs.operations:
+            block_rows = _shortened(block_rows, sources, slots, needs.operations)
     n_blocks = math.ceil(n_rows / block_rows)
     task_bytes = fixed + per_row * block_rows
     # A cached block is read once, and read overhead is reused, so half the peak is set aside.
@@ -111,6 +116,23 @@ def _block_rows(n_rows: int, grain: int, slots: int, least: int, ideal: int, mos
     even = {math.ceil(n_rows / (slots * more * grain)) for more in range(rounds, rounds + 4)}
     sizes = sorted({min(max(count, least // grain), largest) * grain for count in even})
     return min(sizes, key=lambda size: math.ceil(n_rows / size / slots) * (size + least))
+
+
+def _shortened(planned: int, sources: Sequence[Source], slots: int, operations: int) -> int:
+    """Fewer rows for each block, if blocks of whole chunks would be slow or leave threads idle.
+
+    A chunk that is cut is decoded for each piece, which is little beside a costly kernel.
+    """
+    n_rows = sources[0].n_rows
+    decoding = _DECODING_OPERATIONS * sum(min(s.grain, n_rows) * s.row_bytes for s in sources)
+    least = (_LEAST_OPERATIONS + 8 * decoding) // operations + 1
+    rounds = math.ceil(n_rows / (slots * max(least, _BLOCK_OPERATIONS // operations)))
+    rows = max(least // 2, math.ceil(n_rows / (slots * rounds)), 1)
+    grain = max(source.grain for source in sources)
+    if rows > grain and rounds > 5:  # the last round matters less than the cut chunks
+        rows -= rows % grain
+    idle = math.ceil(n_rows / planned / slots) * slots * planned > 1.1 * n_rows
+    return rows if planned > (1 if idle else 2) * rows else planned
 
 
 def _homes(

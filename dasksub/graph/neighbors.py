@@ -86,12 +86,15 @@ def nearest_neighbors(
     own = np.full(len(queries), MISSING, np.int64)
     if query_start is not None:
         own[:] = query_start + np.arange(len(queries))
+    buffer = np.empty(min(len(queries), QUERY_TILE) * min(len(references), REFERENCE_TILE), dtype)
     for top in range(0, len(queries) if n_neighbors else 0, QUERY_TILE):
         rows = slice(top, top + QUERY_TILE)
         for left in range(0, len(references), REFERENCE_TILE):
             columns = slice(left, left + REFERENCE_TILE)
+            asking, offered = queries[rows], references[columns]
+            products = buffer[: len(asking) * len(offered)].reshape(len(asking), -1)
             _keep_closest(
-                queries[rows] @ references[columns].T,
+                np.matmul(asking, offered.T, out=products),
                 offsets[columns],
                 angular,
                 reference_start + left,

@@ -168,10 +168,8 @@ class SRMPClustering(ClusterMixin, PursuitModel):
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
         views, scorer = self._open_views(X, **reading), self._scorer()
-        results = self._apply(
-            views, passes.cluster_block, scorer, COLUMNS, client, scorer.task_bytes
-        )
-        return results["label"]
+        work = Needs(task=scorer.task_bytes, operations=scorer.operations)
+        return self._apply(views, passes.cluster_block, scorer, COLUMNS, client, work)["label"]
 
     def summary(self) -> dict[str, Any]:
         return {"samples": int(self.labels_.size), **super().summary()}
@@ -191,5 +189,6 @@ def memory_needs(views: Views, n_landmarks: int, keeps_labels: bool) -> Needs:
         task=16 * values + 32 * min(RUN_VALUES, views.n_rows * sum(views.widths)),
         row=32,
         driver=32 * values + keeps_labels * 8 * views.n_rows,
+        operations=2 * values,
         advice="Memory grows with max_landmarks x features",
     )

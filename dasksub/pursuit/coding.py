@@ -130,6 +130,7 @@ def srmp(
         task=coder.task_bytes + lengths.nbytes,
         row=row_bytes,
         driver=0 if output else 2 * views.n_rows * row_bytes,
+        operations=2 * joined.size * settings.n_nonzero,
         advice="Each worker holds the dictionary; pass out= to keep the codes on disk",
     )
     with (

@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pickle import dumps
 
+import dask
 import numpy as np
 import pytest
 import threadpoolctl
@@ -49,6 +50,19 @@ def test_reduce_adds_every_block_once_and_in_order(source, anywhere):
         blocks = engine.blocks(Needs(), cache=True)
         np.testing.assert_allclose(blocks.reduce(weighted_sum, 2.0), 2 * X.sum(axis=0))
         assert blocks.reduce(starts) == list(range(0, 4000, 250))
+
+
+def test_a_few_blocks_do_not_all_go_to_the_worker_that_has_their_state(source, client):
+    with Engine(source, client=client, title="test") as engine:
+        blocks = engine.blocks(Needs(), block_rows=2000)
+        assert set(blocks.reduce(process_ids, X)) == set(client.run(os.getpid).values())
+
+
+def test_a_costly_kernel_gets_even_blocks_from_uneven_chunks(tmp_path):
+    source = open_samples(write(tmp_path / "x", X, chunks=(3000, 16)))
+    with dask.config.set(num_workers=2), Engine(source, title="test") as engine:
+        assert engine.blocks(Needs()).plan.block_rows == 3000
+        assert engine.blocks(Needs(operations=10**7)).plan.block_rows == 2000
 
 
 def test_cached_blocks_are_shared_evenly_and_freed_afterwards(source, client):
