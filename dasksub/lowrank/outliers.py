@@ -106,19 +106,31 @@ def _valleys(errors: np.ndarray, least: float) -> list[float]:
     if errors[-1] <= low:
         return []
     positions = np.geomspace(low, errors[-1], VALLEY_POSITIONS)
-    offsets = np.outer(BIN_WIDTHS, np.arange(-BINS_EACH_SIDE, BINS_EACH_SIDE + 2) - 0.5)
-    counts = np.diff(np.searchsorted(errors, positions[:, None, None] * (1 + offsets)))
-    floor = counts[..., BINS_EACH_SIDE]
-    peak = np.minimum(
-        counts[..., :BINS_EACH_SIDE].max(axis=-1), counts[..., BINS_EACH_SIDE + 1 :].max(axis=-1)
-    )
-    depth = np.where(peak >= MIN_PEAK_RATIO * floor, np.sqrt(peak) - np.sqrt(floor), 0).max(axis=1)
+    depth = _depths(errors, positions)
     edges = np.flatnonzero(np.diff(depth >= MIN_VALLEY_DEPTH, prepend=False, append=False))
     found = []
     for start, stop in edges.reshape(-1, 2):
         deepest = start + np.flatnonzero(depth[start:stop] == depth[start:stop].max())
         found.append(deepest[len(deepest) // 2])
     return [float(positions[i]) for i in sorted(found, key=lambda i: -depth[i])]
+
+
+def _depths(errors: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """How deep a valley the best width of bin shows at each position, if it is deep enough."""
+    bins = np.outer(BIN_WIDTHS, np.arange(-BINS_EACH_SIDE, BINS_EACH_SIDE + 2) - 0.5) + 1
+    own_bin = bins[:, BINS_EACH_SIDE : BINS_EACH_SIDE + 2]
+    start, stop = np.searchsorted(errors, own_bin.T[..., None] * positions)
+    # Most histograms need not be drawn: all the errors beyond would not make a high enough peak.
+    room = np.sqrt(len(errors) - stop) - np.sqrt(stop - start)
+    width, place = np.nonzero(room >= MIN_VALLEY_DEPTH)
+    counts = np.diff(np.searchsorted(errors, positions[place, None] * bins[width]))
+    floor = counts[:, BINS_EACH_SIDE]
+    peak = np.minimum(
+        counts[:, :BINS_EACH_SIDE].max(axis=1), counts[:, BINS_EACH_SIDE + 1 :].max(axis=1)
+    )
+    depths = np.zeros(room.shape)
+    depths[width, place] = (np.sqrt(peak) - np.sqrt(floor)) * (peak >= MIN_PEAK_RATIO * floor)
+    return depths.max(axis=0)
 
 
 def _end_of_tail(errors: np.ndarray) -> float:

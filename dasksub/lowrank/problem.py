@@ -19,6 +19,8 @@ from dasksub.lowrank.sweep import Frame, Sums
 
 # `eigh` is accurate to 1e-16 of the largest stiffness, which must stay far below the floor.
 _EIGH_RANGE = 1e10
+# With more columns for its rows than this, a QR costs a factor more than it saves.
+_NEARLY_SQUARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -121,14 +123,8 @@ class Problem:
         """Sweep the data once at L."""
         lam = lam * self.unit
         r, q = L.shape
-        Q, R = np.linalg.qr(self.scales[:, None] * L, mode="complete")
-        R = R[:q] * np.sqrt(lam)
-        if lam * self.scales[0] ** 2 < _EIGH_RANGE * floor:
-            stiffness, turn = np.linalg.eigh(R @ R.T)
-        else:
-            turn, sigma, _ = np.linalg.svd(R)
-            stiffness = sigma**2
-        Q[:, :q] = Q[:, :q] @ turn
+        squaring_is_safe = lam * self.scales[0] ** 2 < _EIGH_RANGE * floor
+        stiffness, Q = _principal_axes(np.sqrt(lam) * self.scales[:, None] * L, squaring_is_safe)
         axes = Q.T if self.reduced else Q.T @ self.space.basis.T / self.unit
         if self.reach:
             axes = block_diag(axes, 1.0)
@@ -152,3 +148,19 @@ class Problem:
             # Rounded coordinates are divided by t, and G may be a difference of larger terms.
             rounding=max(curvature[-1], (np.vecdot(SQ.T, SQ.T) * np.diag(sums.gram)[:r]).max()),
         )
+
+
+def _principal_axes(F: np.ndarray, squaring_is_safe: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The q squared singular values of the r x q matrix F, and r axes that begin with theirs."""
+    r, q = F.shape
+    if squaring_is_safe and q > _NEARLY_SQUARE * r:
+        squares, Q = eigh_descending(F @ F.T)
+        return squares[:q], Q
+    Q, R = np.linalg.qr(F, mode="complete")
+    if squaring_is_safe:
+        squares, turn = np.linalg.eigh(R[:q] @ R[:q].T)
+    else:
+        turn, sigma, _ = np.linalg.svd(R[:q])
+        squares = sigma**2
+    Q[:, :q] = Q[:, :q] @ turn
+    return squares, Q

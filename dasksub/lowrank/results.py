@@ -1,12 +1,13 @@
 """What a fitted LRR gives for each block of samples, seen or new."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dasksub.engine.blocks import Block, Results
-from dasksub.linalg.dense import unit_rows
+from dasksub.linalg.dense import TILE_ROWS, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.coder import Coder
 from dasksub.lowrank.flats import Flats
@@ -15,7 +16,7 @@ from dasksub.lowrank.lift import Lift
 from dasksub.scorer import Scorer
 from dasksub.transformer import Transformer
 
-_LABEL_TILE = 4096
+_LABEL_TILE = 4 * TILE_ROWS
 
 
 def _lifted(rows: np.ndarray, lift: Lift | None) -> np.ndarray:
@@ -46,11 +47,21 @@ class Clusters(Scorer):
 
 def label_block(block: Block, clusters: Clusters) -> Results:
     labels = np.empty(len(block.rows), np.int32)
-    for start in range(0, len(labels), _LABEL_TILE):
-        rows = _lifted(block.rows[start : start + _LABEL_TILE], clusters.lift)
-        labels[start : start + len(rows)] = clusters.labeller.assign(rows)
-        labels[start + _zero_rows(rows)] = -1
+    for span, rows in _lifted_tiles(block, clusters.lift):
+        labels[span] = _labels(rows, clusters.labeller)
     return {"label": labels}
+
+
+def _lifted_tiles(block: Block, lift: Lift | None) -> Iterator[tuple[slice, np.ndarray]]:
+    for start in range(0, len(block.rows), _LABEL_TILE):
+        span = slice(start, start + _LABEL_TILE)
+        yield span, _lifted(block.rows[span], lift)
+
+
+def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:
+    labels = labeller.assign(rows)
+    labels[_zero_rows(rows)] = -1
+    return labels
 
 
 def score_block(block: Block, state: tuple[Lift | None, Coder]) -> Results:
@@ -65,9 +76,11 @@ class Judge(NamedTuple):
 
 
 def judge_block(block: Block, judge: Judge) -> Results:
-    found = {**label_block(block, judge.clusters)}
-    found |= score_block(block, (judge.clusters.lift, judge.coder))
-    return found | {"outlier": found["outlier_score"] > judge.threshold}
+    labels, errors = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
+    for span, rows in _lifted_tiles(block, judge.clusters.lift):
+        labels[span] = _labels(rows, judge.clusters.labeller)
+        errors[span] = judge.coder.error_norms(rows)
+    return {"label": labels, "outlier_score": errors, "outlier": errors > judge.threshold}
 
 
 def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:

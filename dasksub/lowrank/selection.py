@@ -216,12 +216,8 @@ def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
     nothing_left = last.ordinary_error <= NEGLIGIBLE_ERROR and not last.outliers.any()
     if nothing_left and last.rank == last.factor.space.rank:
         return True
-    if len(trials) > 1:
-        before = trials[-2]
-        both_plain = all(trial.sound and trial.is_plain for trial in (before, last))
-        same = before.rank == last.rank and np.array_equal(before.outliers, last.outliers)
-        if both_plain and same and not before.shrinks_rows(last):
-            return True
+    if len(trials) > 1 and _has_passed_the_subspaces(trials):
+        return True
     best = max(range(len(trials)), key=lambda i: (trials[i].standing, i))
     # A low rank can split the rows neatly by something coarse, such as lighting.
     could_hide_clusters = n_clusters is None and last.rank < MAX_UNCLEAR_COUNT
@@ -230,6 +226,23 @@ def _is_settled(trials: list[_Trial], n_clusters: int | None) -> bool:
         and not could_hide_clusters
         and len(trials) - best > PATIENCE_STEPS
         and last.rank >= PATIENCE_RANK * trials[best].rank
+    )
+
+
+def _has_passed_the_subspaces(trials: list[_Trial]) -> bool:
+    """Whether the last two cuts are plain and alike, and the second added nothing, or noise."""
+    before, last = trials[-2:]
+    if not all(trial.sound and trial.is_plain for trial in (before, last)):
+        return False
+    if not np.array_equal(before.outliers, last.outliers):
+        return False
+    if last.rank == before.rank:
+        return not before.shrinks_rows(last)
+    rank_had_held = len(trials) > 2 and trials[-3].rank == before.rank
+    return (
+        last.rank > before.rank
+        and last.cut.n_clusters == before.cut.n_clusters
+        and (rank_had_held or last.merit < before.merit - SAME_MERIT)
     )
 
 
