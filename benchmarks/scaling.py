@@ -1,7 +1,7 @@
 """Two single-thread workers against one, on LRR and on scoring, from Zarr to Zarr.
 
 Give `lrr` or `score` to run only that part. Each runs twice. Left free, a lone worker also uses the
-second core, for Zarr's decoding and Dask's messages. Held to one core, as Slurm holds it, it cannot.
+second core, for Zarr's decoding and Dask's messages. Held to one core, as by Slurm, it cannot.
 """
 
 import os
