@@ -7,6 +7,21 @@ from sklearn.base import clone
 import dasksub
 
 SETS = "orl yaleb_32x32 salinas_a uci_optdigits uci_pendigits uci_letter uci_wdbc uci_sonar"
+# One test sample of sonar is a point, so it is also averaged over random halves.
+AVERAGED, HALVINGS = "uci_sonar", 30
+
+
+def accuracies(model, grid, X, y):
+    """With "auto", and then with each fixed setting."""
+    return [
+        clone(model).set_params(**given).fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+        for given in [{}, *grid]
+    ]
+
+
+def compare(title, auto, *fixed):
+    measured = f"{auto:.1%}, best fixed {max(fixed):.1%}"
+    report(title, measured, "a point", auto >= max(fixed) - 0.01)
 
 
 def main():
@@ -26,12 +41,11 @@ def main():
             ),
             (dasksub.DSL(), [{"mu": variance * 10.0**power} for power in range(-4, 3)]),
         ]:
-            auto, *fixed = (
-                clone(model).set_params(**given).fit(X[::2], y[::2]).score(X[1::2], y[1::2])
-                for given in [{}, *grid]
-            )
-            measured = f"{auto:.1%}, best fixed {max(fixed):.1%}"
-            report(type(model).__name__, measured, "a point", auto >= max(fixed) - 0.01)
+            compare(type(model).__name__, *accuracies(model, grid, X, y))
+            if name == AVERAGED:
+                orders = (np.random.default_rng(at).permutation(len(y)) for at in range(HALVINGS))
+                runs = [accuracies(model, grid, X[order], y[order]) for order in orders]
+                compare(f"the same, over {HALVINGS} random halves", *np.mean(runs, axis=0))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import resource
 import sys
 import time
 from pathlib import Path
@@ -23,6 +24,11 @@ def timed(function, repeats=1):
         result = function()
         seconds.append(time.perf_counter() - began)
     return float(np.median(seconds)), result
+
+
+def peak_bytes():
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def gemm_rate(dtype=np.float32):

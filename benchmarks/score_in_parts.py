@@ -1,19 +1,14 @@
 """Models that no worker of 1 GB can hold, fitted and scored on two of them."""
 
-import resource
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import zarr
-from harness import describe_machine, gemm_rate, report, timed
+from harness import describe_machine, gemm_rate, peak_bytes, report, timed
 
 import dasksub
 from dasksub.engine.launch import local_client
-
-
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def main(client):

@@ -1,18 +1,13 @@
 """Up to ten million queries (5 GB) on two workers of 1 GB: memory, and how time grows."""
 
-import resource
 import tempfile
 from pathlib import Path
 
 import zarr
-from harness import describe_machine, report, timed
+from harness import describe_machine, peak_bytes, report, timed
 
 import dasksub
 from dasksub.engine.launch import local_client
-
-
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def repeated(path, rows, n_rows):
