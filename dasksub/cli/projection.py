@@ -98,4 +98,4 @@ def transform(model: str, data: str, out: str, overwrite: bool, **reading: Any) 
     check_destinations({"result": out}, overwrite, [source])
     with connect() as client:
         result = features.transform(fitted, source, client=client, out=out, overwrite=overwrite)
-        show({"samples": result.shape[0], "features": result.shape[1]})
+        show({"samples": source.n_rows, "features": result.shape[-1]})

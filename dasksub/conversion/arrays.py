@@ -2,15 +2,13 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dasksub.conversion.columns import refuse_hidden_labels
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, view_keys
+from dasksub.conversion.matrices import names_a_column, sort_out_columns
 from dasksub.conversion.request import NONE, Request, option
 from dasksub.conversion.stored import Stored
 from dasksub.conversion.variables import Variables
@@ -20,29 +18,30 @@ from dasksub.report import listed, times
 
 # A batch grows up to this size so as not to decompress a file's chunks more than once.
 _MAX_BATCH_BYTES = 256 << 20
-_HEAD_VALUES = 1 << 20
 
 Axes = tuple[int, ...]
 
 
 def read_arrays(found: Variables, request: Request) -> Contents:
-    request.allow_only("a file of arrays", "variable", "sample_axis", "image_shape")
+    options = "variable", "sample_axis", "image_shape"
+    request.allow_only("a file of arrays", *options, "ids", "ignore")
     chosen = found.samples(request.variable, request.labels)
     views = [found.arrays[name] for name in chosen]
     for name, view in zip(chosen, views, strict=True):
         if view.dtype.kind not in "biuf" or len(view.shape) < 2 or not view.size:
             raise InputError(f"{name} is {times(view.shape)} {view.dtype}, not a real matrix")
     is_table = len(views) == 1 and len(views[0].shape) == 2
-    if is_table and re.fullmatch(r"-?\d+", "" if request.labels_given else str(request.labels)):
-        return _with_label_column(found, chosen[0], request)
-    labelled = (
-        ("", request.labels) if request.labels_given else found.labels(request.labels, chosen)
-    )
+    if not is_table:
+        request.allow_only("several views, or an array of more than two axes", *options)
+    elif request.ids not in (None, NONE):
+        raise InputError(f"a matrix has no ids: leave a column out with {option('ignore')}")
+    in_a_column = is_table and names_a_column(request.labels)
+    labelled = ("", request.labels) if request.labels_given else None
+    if not (labelled or in_a_column):
+        labelled = found.labels(request.labels, chosen)
     origin, labels = labelled or ("", None)
-    axes, reason = _orient(found, chosen, labels, request.sample_axis)
-    if is_table and labels is None and request.labels is None and axes == (0,):
-        rows = int(np.clip(_HEAD_VALUES // views[0].shape[1], 50, 2000))
-        refuse_hidden_labels(views[0].slab(0, 0, rows), views[0].shape[0] <= rows)
+    given = request.sample_axis or ((0,) if in_a_column else None)
+    axes, reason = _orient(found, chosen, labels, given)
     shape = tuple(views[0].shape[axis] for axis in axes)
     if labels is not None and labels.shape == (math.prod(shape),):
         labels = labels.reshape(shape, order="F" if found.from_matlab else "C")
@@ -63,21 +62,8 @@ def read_arrays(found: Variables, request: Request) -> Contents:
     left = [name for name in found.arrays if name not in used]
     if left := left + [f"{name} ({why})" for name, why in found.unread.items()]:
         facts["left out"] = listed(left)
-    return contents
-
-
-def _with_label_column(found: Variables, name: str, request: Request) -> Contents:
-    at, width = int(request.labels), found.arrays[name].shape[1]
-    if not -width <= at < width or request.sample_axis not in (None, (0,)) or request.image_shape:
-        raise InputError(
-            f"labels={at} must be one of the {width} columns of {name}, with samples as flat rows"
-        )
-    contents = read_arrays(found, replace(request, labels=NONE, sample_axis=0))
-    contents.batches = (
-        {"X": np.delete(batch["X"], at, axis=1), "y": batch["X"][:, at]}
-        for batch in contents.batches
-    )
-    contents.label_origin = f"column {at % width}"
+    if is_table:
+        sort_out_columns(contents, views[0], axes[0], request)
     return contents
 
 

@@ -38,6 +38,10 @@ class Labels:
             )
         return self._code_of.setdefault(_tidy(value), len(self._code_of))
 
+    @property
+    def has_gaps(self) -> bool:
+        return None in self._code_of or self._unlabelled is not None
+
     def finish(self) -> tuple[np.ndarray, np.ndarray, str]:
         """Each sample's code, each code's label, and a description."""
         if self._unlabelled is not None and self._unlabelled not in self._code_of:
@@ -45,7 +49,8 @@ class Labels:
         codes = np.concatenate(self._parts)
         found = [None if value == self._unlabelled else value for value in self._code_of]
         named = [value for value in found if value is not None]
-        if any(isinstance(value, str) for value in named):
+        # Where -1 is a class, a gap cannot be -1 too.
+        if any(isinstance(value, str) for value in named) or {None, -1} <= set(found):
             table = np.array(["" if value is None else str(value) for value in found], object)
             classes: list[Any] = sorted(map(str, named), key=natural_order)
         else:

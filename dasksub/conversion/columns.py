@@ -1,5 +1,6 @@
 """Which of a table's columns are features, labels and ids, judged from its first rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,9 @@ MAX_CLASSES = 100
 STANDOUT_RATIO = 2.5
 # In fewer rows than this, whole numbers are all different by chance.
 MIN_ROWS_FOR_IDS = 30
+# Serial numbers span this many times the range of whole features.
+SERIAL_RANGE = 10
+_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T])")
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,11 @@ class Column:
     at: int
     name: str | None  # None without a header
     head: np.ndarray  # the first values that are not missing: float64, or objects for text
+    noun: str = "column"  # a row, if the samples are columns
+    is_index: bool = False  # whether the file itself says that it names the samples
 
     def __str__(self) -> str:
-        return f"column {self.name!r}" if self.name else f"column {self.at}"
+        return f"{self.noun} {self.name!r}" if self.name else f"{self.noun} {self.at}"
 
     @property
     def is_text(self) -> bool:
@@ -35,6 +41,10 @@ class Column:
     @property
     def is_whole(self) -> bool:
         return not self.is_text and bool((self.head == np.round(self.head)).all())
+
+    @property
+    def is_dates(self) -> bool:
+        return self.is_text and all(_DATE.match(str(value)) for value in self.head[:20])
 
     @property
     def distinct(self) -> int:
@@ -104,29 +114,32 @@ def assign(
         roles.facts["ids"] = f"{roles.ids}{hint}"
     if left:
         roles.facts["left out"] = listed(left)
-    if suspects := _standing_out(roles.features, roles.features, is_all=True):
-        roles.facts["few values"] = (
-            f"{listed(suspects, 4)}, kept among the features; see {option('labels')} and "
-            + option("ignore")
-        )
-    whole = [column for column in roles.features if column.is_whole]
-    serial = [c for c in whole if c.distinct == len(c.head) >= MIN_ROWS_FOR_IDS]
-    if serial and 2 * len(whole) < len(roles.features):
-        roles.facts["all different"] = (
-            f"{listed(serial, 4)}, kept among the features; see {option('ids')}"
-        )
+    unlabelled = labels_open and not roles.label
+    roles.facts |= _doubts(roles.features, unlabelled)
     return roles
 
 
-def refuse_hidden_labels(head: np.ndarray, is_all: bool) -> None:
-    """For a bare matrix, whose first or last column may be classes that were saved with it."""
-    spread = np.unique(np.linspace(0, head.shape[1] - 1, 200).astype(int))
-    columns = [Column(int(at), None, head[:, at].astype(float)) for at in spread]
-    ends = [columns[-1], columns[0]]
-    # Images have constant corners, so one value alone is suspect only beside fractions.
-    is_all = is_all or head.dtype.kind != "f" or columns[len(columns) // 2].is_whole
-    if found := _standing_out(ends, columns, is_all):
+def refuse_hidden_labels(columns: list[Column]) -> dict[str, str]:
+    """For a bare matrix, whose first or last column may be classes. Gives any lesser doubts."""
+    if found := _standing_out(_ends(columns), columns, is_all=True) or _lone_repeats(columns):
         raise _which(found)
+    return _doubts(columns, unlabelled=True)
+
+
+def is_counter(values: np.ndarray) -> bool:
+    return len(values) > 2 and values[0] % 1 == 0 and bool((np.diff(values) == 1).all())
+
+
+def _doubts(features: list[Column], unlabelled: bool) -> dict[str, str]:
+    """A line of the summary for the features that may be labels or ids after all."""
+    suspects = _standing_out(features, features, is_all=True) + _whole_among_fractions(features)
+    if unlabelled and len(features) > 1:
+        suspects += _class_like_ends(features)
+    if not suspects:
+        return {}
+    named = listed(dict.fromkeys(map(str, suspects)), 4)
+    advice = f"if they are labels or ids, see {option('labels')} and {option('ignore')}"
+    return {"check": f"the whole numbers of {named} are features; {advice}"}
 
 
 def _find(columns: list[Column], key: Any) -> Column:
@@ -174,32 +187,36 @@ def _named_labels(free: list[Column]) -> Column | None:
 
 
 def _identifies(column: Column, free: list[Column]) -> bool:
-    first, n = column is free[0], len(column.head)
-    if names.means_dates(column.name or ""):
+    first, n, name = column is free[0], len(column.head), column.name or ""
+    if column.is_index or column.is_dates or names.means_dates(name):
         return True
     if not column.is_text and not column.is_whole:
-        return False
-    if names.means_ids(column.name or "") or (first and column.name == ""):
+        return names.words(name)[-1:] == ["id"]
+    if names.means_ids(name) or (first and column.name == ""):
         return True
     if column.is_text:
         return column.distinct == n > 1
-    if n > 2 and (first or n >= MIN_ROWS_FOR_IDS) and (np.diff(column.head) == 1).all():
+    if (first or n >= MIN_ROWS_FOR_IDS) and is_counter(column.head):
         return True
     if not first or n < MIN_ROWS_FOR_IDS or column.distinct < 0.9 * n:
         return False
     # Serial numbers, unless the other columns are whole and as varied.
-    return not any(c.is_whole and c.distinct > 0.5 * n for c in free[1:4])
+    varied = (0.8 if column.distinct == n else 0.5) * n
+    whole = (other for other in free[1:4] if other.is_whole and other.distinct > varied)
+    return not any(SERIAL_RANGE * np.ptp(other.head) > np.ptp(column.head) for other in whole)
 
 
 def _evident_labels(free: list[Column], is_all: bool) -> Column | None:
     """The one column of text, or a first or last column that is unlike the rest."""
     n_rows = max((len(column.head) for column in free), default=0)
     texts = [column for column in free if column.is_text and 2 * len(column.head) >= n_rows]
-    if len(texts) > 1:
+    # Words that seldom repeat are more likely notes, or numbers with a unit.
+    scattered = any(2 * c.distinct > len(c.head) >= MIN_ROWS_FOR_IDS for c in texts)
+    if len(texts) > 1 or scattered:
         raise _which(texts)
     if len(free) < 2:
         return next(iter(texts), None)
-    ends = [free[-1], free[0]]
+    ends = _ends(free)
     varied = _standing_out(ends, free, is_all=True)
     if texts and varied and texts[0].name is None:
         raise _which(texts + varied)
@@ -208,11 +225,32 @@ def _evident_labels(free: list[Column], is_all: bool) -> Column | None:
     if len(varied) == 1 and varied[0].name is None:
         return varied[0]
     # A table sorted by class shows a single class in its first rows.
-    suspects = varied or _standing_out(ends, free, is_all)
-    suspects = suspects or [c for c in ends if c.name is None and _is_classes(c, is_all=True)]
-    if suspects:
-        raise _which(suspects)
+    classes, constant = _class_like_ends(free), _standing_out(ends, free, is_all)
+    doubted = [column for column in classes if constant or column.name is None] + constant
+    if suspects := varied or doubted or _lone_repeats(free):
+        raise _which(list({column.at: column for column in suspects}.values()))
     return None
+
+
+def _ends(columns: list[Column]) -> list[Column]:
+    return [columns[-1], columns[0]]
+
+
+def _class_like_ends(columns: list[Column]) -> list[Column]:
+    return [column for column in _ends(columns) if _is_classes(column, is_all=True)]
+
+
+def _whole_among_fractions(columns: list[Column]) -> list[Column]:
+    whole = [column for column in columns if column.is_whole and column.distinct > 1]
+    fractions = sum(not (column.is_whole or column.is_text) for column in columns)
+    return whole if len(whole) < fractions else []
+
+
+def _lone_repeats(columns: list[Column]) -> list[Column]:
+    """The one column of whole numbers, if it is at an end and repeats: many classes, or people."""
+    whole = _whole_among_fractions(columns)
+    at_an_end = len(whole) == 1 and any(whole[0] is end for end in _ends(columns))
+    return whole if at_an_end and 2 * whole[0].distinct <= len(whole[0].head) else []
 
 
 def _is_classes(column: Column, is_all: bool) -> bool:
@@ -234,5 +272,6 @@ def _standing_out(these: Sequence[Column], among: list[Column], is_all: bool) ->
 def _which(candidates: list[Column]) -> InputError:
     return InputError(
         f"{' or '.join(map(str, candidates[:4]))} may hold the labels: pass "
-        f"{candidates[0].as_option('labels')} if so, or {option('labels', NONE)}"
+        f"{candidates[0].as_option('labels')} if so, {candidates[0].as_option('ignore')} to drop "
+        f"it, or {option('labels', NONE)} if there are none"
     )

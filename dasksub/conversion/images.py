@@ -79,7 +79,19 @@ def read_images(folder: Path, request: Request, stack: ExitStack) -> Contents:
     elif request.labels is None and any("/" in name for name in files):
         contents.labels = np.array([name.rpartition("/")[0] for name in files], object)
         contents.label_origin = "the subfolders"
+        _refuse_splits(set(contents.labels))
     return contents
+
+
+def _refuse_splits(classes: set[str]) -> None:
+    """train/cat and test/cat are one class in two sets, or else two classes."""
+    first: dict[str, str] = {}
+    for path in sorted(classes):
+        if (other := first.setdefault(path.rpartition("/")[2], path)) != path:
+            raise InputError(
+                f"{other} and {path} may be one class or two: convert each set's folder by itself, "
+                f"or pass {option('labels')} with a file or {NONE!r}"
+            )
 
 
 def _list(folder: Path) -> tuple[list[str], list[str]]:
@@ -136,6 +148,9 @@ def _pixels(image: Image.Image, mode: str, size: tuple[int, int], request: Reque
         raise InputError(f"its pixels are {np.dtype(_DTYPES[own])}, not {np.dtype(_DTYPES[mode])}")
     if (own, mode, request.colour) == ("RGB", "L", None):
         raise InputError("it is in colour, unlike the others: pass colour= (--colour or --grey)")
+    if image.has_transparency_data and _DTYPES[own] == np.uint8:
+        # Grey shows both black and white drawings.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     if image.mode != mode and mode != "I;16":
         image = image.convert(mode)
     if (image.height, image.width) != size:

@@ -18,8 +18,11 @@ SPACES = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _LINES_COMPARED = 40
-# So many numbers are not in ascending order by chance.
-_RISING_BY_DESIGN = 10
+# So many numbers are not in order by chance.
+_ORDERED_BY_DESIGN = 10
+# A first row that is this many times the size of all other values is not one of them.
+_FAR_ABOVE = 3
+COMMENT_MARKS = ("# ", "##", "% ", "//", "```", "@attribute", "@ATTRIBUTE")
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 # A number with a unit or in some other dress, which must not pass for a word.
@@ -133,9 +136,7 @@ def _bare(line: str) -> str:
 
 
 def is_comment(line: str, cells: list[str]) -> bool:
-    return line.startswith(("# ", "##", "% ", "//", "```", "@attribute", "@ATTRIBUTE")) or (
-        line[0] in "#%" and len(cells) == 1
-    )
+    return line.startswith(COMMENT_MARKS) or (line[0] in "#%" and len(cells) == 1)
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -196,18 +197,28 @@ def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
         np.array([cell.replace(",", ".") for cell in row if is_number(cell)], float)
         for row in (cells, *below[:_LINES_COMPARED])
     )
-    rising = [bool((row[1:] > row[:-1]).all()) for row in (first, *others)]
-    if len(first) < 3 or not rising[0] or 2 * sum(rising[1:]) >= len(others):
+    if len(first) < 2 or not others or not _direction(first):
         return False
-    if len(first) >= _RISING_BY_DESIGN:
+    if not cells[0] and all(row[0] for row in below):  # above an index
         return True
-    if len(set(np.diff(first))) > 1:
-        return False
-    if not (first % 1).any() and any((row % 1).any() for row in others):
+    unlike = 2 * sum(_direction(row) == _direction(first) for row in others) < len(others)
+    far_above = first.min() > _FAR_ABOVE * max(np.abs(row).max(initial=0) for row in others)
+    if len(first) >= _ORDERED_BY_DESIGN and unlike:
         return True
-    raise InputError(
-        f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
-    )
+    even = len(set(np.diff(first))) == 1 and first[1] > first[0]
+    whole = not (first % 1).any() and 2 * sum((row % 1).any() for row in others) > len(others)
+    if len(first) > 2 and ((whole and even) or (far_above and (whole or unlike))):
+        return True
+    if far_above or (even and ((len(first) > 2 and unlike) or (whole and first[0] == 0))):
+        raise InputError(
+            f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
+        )
+    return False
+
+
+def _direction(row: np.ndarray) -> int:
+    """1 if it only rises, -1 if it only falls, and else 0."""
+    return int((row[1:] > row[:-1]).all()) - int((row[1:] < row[:-1]).all())
 
 
 def _fit_header(titles: list[str], rows: list[list[str]], line: int) -> list[str | None]:
@@ -240,7 +251,8 @@ def _column(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> 
     present = [cell for cell in cells if cell not in MISSING]
     with suppress(ValueError):
         return Column(at, name, np.array(present, float))
-    if not _mostly_numbers(cells):
-        return Column(at, name, np.array(present, object))
+    text = Column(at, name, np.array(present, object))
+    if text.is_dates or not _mostly_numbers(cells):
+        return text
     plain = filter(None, (plain_number(cell, decimal) for cell in present))
     return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or ["nan"], float))

@@ -13,9 +13,11 @@ _LABEL_NAMES = _LABEL_WORDS | {
 _QUALIFIERS = frozenset(
     {"id", "ids", "name", "no", "index", "true", "ground", "input", "train", "test", "sample"}
 )
+_OWNERS = ("case", "customer", "image", "item", "patient", "person", "record", "subject", "user")
 _ID_NAMES = frozenset(
     {"id", "ids", "index", "idx", "name", "names", "no", "nr", "row", "sample", "key", "uuid"}
-    | {"file", "filename", "path", "rownames", "sampleid", "rowid", "unnamed0", "indexlevel0"}
+    | {"file", "filename", "path", "rownames", "sampleid", "rowid", "indexlevel0"}
+    | {f"{owner}id" for owner in _OWNERS}
 )
 _SAMPLE_NAMES = frozenset({"x", "fea", "data", "features", "samples", "images", "views"})
 
@@ -37,6 +39,7 @@ def means_labels(name: str) -> bool:
 def means_ids(name: str) -> bool:
     parts = words(name)
     identifies = "".join(parts) in _ID_NAMES or "id" in (*parts[:1], *parts[-1:])
+    identifies |= parts[:2] == ["unnamed", "0"]  # an index that pandas has saved and read again
     return identifies and not means_labels(name)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,8 @@ def read_parquet(path: Path, request: Request, stack: ExitStack) -> Contents:
         Column(at, name, np.empty(0)) if name in lists else _column(at, name, head[at])
         for at, name in enumerate(keys)
     ]
+    index = (dataset.schema.pandas_metadata or {}).get("index_columns", ())
+    columns = [replace(column, is_index=column.name in index) for column in columns]
     roles = assign(columns, request, len(head) == n_rows, beside_vectors=lists if vectors else ())
     facts = {"read": f"{len(parts)} Parquet file(s)" + (f": {listed(vectors)}" if vectors else "")}
     rows = max(256, BATCH_BYTES * len(head) // max(head.nbytes, 8 * len(keys) * len(head)))

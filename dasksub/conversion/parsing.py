@@ -13,6 +13,7 @@ import numpy as np
 from dasksub.conversion.classes import MISSING
 from dasksub.conversion.columns import Roles
 from dasksub.conversion.layout import (
+    COMMENT_MARKS,
     SPACES,
     Layout,
     is_comment,
@@ -46,7 +47,7 @@ class Parser:
         from pyarrow import csv
 
         self._layout, self._roles = layout, roles
-        self.n_empty_rows = 0
+        self.n_empty_rows = self.n_comments = 0
         self._line = 1 + sum(line.count("\n") for line in head[: layout.first_line])
         # Arrow parses blocks of this size in parallel. Each costs a little for every column.
         self.block_size = min(max(1 << 20, 256 * max(map(len, head))), 1 << 30)
@@ -71,8 +72,12 @@ class Parser:
         data, number = np.frombuffer(block.encode(), np.uint8), self._line
         self._line += int(np.count_nonzero(data == _NEWLINE))
         n_lines = self._line - number + (not block.endswith("\n"))
-        # Arrow would keep the quotes of a cell that has a space before them.
-        if not (quoted and f'{delimiter} "' in block):
+        # Arrow would take a row that is commented out for one whose id begins with the mark, and
+        # keep the quotes of a cell that has a space before them.
+        commented = block.startswith(COMMENT_MARKS) or any(
+            mark[0] in block and f"\n{mark}" in block for mark in COMMENT_MARKS
+        )
+        if not (commented or (quoted and f'{delimiter} "' in block)):
             with suppress(pa.ArrowInvalid):
                 table = self._read(_squeezed(data) if delimiter == SPACES else data, quoted)
                 # A stray quotation mark swallows the lines after it.
@@ -109,7 +114,9 @@ class Parser:
                 raise InputError(f"a quotation mark in line {number} runs on into other rows")
             while len(cells) > width and not cells[-1]:
                 cells.pop()
-            if cells and cells != titles and not is_comment(line, cells):
+            if cells and is_comment(line, cells):
+                self.n_comments += 1
+            elif cells and cells != titles:
                 cells += [""] * (len(cells) == width - 1 and not len(layout.columns[-1].head))
                 self._mend(cells, number)
                 quoted = ('"{}"'.format(cell.replace('"', '""')) for cell in cells)

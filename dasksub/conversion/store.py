@@ -9,7 +9,9 @@ import zarr
 
 from dasksub.conversion.classes import Labels
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.data.coordinates import FEATURE_NAME
 from dasksub.data.grids import grid_dims
+from dasksub.data.labels import UNLABELLED
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
 from dasksub.engine.progress import Progress
@@ -112,11 +114,16 @@ def write(
         raise InputError("unlabelled was given, but there are no labels")
     if contents.ids is not None:
         ids.add(contents.ids)
+    coordinates = []
     if contents.ids is not None or "id" in present:
         ids.close()
+        coordinates.append("id")
     if (names := contents.feature_names) and arrays["X"].shape[k:] == (len(names),):
-        stored = output.create("feature_name", (len(names),), str, len(names), ("feature",))
+        stored = output.create(FEATURE_NAME, (len(names),), str, len(names), ("feature",))
         stored[:] = np.array(names, object)
+        coordinates.append(FEATURE_NAME)
+    for array in arrays.values() if coordinates else ():
+        array.attrs["coordinates"] = " ".join(coordinates)
     if not_finite:
         facts["missing"] = (
             f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
@@ -171,10 +178,12 @@ def _write_labels(
 ) -> str:
     codes, table, description = labels.finish()
     if codes.shape != shape:
-        raise InputError(f"there are {times(shape)} samples, but {times(codes.shape)} labels")
+        hint = ": if the first is a header, delete it" if codes.size == math.prod(shape) + 1 else ""
+        raise InputError(f"there are {times(shape)} samples, but {times(codes.shape)} labels{hint}")
     line = math.prod(shape[1:])
     chunk_rows = max(1, _COLUMN_CHUNK // line)
-    stored = output.create("y", shape, table.dtype, chunk_rows, dims)
+    attrs = {UNLABELLED: "" if table.dtype == object else -1} if labels.has_gaps else {}
+    stored = output.create("y", shape, table.dtype, chunk_rows, dims, attrs)
     for start, stop in spans(shape[0], chunk_rows * (BATCH_BYTES // (32 * _COLUMN_CHUNK))):
         stored[start:stop] = table[codes[start:stop]]
     return description

@@ -15,7 +15,7 @@ from dasksub.conversion.arrays import read_arrays
 from dasksub.conversion.columns import Roles, assign
 from dasksub.conversion.contents import BATCH_BYTES, Contents
 from dasksub.conversion.layout import Layout, find_layout, is_number, split
-from dasksub.conversion.names import means_labels
+from dasksub.conversion.names import means_ids, means_labels
 from dasksub.conversion.parsing import Parser, close_quotation
 from dasksub.conversion.request import NONE, Request
 from dasksub.conversion.stored import Stored
@@ -27,7 +27,9 @@ _OPTIONS = ("sample_axis", "delimiter", "decimal", "header", "skip_rows", "encod
 # The layout is judged from this many characters, or lines if that is more.
 _HEAD_CHARACTERS, _HEAD_LINES = 1 << 19, 50
 _BLOCK_CHARACTERS = BATCH_BYTES // 2
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|mean|average", re.I)
+_TOTAL = re.compile(r"(grand |sub)?totals?|sum|mean|average|avg|median|sd|std|stdev", re.I)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|variance|min|max|count|\d\d%", re.I)
+_SUMMARY_ROWS = 8
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
@@ -56,12 +58,29 @@ def read_text(path: Path, request: Request, stack: ExitStack) -> Contents:
             contents.n_samples = path.stat().st_size * len(head) // size
         return contents
     # Samples are columns, so none is complete until the last line has been read.
-    by_rows = replace(request, labels=NONE, image_shape=None)
-    table = _contents(file, head, not line, layout, by_rows)
-    matrix = Stored.of(np.concatenate([batch["X"] for batch in table.batches]))
-    turn = Request(labels=request.labels, sample_axis=1, image_shape=request.image_shape)
-    contents = read_arrays(Variables({"the table": matrix}), turn)
-    contents.facts["read"] = str(layout)
+    table = _contents(file, head, not line, layout, replace(request, labels=NONE, image_shape=None))
+    return _transposed(table, request, str(layout))
+
+
+def _transposed(table: Contents, request: Request, layout: str) -> Contents:
+    """The table's ids name the features, and its header names the samples."""
+    batches = list(table.batches)
+    titles = [title for batch in batches for title in batch.get("id", ())]
+    labels, folded = request.labels, [title.casefold() for title in titles]
+    if labels is None:
+        labels = next((at for at, title in enumerate(titles) if means_labels(title)), None)
+    elif isinstance(labels, str) and labels.casefold() in folded:
+        labels = folded.index(labels.casefold())
+    arrays = {"the table": Stored.of(np.concatenate([batch["X"] for batch in batches]))}
+    if titles:
+        arrays["features"] = Stored.of(np.array(titles))
+    turn = Request(labels=labels, sample_axis=1, image_shape=request.image_shape)
+    if request.ids == NONE:
+        turn.ids = NONE
+    else:
+        turn.ignore = [at for at, title in enumerate(titles) if means_ids(title)]
+    contents = read_arrays(Variables(arrays), turn)
+    contents.facts["read"] = layout
     contents.ids = np.array(table.feature_names, object) if table.feature_names else None
     return contents
 
@@ -79,9 +98,11 @@ def _contents(
             yield from parser.parse(block)
             last = block[-parser.block_size :].rstrip(f" \n{layout.delimiter}") or last
             block = _block(file)
-        _refuse_summary(split(last.rpartition("\n")[2], layout.delimiter), roles)
-        if parser.n_empty_rows:
-            facts["passed over"] = f"{parser.n_empty_rows:,} row(s) with no values"
+        rows = last.rsplit("\n", _SUMMARY_ROWS)[-_SUMMARY_ROWS:]
+        _refuse_summary([split(row, layout.delimiter) for row in rows], layout, roles)
+        counts = {"row(s) with no values": parser.n_empty_rows, "comment(s)": parser.n_comments}
+        if passed := [f"{count:,} {what}" for what, count in counts.items() if count]:
+            facts["passed over"] = ", ".join(passed)
 
     facts = {"read": str(layout)}
     return table_contents(tables(), keys, roles, request, facts)
@@ -91,11 +112,21 @@ def _block(file: IO[str]) -> str:
     return close_quotation(file.read(_BLOCK_CHARACTERS) + file.readline(), file)
 
 
-def _refuse_summary(cells: list[str], roles: Roles) -> None:
-    """A spreadsheet's last row is often not a sample. As a class, "average" is not suspect."""
+def _refuse_summary(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
+    """A spreadsheet's last rows are often not samples. As a class, "average" is not suspect."""
     classes = roles.label.head[:-1].tolist() if roles.label else []
-    if cells and _SUMMARY.fullmatch(cells[0].rstrip(":")) and cells[0] not in classes:
-        raise InputError(f"its last row is {cells[0]!r}, not a sample: delete that row")
+    rows = [cells for cells in rows if len(cells) > 1 and cells != [c.name for c in layout.columns]]
+    for place, cells in enumerate(reversed(rows)):
+        title = cells[0].rstrip(":")
+        if not _SUMMARY.fullmatch(title) or title in classes:
+            break
+        # Max may be a name, so only a total or a mean is taken for a summary.
+        if _TOTAL.fullmatch(title):
+            which = f"last {place + 1} rows begin with" if place else "last row is"
+            raise InputError(f"its {which} {cells[0]!r}, not a sample: delete that part")
+    index = roles.ids and roles.ids.at == 0 and len(rows) > 2 and all(r[0] for r in rows[:-1])
+    if index and not rows[-1][0] and not (roles.label and any(rows[-1][roles.label.at :][:1])):
+        raise InputError("its last row has no id, as a row of totals has: delete it or give it one")
 
 
 def read_label_lines(path: Path, encoding: str | None) -> np.ndarray:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 
+# The coordinate that holds the names of a converted table's columns.
+FEATURE_NAME = "feature_name"
+
 
 class Coordinate(NamedTuple):
     """Values as they are stored, with the attributes that xarray needs to decode them."""
@@ -63,6 +66,14 @@ def beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> Coord
             if values.shape == tuple(lengths[dim] for dim in along):
                 found[name] = Coordinate(along, values, attrs)
     return found
+
+
+def names_along(found: Coordinates, dim: str) -> np.ndarray | None:
+    """The features' names, if the coordinates of their axis give them as text."""
+    for name in dim, FEATURE_NAME:
+        if name in found and found[name].values.dtype.kind in "OUT":
+            return np.array([str(value) for value in np.asarray(found[name].values[:])], object)
+    return None
 
 
 def storable(values: Any) -> np.ndarray:

@@ -41,6 +41,8 @@ def open_samples(data: Any, **reading: Unpack[Reading]) -> Source:
     source = open_source(data, **reading)
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {source.name} holds {source.dtype}")
+    if isinstance(data, list | tuple) and source.dtype.kind == "U" and len(source.shape) == 1:
+        raise InputError(f"this takes one input, but was given {len(data)}")
     if source.dtype.kind not in _NUMERIC:
         raise InputError(f"{source.name} holds {source.dtype}, not real numbers")
     if len(source.shape) < 2:
@@ -160,6 +162,12 @@ def _first(items: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     return (items[axis], *items[:axis], *items[axis + 1 :])
 
 
+def _feature_dim(dims: tuple[str, ...] | None, axes: tuple[int, ...]) -> str | None:
+    """The name of the features' axis, if they have just one."""
+    others = [dim for at, dim in enumerate(dims or ()) if at not in axes]
+    return others[0] if len(others) == 1 else None
+
+
 def _from_zarr(array: zarr.Array, axis: Axis, reading: Reading) -> Source:
     path, location = array.store_path, Location.of_store(array.store_path)
     if location and isinstance(path.store, LocalStore):
@@ -168,11 +176,16 @@ def _from_zarr(array: zarr.Array, axis: Axis, reading: Reading) -> Source:
     axes, options = _sample_axes(axis, array.ndim, dims), reading.get("storage_options")
     axis = axes[0]
     packing = packing_of(array) if array.dtype.kind in _NUMERIC else {}
+    names = None
+    may_be_named = MARK not in array.attrs or "coordinates" in array.attrs
+    if may_be_named and (dim := _feature_dim(dims, axes)):
+        names = coordinates.names_along(_zarr_coordinates(array, (dim,), options), dim)
     source = ZarrSource(
         shape=_first(array.shape, axis),
         dtype=unpack(np.zeros((1, 1), array.dtype), packing).dtype,
         name=str(location or "the Zarr array"),
         dims=dims and _first(dims, axis),
+        feature_names=names,
         locations=(location,) if location else (),
         coordinates=partial(_zarr_coordinates, array, tuple(dims[at] for at in axes), options)
         if dims
@@ -210,6 +223,9 @@ def _from_xarray(array: Any, axis: Axis) -> Source:
         array = array.chunk({})  # still on disk: `.data` would load it all
     found = partial(coordinates.of_xarray, array, tuple(dims[at] for at in axes))
     lines = _from_array(array.data, axes[0])
+    if dim := _feature_dim(dims, axes):
+        names = coordinates.names_along(coordinates.of_xarray(array, (dim,)), dim)
+        lines = replace(lines, feature_names=names)
     return as_grid(replace(lines, dims=_first(dims, axes[0]), coordinates=found), axes)
 
 

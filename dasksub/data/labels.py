@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Unpack
 
 import numpy as np
@@ -18,6 +19,8 @@ from dasksub.errors import InputError
 
 # Labels are read in runs, so that only their codes are ever held whole.
 _RUN_ROWS = 1 << 20
+# The attribute in which stored labels name the value that stands for no class.
+UNLABELLED = "unlabelled"
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ def open_labels(
     if isinstance(y, Labels):
         return y
     options = reading.get("storage_options")
-    source = _open(_beside(X, samples, options) if y is None else y, options)
+    y = _array_of(_beside(X, samples, options) if y is None else y, options)
+    source, stated = _open(y), getattr(y, "attrs", {}).get(UNLABELLED)
+    # The store's own mark holds too: it says that those samples have no label.
+    blanks = [blank for blank in (stated, unlabelled) if blank is not None]
     if samples.grid and len(source.shape) > 1 and source.shape != (samples.n_rows, 1):
         source = _over_grid(source, samples)
     if source.n_features != 1:
@@ -90,13 +96,12 @@ def open_labels(
         message = "A column-vector y was passed when a 1d array was expected"
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     runs = [
-        _encode(_read(source, *span), span[0], unlabelled)
+        _encode(_read(source, *span), span[0], "" in blanks)
         for span in spans(source.n_rows, _RUN_ROWS)
     ]
     classes = merge_classes(*(run.classes for run in runs))
     codes = np.concatenate([run.among(classes).codes for run in runs])
-    labels = Labels(classes, codes, source.locations)
-    return labels if unlabelled is None else labels.without(unlabelled)
+    return reduce(Labels.without, blanks, Labels(classes, codes, source.locations))
 
 
 def _over_grid(labels: Source, samples: Source) -> Source:
@@ -129,11 +134,15 @@ def _beside(X: Any, samples: Source, options: dict[str, Any] | None) -> Any:
     return found
 
 
-def _open(y: Any, options: dict[str, Any] | None) -> Source:
+def _array_of(y: Any, options: dict[str, Any] | None) -> Any:
     if isinstance(y, str | os.PathLike):
         y = open_node(Location.of(y, options))
     if (isinstance(y, zarr.Group) or hasattr(y, "data_vars")) and (y := y.get("y")) is None:
         raise InputError("the labels are a group with no array named y: add the array's name")
+    return y
+
+
+def _open(y: Any) -> Source:
     if isinstance(y, zarr.Array):
         # Other writers leave a chunk that is all of class 0 unwritten.
         return open_source(y, sample_axis=0, allow_missing_chunks=MARK not in y.attrs)
@@ -155,7 +164,7 @@ def _read(source: Source, start: int, stop: int) -> np.ndarray:
     return source.read(start, stop).ravel()
 
 
-def _encode(values: np.ndarray, start: int, unlabelled: Any) -> Labels:
+def _encode(values: np.ndarray, start: int, may_be_empty: bool) -> Labels:
     codes, classes = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
     if classes.dtype.kind in "OS":
         names = [name.decode() if isinstance(name, bytes) else name for name in classes]
@@ -163,7 +172,7 @@ def _encode(values: np.ndarray, start: int, unlabelled: Any) -> Labels:
             raise InputError("the labels mix text with numbers")
         classes = np.array(names)
     gaps = codes < 0
-    if classes.dtype.kind == "U" and unlabelled != "":
+    if classes.dtype.kind == "U" and not may_be_empty:
         gaps |= (classes == "")[codes]
     if gaps.any():
         raise InputError(f"the label of row {start + gaps.argmax()} is missing (NaN or empty)")

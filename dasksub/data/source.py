@@ -35,7 +35,7 @@ class Source(ABC):
     on_driver: ClassVar[bool] = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "coordinates": dict}
+        return {**vars(self), "coordinates": dict, "feature_names": None}
 
     def fingerprint(self) -> str | None:
         """A name for the values that changes when any is rewritten; None if there is none."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dasksub.data.labels import UNLABELLED
 from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
@@ -56,7 +57,7 @@ def make_subspaces(
     rows = max(1, _CHUNK_VALUES // n_features)
     with Output(out, "data set", overwrite=overwrite) as output:
         X = output.create("X", (n_samples, n_features), dtype, rows, ("sample", "feature"))
-        y = output.create("y", (n_samples,), np.int32, rows, ("sample",))
+        y = output.create("y", (n_samples,), np.int32, rows, ("sample",), {UNLABELLED: -1})
         for span, values, classes in chunks:
             X[span], y[span] = values, classes
     return None

@@ -159,10 +159,14 @@ class ZarrSource(ReadableSource):
 
         for first in range(start - start % files[0], stop, files[0]):
             if lacking(absent((first, *corner)) for corner in corners):
+                advice = (
+                    f"If they really are all {fill}, pass allow_missing_chunks=True "
+                    "(--allow-missing-chunks)"
+                )
                 raise InputError(
                     f"{self.name} has no data for rows {first} to "
-                    f"{min(first + files[0], self.n_rows) - 1}, as if half copied. If they really "
-                    f"are all {fill}, pass allow_missing_chunks=True (--allow-missing-chunks)"
+                    f"{min(first + files[0], self.n_rows) - 1}, as if half copied. "
+                    + ("dasksub wrote them all, so it is damaged" if self.mark else advice)
                 )
 
     def _samples_first(self, stored: tuple[Any, ...]) -> tuple[Any, ...]:

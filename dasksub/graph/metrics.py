@@ -15,6 +15,7 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     ----------
     truth : array with a value for each sample
         Classes, of any dtype. A sample with a negative, NaN or empty class is not counted.
+        Where the only values are -1 and 1, both are classes.
     labels : array of the same shape
         Clusters, of any dtype. A sample with a negative or NaN cluster is counted as wrong.
 
@@ -40,4 +41,8 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
 def _is_labelled(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "OUT":
         return values != ""
-    return values >= 0 if values.dtype.kind in "if" else np.ones(values.shape, bool)
+    if values.dtype.kind not in "if":
+        return np.ones(values.shape, bool)
+    signs = np.abs(values) == 1
+    two_sided = (values == 1).any() and (signs | np.isnan(values)).all()
+    return signs if two_sided else values >= 0

@@ -189,6 +189,30 @@ def test_classes_saved_as_a_column_do_not_pass_for_a_feature(saved, convert):
     assert found["y"].tolist() == Y.tolist()
 
 
+def test_classes_in_the_last_row_or_in_sorted_order_are_found(saved, convert):
+    path = saved("v5.mat", table=np.column_stack([X, Y]).T)
+    with pytest.raises(InputError, match="row 7 may hold the labels"):
+        convert(path, sample_axis=1)
+    assert_array_equal(convert(path, sample_axis=1, labels=-1)["X"], X)
+    pixels = np.random.default_rng(0).integers(0, 256, (9000, 5))
+    with pytest.raises(InputError, match="column 5 may hold the labels"):
+        convert(saved("a.npz", table=np.column_stack([pixels, np.arange(9000) // 3000])))
+
+
+def test_a_counter_and_a_copy_of_the_labels_are_left_out_of_a_matrix(saved, convert):
+    path = saved("a.npz", X=np.column_stack([np.arange(len(X)), X, Y]), y=Y)
+    found = convert(path)
+    assert_array_equal(found["X"], X)
+    assert "a counter" in found["understood"]["columns left out"]
+    assert_array_equal(convert(path, ids="none", ignore=[1])["X"][:, 1:], X[:, 1:])
+
+
+def test_classes_like_the_features_beside_them_are_pointed_out(saved, convert):
+    counts = np.random.default_rng(0).integers(0, 17, (200, 6))
+    found = convert(saved("a.npz", table=np.column_stack([counts, np.arange(200) % 10])))
+    assert "column 6" in found["understood"]["check"]
+
+
 def test_homogeneous_coordinates_lose_their_ones(saved, convert):
     tracks = RANDOM.random((50, 6, 2))
     x = np.concatenate([tracks, np.ones((50, 6, 1))], axis=2).transpose(2, 0, 1)

@@ -67,3 +67,17 @@ def test_a_damaged_image_is_named(folder, convert):
     (path / "a/2.png").write_text("not an image")
     with pytest.raises(InputError, match=r"a/2\.png"):
         convert(path)
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_on_a_transparent_ground_is_kept(folder, convert, ink):
+    drawn = GREY > 128
+    pixels = np.dstack([np.full((*GREY.shape, 3), ink), 255 * drawn]).astype(np.uint8)
+    found = convert(folder({"a.png": pixels}), colour=False)
+    assert_array_equal(found["X"][0], np.where(drawn, ink, 128))
+
+
+def test_sets_that_each_have_the_classes_are_asked_about(folder, convert):
+    path = folder({"train/cat/1.png": GREY, "test/cat/1.png": GREY})
+    with pytest.raises(InputError, match="test/cat and train/cat may be one class or two"):
+        convert(path)

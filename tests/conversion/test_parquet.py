@@ -51,3 +51,11 @@ def test_ragged_lists_are_refused(tmp_path, convert):
     pd.DataFrame({"v": [[1.0], [2.0, 3.0, 4.0]]}).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(InputError, match="differ in length"):
         convert(tmp_path / "t.parquet")
+
+
+def test_an_index_that_repeats_is_no_feature(tmp_path, convert):
+    table = FRAME.assign(visitor=np.arange(600) // 2).set_index("visitor")
+    table.to_parquet(tmp_path / "t.parquet")
+    found = convert(tmp_path / "t.parquet")
+    assert_array_equal(found["X"], X)
+    assert found["id"][5] == "2"

@@ -183,3 +183,91 @@ def test_samples_may_be_columns_with_labels_in_another_file(read, tmp_path):
     assert (found["y"].tolist(), found["id"].tolist()) == ([2, 1, 2], ["p", "q", "r"])
     with pytest.raises(InputError, match="60 samples, but 3 labels"):
         read(numbers(X), labels=tmp_path / "y.txt")
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [np.arange(4000, 3976, -2), [450, 550, 650, 700, 842], np.arange(400, 424, 2)],
+    ids=["falling", "uneven", "rising"],
+)
+@pytest.mark.parametrize("index", [True, False])
+def test_wavelengths_in_any_order_are_a_header(read, titles, index):
+    spectra = np.sort(np.random.default_rng(0).random((40, len(titles))).round(4))
+    text = pd.DataFrame(spectra, columns=titles).to_csv(index=index)
+    assert_array_equal(read(text)["X"], spectra)
+
+
+def test_a_first_sample_that_happens_to_be_whole_and_ordered_is_kept(read):
+    rows = np.vstack([[5, 3, 2], np.random.default_rng(0).uniform(1, 6, (30, 3)).round(1)])
+    assert_array_equal(read(numbers(rows))["X"], rows)
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_column_of_many_people_is_asked_about(read, header):
+    table = pd.DataFrame(np.tile(X, (5, 1))).add_prefix("f").assign(person=np.arange(300) // 2)
+    with pytest.raises(InputError, match="may hold the labels"):
+        read(table.to_csv(index=False, header=header))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("PATIENTID", np.arange(60) // 2),
+        ("id", np.arange(60) + 0.5),
+        ("Unnamed: 0.1", np.arange(60)[::-1]),
+        ("day", ["2020-01-31", "2020-02-01"] * 30),
+        ("Datum", ["31.01.2020", "01.02.2020"] * 30),
+    ],
+)
+def test_ids_and_dates_are_neither_features_nor_labels(read, name, values):
+    found = read(FRAME[["a", "b", "c"]].assign(**{name: values}).to_csv(index=False))
+    assert_array_equal(found["X"], X)
+    assert "y" not in found
+
+
+def test_serial_numbers_are_told_from_pixels(read):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (300, 6))
+    for serials in rng.permutation(100_000)[:300], rng.permutation(300):
+        assert_array_equal(read(numbers(np.column_stack([serials, pixels])))["X"], pixels)
+    assert_array_equal(read(numbers(pixels))["X"], pixels)
+
+
+def test_whole_numbers_that_stay_features_are_named(read):
+    found = read(FRAME.assign(visit=np.arange(60) % 40).to_csv(index=False))
+    assert "column 'visit'" in found["understood"]["check"]
+    assert "check" not in read(CLEAN)["understood"]
+
+
+@pytest.mark.parametrize(("title", "named"), [("", "6"), ("a,b,c,d,e,f,digit\n", "'digit'")])
+def test_a_blank_first_pixel_does_not_hide_the_last_column(read, small_batches, title, named):
+    pixels = np.random.default_rng(0).integers(0, 17, (200, 6)) * [0, 1, 1, 1, 1, 1]
+    with pytest.raises(InputError, match=f"column {named} or column"):
+        read(title + numbers(np.column_stack([pixels, np.arange(200) % 10])))
+
+
+@pytest.mark.parametrize("ending", ["Mean,1,2,3,\nSD,1,2,3,\nMax,1,2,3,\n", ",1,2,3,\n"])
+def test_a_summary_under_the_table_is_refused(read, ending):
+    with pytest.raises(InputError, match="its last"):
+        read(CLEAN + ending)
+    assert len(read(CLEAN + "Max,1,2,3,Rosa\n")["X"]) == 61
+
+
+def test_a_row_that_is_commented_out_is_left_out_and_counted(read):
+    found = read("".join([*LINES[:30], f"# {LINES[30]}", *LINES[31:]]))
+    assert_array_equal(found["X"], np.delete(X, 29, 0))
+    assert found["understood"]["passed over"] == "1 comment(s)"
+
+
+@pytest.mark.parametrize("labels", [None, "LABEL"])
+def test_a_transposed_table_has_its_labels_in_a_row(read, labels):
+    table = FRAME[["ID", "a", "b", "c"]].assign(label=np.arange(60) % 3).T.add_prefix("s")
+    found = read(table.to_csv(), sample_axis=1, labels=labels)
+    assert_array_equal(found["X"], X)
+    assert_array_equal(found["y"], np.arange(60) % 3)
+    assert found["feature_name"].tolist() == ["a", "b", "c"]
+
+
+def test_a_gap_among_signed_labels_is_not_the_negative_class(read):
+    found = read("a,b,label\n1.5,2,-1\n2.5,1,\n3.5,7,1\n")
+    assert found["y"].tolist() == ["-1", "", "1"]

@@ -30,3 +30,8 @@ def test_unlabelled_samples_are_skipped_and_unclustered_ones_are_wrong():
 def test_unusable_input_is_refused(truth, labels, message):
     with pytest.raises(InputError, match=message):
         clustering_accuracy(truth, labels)
+
+
+def test_minus_one_beside_one_alone_is_a_class():
+    assert clustering_accuracy([-1, -1, 1, 1], [0, 0, 0, 0]) == 0.5
+    assert clustering_accuracy([-1, -1, 1, 1], [1, 1, -1, -1]) == 1

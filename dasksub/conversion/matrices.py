@@ -1,0 +1,91 @@
+"""A bare matrix, which may have been saved with its labels or a counter among its features."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dasksub.conversion import columns
+from dasksub.conversion.columns import Column
+from dasksub.conversion.contents import Batch, Contents
+from dasksub.conversion.request import NONE, Request, option
+from dasksub.conversion.stored import Stored
+from dasksub.errors import InputError
+from dasksub.report import listed
+
+_HEAD_VALUES, _SPREAD_RUNS, _COLUMNS_COMPARED = 1 << 20, 16, 200
+
+
+def names_a_column(labels: Any) -> bool:
+    return isinstance(labels, str | int | np.integer) and _is_position(labels)
+
+
+def sort_out_columns(contents: Contents, matrix: Stored, axis: int, request: Request) -> None:
+    """Take the labels and ignored columns out of the samples, and ask about any that may be."""
+    width, noun = matrix.shape[1 - axis], ("column", "row")[axis]
+    label = _position("labels", request.labels, width) if names_a_column(request.labels) else None
+    left = {_position("ignore", key, width): "ignored" for key in request.ignore or ()}
+    kept = np.setdiff1d(np.arange(width), [*left, *([] if label is None else [label])])
+    if len(kept) > 1:
+        left |= _examine(contents, matrix, axis, kept, request)
+        kept = np.setdiff1d(kept, list(left))
+    if len(kept) == width:
+        return
+    if not len(kept):
+        raise InputError(f"no {noun} is left to be a feature")
+    if request.image_shape:
+        raise InputError(f"{option('image_shape')} cannot go with a {noun} that is not a pixel")
+
+    def without_them(batches: Iterable[Batch]) -> Iterator[Batch]:
+        for rows in (batch["X"] for batch in batches):
+            yield {"X": rows.take(kept, 1)} | ({} if label is None else {"y": rows[:, label]})
+
+    contents.batches = without_them(contents.batches)
+    if contents.feature_names:
+        contents.feature_names = [contents.feature_names[at] for at in kept]
+    if label is not None:
+        contents.label_origin = f"{noun} {label}"
+    if left:
+        contents.facts[f"{noun}s left out"] = listed(f"{at} ({why})" for at, why in left.items())
+
+
+def _examine(
+    contents: Contents, matrix: Stored, axis: int, kept: np.ndarray, request: Request
+) -> dict[int, str]:
+    """The first or last of the kept columns if it is no feature, with the reason."""
+    n_rows, noun = matrix.shape[axis], ("column", "row")[axis]
+    places = kept[np.unique(np.linspace(0, len(kept) - 1, _COLUMNS_COMPARED).astype(int))]
+
+    def rows(start: int, count: int) -> np.ndarray:
+        slab = matrix.slab(axis, start, min(start + count, n_rows))
+        return np.moveaxis(slab, axis, 0)[:, places].astype(float)
+
+    count = int(np.clip(_HEAD_VALUES // matrix.shape[1 - axis], 50, 2000))
+    head, found = rows(0, count), {}
+    labels = None if contents.labels is None else contents.labels[: len(head)]
+    for end in (0, -1) if len(head) >= columns.MIN_ROWS_FOR_IDS else ():
+        if request.ids != NONE and columns.is_counter(head[:, end]):
+            found[int(places[end])] = f"a counter; to keep it, pass {option('ids', NONE)}"
+        elif labels is not None and np.ptp(head[:, end]) and np.array_equal(head[:, end], labels):
+            found[int(places[end])] = "the same as the labels"
+    if labels is not None or request.labels is not None:
+        return found
+    if n_rows > count and not np.ptp(head[:, [0, -1]], axis=0).all():  # it may be sorted by class
+        starts = np.linspace(count, n_rows - 1, _SPREAD_RUNS).astype(int)
+        head = np.vstack([head, *(rows(int(start), count // _SPREAD_RUNS) for start in starts)])
+    free = [
+        Column(int(at), None, head[:, i], noun) for i, at in enumerate(places) if at not in found
+    ]
+    if free:
+        contents.facts |= columns.refuse_hidden_labels(free)
+    return found
+
+
+def _is_position(key: Any) -> bool:
+    return str(key).strip().removeprefix("-").isdecimal()
+
+
+def _position(name: str, key: Any, width: int) -> int:
+    if not (_is_position(key) and -width <= int(key) < width):
+        raise InputError(f"{name}={key} must be the number of one of the {width} columns")
+    return int(key) % width
