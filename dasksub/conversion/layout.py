@@ -22,7 +22,7 @@ _LINES_COMPARED = 40
 _ORDERED_BY_DESIGN = 10
 # A first row that is this many times the size of all other values is not one of them.
 _FAR_ABOVE = 3
-COMMENT_MARKS = ("# ", "##", "% ", "//", "```", "@attribute", "@ATTRIBUTE")
+COMMENT_MARKS = ("# ", "## ", "% ", "// ", "```", "@attribute", "@ATTRIBUTE")
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 # A number with a unit or in some other dress, which must not pass for a word.
@@ -136,7 +136,9 @@ def _bare(line: str) -> str:
 
 
 def is_comment(line: str, cells: list[str]) -> bool:
-    return line.startswith(COMMENT_MARKS) or (line[0] in "#%" and len(cells) == 1)
+    # Without a space after it, a mark may begin an id or a path.
+    wordy = line.startswith(("##", "//")) and not any(map(is_number, cells[1:]))
+    return line.startswith(COMMENT_MARKS) or wordy or (line[0] in "#%" and len(cells) == 1)
 
 
 def _usual_width(rows: list[list[str]]) -> int:

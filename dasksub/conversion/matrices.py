@@ -1,7 +1,8 @@
 """A bare matrix, which may have been saved with its labels or a counter among its features."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from dasksub.errors import InputError
 from dasksub.report import listed
 
 _HEAD_VALUES, _SPREAD_RUNS, _COLUMNS_COMPARED = 1 << 20, 16, 200
+_KEEP = f"to keep it, pass {option('ids', NONE)}"
+
+
+class _Pattern(NamedTuple):
+    meaning: str
+    values: Callable[[int, int], np.ndarray]  # that it has from one row to another
 
 
 def names_a_column(labels: Any) -> bool:
@@ -26,9 +33,9 @@ def sort_out_columns(contents: Contents, matrix: Stored, axis: int, request: Req
     label = _position("labels", request.labels, width) if names_a_column(request.labels) else None
     left = {_position("ignore", key, width): "ignored" for key in request.ignore or ()}
     kept = np.setdiff1d(np.arange(width), [*left, *([] if label is None else [label])])
-    if len(kept) > 1:
-        left |= _examine(contents, matrix, axis, kept, request)
-        kept = np.setdiff1d(kept, list(left))
+    patterns = _examine(contents, matrix, axis, kept, request) if len(kept) > 1 else {}
+    left |= {at: f"{pattern.meaning}; {_KEEP}" for at, pattern in patterns.items()}
+    kept = np.setdiff1d(kept, list(patterns))
     if len(kept) == width:
         return
     if not len(kept):
@@ -37,7 +44,15 @@ def sort_out_columns(contents: Contents, matrix: Stored, axis: int, request: Req
         raise InputError(f"{option('image_shape')} cannot go with a {noun} that is not a pixel")
 
     def without_them(batches: Iterable[Batch]) -> Iterator[Batch]:
+        done = 0
         for rows in (batch["X"] for batch in batches):
+            for at, (meaning, values) in patterns.items():
+                if not np.array_equal(rows[:, at], values(done, done + len(rows))):
+                    raise InputError(
+                        f"{noun} {at} is {meaning} only at first: {_KEEP}, or else "
+                        + option("ignore", at)
+                    )
+            done += len(rows)
             yield {"X": rows.take(kept, 1)} | ({} if label is None else {"y": rows[:, label]})
 
     contents.batches = without_them(contents.batches)
@@ -51,8 +66,8 @@ def sort_out_columns(contents: Contents, matrix: Stored, axis: int, request: Req
 
 def _examine(
     contents: Contents, matrix: Stored, axis: int, kept: np.ndarray, request: Request
-) -> dict[int, str]:
-    """The first or last of the kept columns if it is no feature, with the reason."""
+) -> dict[int, _Pattern]:
+    """The first or last of the kept columns if, to judge by its first rows, it is no feature."""
     n_rows, noun = matrix.shape[axis], ("column", "row")[axis]
     places = kept[np.unique(np.linspace(0, len(kept) - 1, _COLUMNS_COMPARED).astype(int))]
 
@@ -62,12 +77,13 @@ def _examine(
 
     count = int(np.clip(_HEAD_VALUES // matrix.shape[1 - axis], 50, 2000))
     head, found = rows(0, count), {}
-    labels = None if contents.labels is None else contents.labels[: len(head)]
-    for end in (0, -1) if len(head) >= columns.MIN_ROWS_FOR_IDS else ():
-        if request.ids != NONE and columns.is_counter(head[:, end]):
-            found[int(places[end])] = f"a counter; to keep it, pass {option('ids', NONE)}"
-        elif labels is not None and np.ptp(head[:, end]) and np.array_equal(head[:, end], labels):
-            found[int(places[end])] = "the same as the labels"
+    labels = contents.labels
+    for end in (0, -1) if len(head) >= columns.MIN_ROWS_FOR_IDS and request.ids != NONE else ():
+        values, at = head[:, end], int(places[end])
+        if columns.is_counter(values):
+            found[at] = _Pattern("a counter", partial(_counting, values[0]))
+        elif labels is not None and np.ptp(values) and np.array_equal(values, labels[: len(head)]):
+            found[at] = _Pattern("the same as the labels", lambda *span: labels[slice(*span)])
     if labels is not None or request.labels is not None:
         return found
     if n_rows > count and not np.ptp(head[:, [0, -1]], axis=0).all():  # it may be sorted by class
@@ -79,6 +95,10 @@ def _examine(
     if free:
         contents.facts |= columns.refuse_hidden_labels(free)
     return found
+
+
+def _counting(first: float, start: int, stop: int) -> np.ndarray:
+    return first + np.arange(start, stop)
 
 
 def _is_position(key: Any) -> bool:

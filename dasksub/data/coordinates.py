@@ -68,14 +68,6 @@ def beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> Coord
     return found
 
 
-def names_along(found: Coordinates, dim: str) -> np.ndarray | None:
-    """The features' names, if the coordinates of their axis give them as text."""
-    for name in dim, FEATURE_NAME:
-        if name in found and found[name].values.dtype.kind in "OUT":
-            return np.array([str(value) for value in np.asarray(found[name].values[:])], object)
-    return None
-
-
 def storable(values: Any) -> np.ndarray:
     """A run of a coordinate's values, with anything that is not a number or a time as text."""
     values = np.asarray(values)

@@ -168,6 +168,22 @@ def _feature_dim(dims: tuple[str, ...] | None, axes: tuple[int, ...]) -> str | N
     return others[0] if len(others) == 1 else None
 
 
+def _names_along(found: coordinates.Coordinates, dim: str) -> np.ndarray | None:
+    """The features' names, if the coordinates of their axis give them as text."""
+    for values in (found[name].values for name in (dim, coordinates.FEATURE_NAME) if name in found):
+        if values.dtype.kind not in "OUTS":
+            continue
+        if isinstance(values, zarr.Array):
+            stored = _from_zarr(values, 0, {"allow_missing_chunks": MARK not in values.attrs})
+            assert isinstance(stored, ZarrSource)
+            values = stored.read(0, stored.n_rows)
+        texts = np.asarray(values).ravel().tolist()
+        names = [text.decode() if isinstance(text, bytes) else text for text in texts]
+        if all(isinstance(name, str) for name in names):
+            return np.array(names, object)
+    return None
+
+
 def _from_zarr(array: zarr.Array, axis: Axis, reading: Reading) -> Source:
     path, location = array.store_path, Location.of_store(array.store_path)
     if location and isinstance(path.store, LocalStore):
@@ -179,7 +195,7 @@ def _from_zarr(array: zarr.Array, axis: Axis, reading: Reading) -> Source:
     names = None
     may_be_named = MARK not in array.attrs or "coordinates" in array.attrs
     if may_be_named and (dim := _feature_dim(dims, axes)):
-        names = coordinates.names_along(_zarr_coordinates(array, (dim,), options), dim)
+        names = _names_along(_zarr_coordinates(array, (dim,), options), dim)
     source = ZarrSource(
         shape=_first(array.shape, axis),
         dtype=unpack(np.zeros((1, 1), array.dtype), packing).dtype,
@@ -224,7 +240,7 @@ def _from_xarray(array: Any, axis: Axis) -> Source:
     found = partial(coordinates.of_xarray, array, tuple(dims[at] for at in axes))
     lines = _from_array(array.data, axes[0])
     if dim := _feature_dim(dims, axes):
-        names = coordinates.names_along(coordinates.of_xarray(array, (dim,)), dim)
+        names = _names_along(coordinates.of_xarray(array, (dim,)), dim)
         lines = replace(lines, feature_names=names)
     return as_grid(replace(lines, dims=_first(dims, axes[0]), coordinates=found), axes)
 

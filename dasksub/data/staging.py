@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import uuid
 from collections.abc import Collection, Mapping
@@ -70,12 +69,12 @@ def move_in(
         _copy_in(staging, location, files, replacing)
         discard(staging)
         return
-    # Listed now, since what a later job sets aside may be this very result.
-    rivals = [leftover for leftover in _leftovers(location) if leftover != staging]
+    leftovers = _set_aside_working_files(staging, location, arrays)
+    with suppress(OSError):  # listed now, since what a later job sets aside may be this very result
+        leftovers += [rival for rival in _leftovers(location) if rival != staging]
     for stray in found - files - {"zarr.json"}:  # half-written chunks of a killed worker
         with suppress(OSError):
             os.remove(f"{staging.url}/{stray}")
-    _prune(staging, arrays)
     old = _aside(location)
     if replacing:
         os.rename(location.url, old.url)
@@ -88,8 +87,8 @@ def move_in(
         if os.path.exists(location.url) and not replacing:
             raise _overtaken(location) from error
         raise
-    _prune(location, arrays)  # an identical job may have been writing until the move
-    for leftover in old, *rivals:
+    # An identical job may have been writing until the move.
+    for leftover in old, *leftovers, *_set_aside_working_files(location, location, arrays):
         discard(leftover)
 
 
@@ -101,14 +100,16 @@ def _files_of(arrays: Mapping[str, zarr.Array]) -> set[str]:
     return files
 
 
-def _prune(group: Location, arrays: Collection[str]) -> None:
-    """Remove a job's working files, which `overwrite` would take for the user's."""
+def _set_aside_working_files(
+    group: Location, location: Location, arrays: Collection[str]
+) -> list[Location]:
+    """`overwrite` would take them for the user's. Each goes in one step, to leave no part."""
+    moved = []
     with suppress(OSError):
         for name in set(os.listdir(group.url)) - {"zarr.json", *arrays}:
-            if os.path.isdir(path := f"{group.url}/{name}"):
-                shutil.rmtree(path, ignore_errors=True)  # an identical job may be at it too
-            else:
-                os.remove(path)
+            moved.append(_aside(location))
+            os.rename(f"{group.url}/{name}", moved[-1].url)
+    return moved
 
 
 def _copy_in(staging: Location, location: Location, files: set[str], replacing: bool) -> None:
@@ -193,7 +194,7 @@ def _this_machine() -> str:
 def remove(location: Location) -> None:
     filesystem, path = location.filesystem()
     # The metadata goes first, so that what is left at any moment is not taken for a group.
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         filesystem.rm_file(f"{path}/zarr.json")
     if filesystem.exists(path):
         filesystem.rm(path, recursive=True)

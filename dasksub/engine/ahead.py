@@ -20,9 +20,9 @@ def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
 
 
 def map_ahead(
-    function: Callable[[T], U], items: Iterable[T], lanes: int
+    function: Callable[[T], U], items: Iterable[T], lanes: int, stop: Callable[[], None]
 ) -> Generator[U, None, None]:
-    """As `map`, on `lanes` threads. Closing it waits only for the items that have begun."""
+    """As `map`, on `lanes` threads. When it ends, `stop` tells the items under way to end."""
     if lanes == 1:
         yield from map(function, items)
         return
@@ -36,4 +36,5 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
+        stop()
         threads.shutdown(cancel_futures=True)

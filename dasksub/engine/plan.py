@@ -18,6 +18,8 @@ _SLOTS_PER_SCHEDULER, _MOST_GROWTH = 64, 4
 _LEAST_BLOCK_BYTES = 1 << 20
 # On one core: about half a second's work, a block's overhead, and the decoding of one byte.
 _BLOCK_OPERATIONS, _LEAST_OPERATIONS, _DECODING_OPERATIONS = 5 * 10**10, 10**9, 150
+# Blocks are not shortened beyond this many, for the sake of the scheduler and the output's files.
+_MOST_SHORT_BLOCKS = 16_384
 # Reading holds the compressed bytes, the decoded chunks and the block at once.
 _READ_COPIES = 3
 # NumPy, SciPy, Zarr and Numba's compiler, which a fresh worker has yet to load.
@@ -127,6 +129,7 @@ def _shortened(planned: int, sources: Sequence[Source], slots: int, operations: 
     decoding = _DECODING_OPERATIONS * sum(min(s.grain, n_rows) * s.row_bytes for s in sources)
     least = (_LEAST_OPERATIONS + 8 * decoding) // operations + 1
     rounds = math.ceil(n_rows / (slots * max(least, _BLOCK_OPERATIONS // operations)))
+    rounds = min(rounds, max(1, _MOST_SHORT_BLOCKS // slots))
     rows = max(least // 2, math.ceil(n_rows / (slots * rounds)), 1)
     grain = max(source.grain for source in sources)
     if rows > grain and rounds > 5:  # the last round matters less than the cut chunks

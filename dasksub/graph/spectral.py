@@ -14,6 +14,7 @@ from dasksub.linalg.dense import unit_rows
 # A clean cut has its rows within about 8 degrees of their centres and cuts few edges, while one
 # more split would cost several times as much, and more than a thin spot in a chain does.
 CLEAN_SCATTER, CLEAN_LEAK, CLEAN_GAP, CLEAN_NEXT_SPLIT = 0.01, 0.03, 2.0, 0.01
+MANY_CLUSTERS = 10
 # `Cut.quality` weighs three logarithms. Under the floors, differences no longer mean anything.
 EVENNESS_WEIGHT, BOTTLENECK_WEIGHT = 5.0, 0.5
 SCATTER_FLOOR, LEAK_FLOOR = 1e-3, 1e-3
@@ -59,20 +60,24 @@ class Cut:
         return is_decisive(self.eigenvalues, self.n_clusters)
 
     @property
-    def is_tight(self) -> bool:
-        """Whether these clusters are well apart, though there may be one or two more or fewer."""
+    def is_clean(self) -> bool:
+        """Whether the graph shows these clusters so plainly that no other need be tried."""
+        last_split = self.eigenvalues[self.n_clusters - 1]
+        return bool(self.next_split > CLEAN_GAP * last_split) and self._is_tight
+
+    @property
+    def is_nearly_clean(self) -> bool:
+        """Clean but for the gap, which among many clusters one more or fewer is enough to blur."""
+        return self.is_clean or (self.n_clusters >= MANY_CLUSTERS and self._is_tight)
+
+    @property
+    def _is_tight(self) -> bool:
         return bool(
             self.n_clusters > 1
             and self.leak < CLEAN_LEAK
             and self.next_split > CLEAN_NEXT_SPLIT
             and self.scatter < CLEAN_SCATTER
         )
-
-    @property
-    def is_clean(self) -> bool:
-        """Whether the graph shows these clusters so plainly that no other need be tried."""
-        last_split = self.eigenvalues[self.n_clusters - 1]
-        return bool(self.next_split > CLEAN_GAP * last_split) and self.is_tight
 
     @property
     def quality(self) -> float:

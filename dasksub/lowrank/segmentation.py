@@ -66,7 +66,7 @@ def _search(
         if best.cut.is_clean:
             return second_opinion(landmarks, best, factor, n_clusters, seed)
         exhausted = len(landmarks) < limit or limit >= len(rows)
-        if best.cut.is_decisive or (exhausted and n_clusters is None and best.cut.is_tight):
+        if best.cut.is_decisive or (exhausted and n_clusters is None and best.cut.is_nearly_clean):
             return best
         if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
             if not best.has_structure(seed):

@@ -123,14 +123,11 @@ def choose_lam(
         stop_if_over()
         return _examine(sample, factor, n_clusters, affinity_power, seed)
 
-    with closing(map_ahead(examine, _candidates(sample, n_clusters), lanes)) as examined:
-        try:
-            for findings in examined:
-                trials.append(_weigh(sample, findings, trials, n_clusters, affinity_power, seed))
-                if _is_settled(trials, n_clusters):
-                    break
-        finally:
-            over.set()
+    with closing(map_ahead(examine, _candidates(sample, n_clusters), lanes, over.set)) as examined:
+        for findings in examined:
+            trials.append(_weigh(sample, findings, trials, n_clusters, affinity_power, seed))
+            if _is_settled(trials, n_clusters):
+                break
     return _choose(trials).factor
 
 
@@ -239,8 +236,9 @@ def _has_passed_the_subspaces(trials: list[_Trial]) -> bool:
     if last.rank == before.rank:
         return not before.shrinks_rows(last)
     rank_had_held = len(trials) > 2 and trials[-3].rank == before.rank
+    # While most directions are left out, a plain cut may be a coarse one, such as by lighting.
     return (
-        last.rank > before.rank
+        last.rank > max(before.rank, last.factor.space.rank / 2)
         and last.cut.n_clusters == before.cut.n_clusters
         and (rank_had_held or last.merit < before.merit - SAME_MERIT)
     )

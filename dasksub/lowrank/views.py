@@ -164,8 +164,8 @@ def best_clustering(
 ) -> Clustering:
     """The first clean clustering among the views or, failing that, the one of highest merit.
 
-    Where the number of clusters is open, a tight cut ends the search too. And since a clean cut
-    into few clusters does not rule out finer ones, it must beat those that came before it.
+    Where the number of clusters is open, a nearly clean cut ends the search too. And since a clean
+    cut into few clusters does not rule out finer ones, it must beat those that came before it.
     """
     tried = []
     for view in views:
@@ -173,7 +173,7 @@ def best_clustering(
             tried.append(last := Clustering.of(rows, view, n_clusters, seed))
             if last.cut.is_clean and n_clusters is not None:
                 return last
-            if last.cut.is_tight and n_clusters is None:
+            if last.cut.is_nearly_clean and n_clusters is None:
                 break
     finer = [other for other in tried if other.cut.n_clusters > last.cut.n_clusters]
     return max([last, *finer] if last.cut.is_clean else tried, key=lambda one: one.merit)

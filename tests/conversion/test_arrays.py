@@ -204,7 +204,14 @@ def test_a_counter_and_a_copy_of_the_labels_are_left_out_of_a_matrix(saved, conv
     found = convert(path)
     assert_array_equal(found["X"], X)
     assert "a counter" in found["understood"]["columns left out"]
-    assert_array_equal(convert(path, ids="none", ignore=[1])["X"][:, 1:], X[:, 1:])
+    assert_array_equal(convert(path, ids="none", ignore=[1])["X"][:, 1:-1], X[:, 1:])
+
+
+def test_a_column_that_only_begins_as_a_counter_is_not_dropped(saved, convert):
+    rows = np.random.default_rng(0).random((3000, 4))
+    rows[:2500, 0] = np.arange(2500)
+    with pytest.raises(InputError, match="column 0 is a counter only at first"):
+        convert(saved("a.npz", X=rows))
 
 
 def test_classes_like_the_features_beside_them_are_pointed_out(saved, convert):

@@ -257,6 +257,7 @@ def test_a_row_that_is_commented_out_is_left_out_and_counted(read):
     found = read("".join([*LINES[:30], f"# {LINES[30]}", *LINES[31:]]))
     assert_array_equal(found["X"], np.delete(X, 29, 0))
     assert found["understood"]["passed over"] == "1 comment(s)"
+    assert len(read(CLEAN + "//server/a.png,1,2,3,Rosa\n")["X"]) == 61
 
 
 @pytest.mark.parametrize("labels", [None, "LABEL"])

@@ -31,6 +31,18 @@ def test_columns_in_another_order_are_refused(stored, tmp_path, opened):
         model.predict(opened(stored("test", TABLE[sorted(TABLE)])))
 
 
+def test_lost_names_are_damage_and_periods_are_no_names(stored):
+    data = stored("data", TABLE)
+    (data / "feature_name/c/0").unlink()
+    with pytest.raises(InputError, match=r"feature_name has no data .* damaged"):
+        CRC().fit(data)
+    one, other = (
+        xr.DataArray(X, {"month": pd.period_range(year, periods=12, freq="M")}, ("sample", "month"))
+        for year in ("2020", "2021")
+    )
+    assert CRC().fit(one, Y).score(other, Y) == 1
+
+
 def test_results_carry_the_ids(stored, tmp_path):
     data = stored("data", TABLE)
     dasksub.lrr(data, n_clusters=3, out=tmp_path / "clusters")

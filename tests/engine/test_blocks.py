@@ -45,6 +45,10 @@ def blas_counts(*_):
     ]
 
 
+def set_blas_threads(count):
+    threadpoolctl.threadpool_limits(count, "blas")
+
+
 def test_reduce_adds_every_block_once_and_in_order(source, anywhere):
     with Engine(source, client=anywhere, title="test") as engine:
         blocks = engine.blocks(Needs(), cache=True)
@@ -101,9 +105,10 @@ def test_a_kernel_cannot_change_a_cached_block(source, anywhere):
         engine.blocks(Needs(), cache=True).reduce(scribble)
 
 
-def test_tasks_use_one_blas_thread_and_the_setting_is_restored(source, anywhere):
+def test_tasks_use_one_blas_thread_and_the_setting_is_restored(source, anywhere, request):
     if anywhere:
-        anywhere.run(lambda: threadpoolctl.threadpool_limits(2, "blas") and None)
+        anywhere.run(set_blas_threads, 2)
+        request.addfinalizer(lambda: anywhere.run(set_blas_threads, 1))
     before = blas_counts()
     with Engine(source, client=anywhere, title="test") as engine:
         assert set(engine.blocks(Needs()).reduce(blas_counts)) == {1}

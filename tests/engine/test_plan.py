@@ -56,3 +56,9 @@ def test_a_large_cluster_gets_larger_blocks_so_that_the_scheduler_keeps_up():
         for count in (32, 256)
     ]
     assert plans[1].n_blocks < plans[0].n_blocks / 3
+
+
+def test_a_costly_kernel_does_not_flood_the_scheduler_with_blocks():
+    workers = [Worker("", 1, 8 * GB, GB // 4)] * 256
+    plan = plan_for((10**8, 1000), (4096, 1000), workers, Needs(operations=4 * 10**8))[1]
+    assert plan.n_blocks < 40_000

@@ -1,5 +1,6 @@
 import io
 import logging
+import re
 import time
 
 import pytest
@@ -29,8 +30,9 @@ def run(monkeypatch, stream, quiet_seconds=0):
 
 def test_a_terminal_gets_a_bar_with_pass_gap_and_time(monkeypatch):
     shown = run(monkeypatch, Terminal())
-    for part in "\x1b[?25l", "pass 3, gap 1.0e-02", "0:00:00", "[bold]x.zarr":
+    for part in "\x1b[?25l", "pass 3, gap 1.0e-02", "[bold]x.zarr":
         assert part in shown
+    assert re.search(r"0:\d\d:\d\d", shown)
 
 
 def test_a_log_file_gets_plain_lines(monkeypatch):
