@@ -15,6 +15,8 @@ SEPARATE = 0.02
 MAX_LEAK = 0.35
 # On one connected manifold, an eigenvalue is at most about four times the one before.
 DECISIVE_RATIO = 8.0
+# Components are the clusters if the gap after them is at least this share of the widest.
+RIVAL_GAP = 0.6
 PAPER_THRESHOLD = 0.08
 
 
@@ -36,6 +38,10 @@ def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
         gaps = np.diff(np.sqrt(values))
         gaps[:1] = gaps[values[:-1] > MAX_LEAK] = 0
         k = 1 + int(gaps.argmax()) if gaps.any() else 1
+        # Closed curves have as wide a gap after each pair of eigenvalues as after the components.
+        apart = int(np.count_nonzero(values <= RESOLUTION))
+        evident = is_decisive(values, apart) and gaps[apart - 1] >= RIVAL_GAP * gaps.max()
+        k = apart if evident and not is_decisive(values, k) else k
         if (
             values[-1] > MAX_LEAK
             or (is_decisive(values, k) and values[k] > SEPARATE)

@@ -1,17 +1,30 @@
 """What an LRR solution gives for any sample, seen or new: its code and its error."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import row_norms, tiles
 from dasksub.lowrank.norms import multipliers
 from dasksub.lowrank.sweep import solve_shifts
 
 # A residual found by subtracting squares is off by 1e-8, which matters only to errors near that.
 _CANCELLATION_FLOOR = 1e-5
+# A row with more than this share in its own representation stands alone.
+LONE_LEVERAGE = 0.9
 # A fixed schedule, so that a sample's code does not depend on the samples beside it.
 _L1_WEIGHTS = 0.5 * 1.03 ** np.arange(150)
+
+
+class Bar(NamedTuple):
+    """What makes a sample an outlier; see `Coder.outlier_scores`."""
+
+    threshold: float
+    lone_length: float
+
+
+NO_BAR = Bar(np.inf, np.inf)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,23 @@ class Coder:
         for span, tile in tiles(rows, np.float64):
             norms[span] = self._split(tile)[1]
         return norms
+
+    def leverages(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's share in its own representation: for a training sample, Z's diagonal."""
+        return row_norms(rows @ self.projection) ** 2
+
+    def outlier_scores(self, rows: np.ndarray, lone_length: float) -> np.ndarray:
+        """The `error_norms`, but the whole length of any row above `lone_length` that stands alone.
+
+        For a very long outlier a direction of its own costs Z less than an error, so it has none.
+        """
+        scores = self.error_norms(rows)
+        if lone_length < np.inf:
+            lengths = row_norms(rows)
+            long = np.flatnonzero(lengths > lone_length)
+            lone = long[self.leverages(rows[long]) > LONE_LEVERAGE]
+            scores[lone] = np.maximum(scores[lone], lengths[lone])
+        return scores
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         """Each sample's z: its row of Z's right factor."""

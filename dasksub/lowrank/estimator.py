@@ -19,7 +19,7 @@ from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine import Engine
 from dasksub.errors import InputError
 from dasksub.lowrank import job, results
-from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.coder import Bar, Coder
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.lift import Lift
@@ -83,7 +83,8 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
     labels_ : (n,) int32
         Each sample's cluster. Outliers get the nearest one, and all-zero rows -1.
     outlier_scores_ : (n,) float64
-        The length of each sample's error.
+        The length of each sample's error, or its own if that is above `lone_length_` and it
+        represents only itself.
     outliers_ : (n,) bool
         Where that exceeds `outlier_threshold_`.
     n_clusters_, lam_, affinity_, outlier_threshold_, solver_, rank_
@@ -110,6 +111,7 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
     coder_: Coder
     labeller_: Labeller | Flats
     rank_: int
+    lone_length_: float
     n_atoms_: int | None
 
     def __init__(
@@ -176,7 +178,8 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
             fitted = job.fit(blocks, dictionary, settings, client)
             engine.progress.step("labelling", 0)
             clusters = results.Clusters(fitted["lift_"], fitted["labeller_"])
-            judge = results.Judge(clusters, fitted["coder_"], fitted["outlier_threshold_"])
+            bar = Bar(fitted["outlier_threshold_"], fitted["lone_length_"])
+            judge = results.Judge(clusters, fitted["coder_"], bar)
             columns: Any = blocks.map(results.judge_block, judge, _COLUMNS)
             if output:
                 output.attrs = plain_facts(fitted) | {
@@ -210,9 +213,9 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         return self._apply(source, results.label_block, self._scorer(), columns, client)["label"]
 
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
-        """The length of each sample's error, to compare with `outlier_threshold_`."""
+        """Each sample's score, as in `outlier_scores_`, to compare with `outlier_threshold_`."""
         source, name = self._open_queries(X, **reading), "outlier_score"
-        state, columns = (self.lift_, self.coder_), {name: _COLUMNS[name]}
+        state, columns = (self.lift_, self.coder_, self.lone_length_), {name: _COLUMNS[name]}
         return self._apply(source, results.score_block, state, columns, client)[name]
 
     def transform(

@@ -85,7 +85,7 @@ def mean_graph(rungs: list[Rung], rows: np.ndarray) -> np.ndarray:
 
 def _solutions(sample: Sample, lam: float | None, freedom: int) -> Iterator[Factor]:
     """Loose solutions for rising lam, from the first whose rank could hold a flat."""
-    lams = STRENGTHS / sample.total_norm if lam is None else np.array([lam])
+    lams = STRENGTHS / sample.ordinary_norm if lam is None else np.array([lam])
     ranks = np.array([sample.expected_rank(value) for value in lams])
     first = np.argmax(ranks >= min(freedom, ranks.max()))
     factor = None

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dasksub.graph.metrics import clustering_accuracy
+from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import row_norms, unit_rows
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.flat_cuts import Rung, cut_ladder, different_cuts, mean_graph, usual_count
@@ -14,7 +15,7 @@ from dasksub.lowrank.flat_merit import Judge
 from dasksub.lowrank.flat_moves import Climber
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.sample import Sample
-from dasksub.lowrank.views import AffinityPower, distinct_rows
+from dasksub.lowrank.views import AffinityPower
 
 logger = logging.getLogger("dasksub")
 
@@ -63,7 +64,7 @@ def search_flats(
     flats : Flats
     """
     rows = sample.rows[row_norms(sample.rows) > 0]
-    rows = rows[distinct_rows(rows, len(rows))]
+    rows = rows[distinct_rows(rows)]
     n_clusters = n_clusters and min(n_clusters, len(rows))
     freedom, keep_all = subspace_dim + affine, n_clusters is not None
     rungs = cut_ladder(sample, rows, n_clusters, freedom, lam, affinity_power, seed)

@@ -14,13 +14,13 @@ from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import threads_for
 from dasksub.engine.runners import local_threads
 from dasksub.errors import NotEnoughMemoryError
-from dasksub.linalg.dense import row_norms
 from dasksub.lowrank import budget, passes, reduction, solving
+from dasksub.lowrank.coder import NO_BAR, Bar
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.flat_search import search_flats
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
-from dasksub.lowrank.outliers import threshold_for
+from dasksub.lowrank.outliers import lone_length, threshold_for
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.segmentation import segment
 from dasksub.lowrank.selection import choose_lam
@@ -70,8 +70,8 @@ def fit(
         solution = solving.solve(blocks, sample, settings, lam, start)
         _warn_of_shortfalls(solution, settings)
         factor = solution.factor
-        threshold = _threshold(sample, factor, settings)
-        labeller = flats or _cluster(blocks, sample, factor, threshold, settings, seed)
+        bar = _outlier_bar(sample, factor, settings)
+        labeller = flats or _cluster(blocks, sample, factor, bar, settings, seed)
 
     coder, rank = factor.coder, factor.L.shape[1]
     if rank and labeller.n_clusters < (settings.n_clusters or 0):
@@ -90,7 +90,8 @@ def fit(
         "n_clusters_": int(labeller.n_clusters),
         "affinity_": labeller.affinity,
         "eigenvalues_": labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0),
-        "outlier_threshold_": threshold,
+        "outlier_threshold_": bar.threshold,
+        "lone_length_": bar.lone_length,
         "lam_": lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
         "rank_": rank,
         "row_space_share_": share,
@@ -152,42 +153,47 @@ def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
         warnings.warn("lam is so small that Z is zero and all is error", stacklevel=_CALLER)
 
 
-def _threshold(sample: Sample, factor: Factor, settings: Settings) -> float:
+def _outlier_bar(sample: Sample, factor: Factor, settings: Settings) -> Bar:
     if settings.outlier_threshold != "auto":
-        return float(settings.outlier_threshold)
-    return threshold_for(sample.rows, factor.error_norms(sample.rows), factor)
+        return Bar(float(settings.outlier_threshold), math.inf)
+    rows = sample.rows[sample.distinct]
+    # A given lam means the paper's problem, whose scores are the errors alone.
+    lone = math.inf
+    if settings.lam == "auto" and sample.atoms != "separate":
+        lone = lone_length(sample.rows, factor)
+    return Bar(threshold_for(rows, factor.coder.outlier_scores(rows, lone), factor), lone)
 
 
 def _cluster(
-    blocks: Blocks, sample: Sample, factor: Factor, threshold: float, settings: Settings, seed: int
+    blocks: Blocks, sample: Sample, factor: Factor, bar: Bar, settings: Settings, seed: int
 ) -> Labeller:
     if not factor.L.size or settings.n_clusters == 1:
         return Labeller.single(sample.rows.shape[1])
     # The paper's graph has every sample in it.
     if settings.affinity_power != "auto" and sample.n_samples <= MAX_DENSE_ROWS:
-        threshold = math.inf
-    rows = _draw_landmarks(blocks, sample, factor, threshold, settings.n_clusters or 1, seed)
+        bar = NO_BAR
+    rows = _draw_landmarks(blocks, sample, factor, bar, settings.n_clusters or 1, seed)
     blocks.engine.progress.step("cutting the graph")
     k, power = settings.n_clusters, settings.affinity_power
     return segment(rows, factor, k, power, seed, settings.eigenvalue_threshold)
 
 
 def _draw_landmarks(
-    blocks: Blocks, sample: Sample, factor: Factor, threshold: float, least: int, seed: int
+    blocks: Blocks, sample: Sample, factor: Factor, bar: Bar, least: int, seed: int
 ) -> np.ndarray:
     """Candidate landmarks from the whole store: inliers, unless there are fewer than `least`."""
     blocks.engine.progress.step("drawing landmarks")
     size = max(least, budget.landmark_rows(blocks.engine.sources[0]))
     request = passes.LandmarkRequest(
         coder=factor.coder,
-        threshold=threshold,
-        mean_leverage=float(np.mean(row_norms(sample.rows @ factor.projection) ** 2)),
+        bar=bar,
+        mean_leverage=float(factor.coder.leverages(sample.rows).mean()),
         cutoff=2 * size / sample.n_samples,
         size=size,
         seed=seed + 1,
     )
     rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
     if len(rows) < least:
-        request = request._replace(threshold=math.inf, cutoff=math.inf)
+        request = request._replace(bar=NO_BAR, cutoff=math.inf)
         rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
     return rows

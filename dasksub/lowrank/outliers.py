@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from dasksub.graph.neighbors import nearest_neighbors
+from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import row_norms
+from dasksub.lowrank.coder import LONE_LEVERAGE
 from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.views import distinct_rows
 
 # An error under this share of a typical row is what a solver leaves behind on clean data.
 NEGLIGIBLE_ERROR = 0.01
@@ -32,16 +33,28 @@ FALSE_ALARM_RATE = 1e-5
 ALIGNED = 0.75
 # Fewer aligned errors than this, in rows or as a share, are coincidences and not a cluster.
 MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE = 5, 0.02
+# A row this many times the median length may be an outlier that has bought its own direction in Z,
+# if a typical row has less than this share in its own representation.
+LONE_LENGTH, ORDINARY_LEVERAGE = 2.0, 0.4
 # Rows with at most this much error for their spread, and whose nearest neighbours are nearly all
 # among themselves, are a noisier cluster.
 MAX_CLUSTER_MISFIT, MIN_OWN_NEIGHBOURS = 0.35, 0.8
 
 
+def lone_length(rows: np.ndarray, factor: Factor) -> float:
+    """The length above which a row that represents only itself is an outlier.
+
+    It is infinite where ordinary rows come near to that too, as when they are fewer than features.
+    """
+    ordinary = np.median(factor.coder.leverages(rows)) < ORDINARY_LEVERAGE
+    return LONE_LENGTH * float(np.median(row_norms(rows))) if ordinary else np.inf
+
+
 def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float:
-    """`outlier_threshold` for a sample of rows and their errors, given what the rows look like."""
-    # Copies of one row would pass for the peak of ordinary errors.
-    distinct = distinct_rows(rows, len(rows))
-    rows, errors = rows[distinct], errors[distinct]
+    """`outlier_threshold` for a sample of rows and their errors, given what the rows look like.
+
+    The rows must be distinct: copies of one would pass for the peak of ordinary errors.
+    """
     # An offset that all rows share, such as a constant column, says nothing about their errors.
     spreads = row_norms(rows - np.median(rows[:CENTRE_ROWS], axis=0))
 
@@ -54,20 +67,33 @@ def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float
         nearest = nearest_neighbors(points[beyond], points, 2, "abs_cosine").indices[:, 1]
         return bool(np.mean(errors[nearest] > threshold) >= MIN_OWN_NEIGHBOURS)
 
-    return outlier_threshold(errors, row_norms(rows), float(np.median(spreads)), is_a_cluster)
+    def is_shrinkage(threshold: float) -> bool:
+        """A small lam leaves part of each long row as error, though it lies in the subspaces."""
+        axes = factor.coder.axes
+        alone = factor.coder.leverages(rows[errors > threshold]) > LONE_LEVERAGE
+        if 2 * axes.shape[1] > factor.space.rank or alone.mean() > 0.1:
+            return False
+        outside = row_norms(rows - rows @ axes @ axes.T)
+        beyond, within = outside[errors > threshold], outside[errors <= threshold]
+        return bool(np.quantile(beyond, 0.9) < MIN_CONTRAST * np.median(within))
+
+    def is_false(threshold: float) -> bool:
+        return is_a_cluster(threshold) or is_shrinkage(threshold)
+
+    return outlier_threshold(errors, row_norms(rows), float(np.median(spreads)), is_false)
 
 
 def outlier_threshold(
     error_norms: np.ndarray,
     row_norms: np.ndarray,
     spread: float | None = None,
-    is_a_cluster: Callable[[float], bool] = lambda _: False,
+    is_false: Callable[[float], bool] = lambda _: False,
 ) -> float:
     """The error above which a row is an outlier, from a uniform sample of the rows.
 
     Many outliers make a second peak in the histogram of the errors, and the threshold is the
     valley before it. Otherwise it is where the errors' tail, continued exponentially, ends.
-    `spread` is a typical row's size, by default its length, and `is_a_cluster` may veto a valley.
+    `spread` is a typical row's size, by default its length, and `is_false` may veto a valley.
     """
     present = row_norms > 0
     if not present.any():
@@ -78,7 +104,7 @@ def outlier_threshold(
     for valley in _valleys(errors, least):
         relative, beyond = errors / lengths, errors > valley
         stands_out = np.median(relative[beyond]) > MIN_CONTRAST * np.median(relative[~beyond])
-        if stands_out and not is_a_cluster(valley):
+        if stands_out and not is_false(valley):
             return valley
     return max(_end_of_tail(errors), least)
 
@@ -88,7 +114,7 @@ def share_directions(flagged: np.ndarray, factor: Factor) -> bool:
 
     The errors of true outliers point every which way. Those of a lost subspace lie within it.
     """
-    flagged = flagged[distinct_rows(flagged, len(flagged))]
+    flagged = flagged[distinct_rows(flagged)]
     if len(flagged) < MIN_ALIGNED_ROWS:
         return False
     errors = flagged - factor.coder.clean(factor.coder.codes(flagged))

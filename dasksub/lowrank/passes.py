@@ -11,7 +11,7 @@ from dasksub.errors import InputError
 from dasksub.linalg.dense import row_norms, tiles, working_dtype
 from dasksub.linalg.rowspace import RowSpace, gram, power_step, reduce_rows, wide_row_space
 from dasksub.lowrank import alm
-from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.coder import Bar, Coder
 from dasksub.lowrank.lift import Lift, Spread, spread_of
 from dasksub.lowrank.sweep import Frame, Sums, sweep
 
@@ -112,7 +112,7 @@ def evidence_block(block: Block, setting: alm.Setting) -> alm.Evidence:
 
 class LandmarkRequest(NamedTuple):
     coder: Coder
-    threshold: float
+    bar: Bar
     mean_leverage: float
     cutoff: float  # no row of a greater priority will be needed
     size: int
@@ -130,5 +130,6 @@ def landmarks_block(block: Block, request: LandmarkRequest) -> Draw:
     priorities = 2 * uniform(block, request.seed) / (1 + leverage)
     near = np.flatnonzero((priorities < request.cutoff) & (leverage > 0))
     rows, priorities = block.rows[near], priorities[near]
-    priorities[request.coder.error_norms(rows) > request.threshold] = np.inf
+    threshold, lone_length = request.bar
+    priorities[request.coder.outlier_scores(rows, lone_length) > threshold] = np.inf
     return draw(rows, priorities, request.size)

@@ -9,7 +9,7 @@ import numpy as np
 from dasksub.engine.blocks import Block, Results
 from dasksub.linalg.dense import TILE_ROWS, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
-from dasksub.lowrank.coder import Coder
+from dasksub.lowrank.coder import Bar, Coder
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.lift import Lift
@@ -64,23 +64,23 @@ def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:
     return labels
 
 
-def score_block(block: Block, state: tuple[Lift | None, Coder]) -> Results:
-    lift, coder = state
-    return {"outlier_score": coder.error_norms(_lifted(block.rows, lift))}
+def score_block(block: Block, state: tuple[Lift | None, Coder, float]) -> Results:
+    lift, coder, lone_length = state
+    return {"outlier_score": coder.outlier_scores(_lifted(block.rows, lift), lone_length)}
 
 
 class Judge(NamedTuple):
     clusters: Clusters
     coder: Coder
-    threshold: float
+    bar: Bar
 
 
 def judge_block(block: Block, judge: Judge) -> Results:
     labels, errors = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
     for span, rows in _lifted_tiles(block, judge.clusters.lift):
         labels[span] = _labels(rows, judge.clusters.labeller)
-        errors[span] = judge.coder.error_norms(rows)
-    return {"label": labels, "outlier_score": errors, "outlier": errors > judge.threshold}
+        errors[span] = judge.coder.outlier_scores(rows, judge.bar.lone_length)
+    return {"label": labels, "outlier_score": errors, "outlier": errors > judge.bar.threshold}
 
 
 def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:

@@ -6,12 +6,16 @@ from typing import Literal
 
 import numpy as np
 
+from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Problem, Reach
 from dasksub.lowrank.solver import Report, solve
 from dasksub.lowrank.sweep import Frame, Sums, sweep
+
+# In medians of the rows' lengths.
+_VERY_LONG = 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,18 @@ class Sample:
     @property
     def unit(self) -> float:
         return self.total_norm / self.n_samples
+
+    @cached_property
+    def ordinary_norm(self) -> float:
+        """`total_norm`, unless a few very long rows make up most of it."""
+        lengths = row_norms(self.rows)
+        clipped = np.minimum(lengths, _VERY_LONG * np.median(lengths))
+        return min(self.total_norm, 2 * self.n_samples * float(clipped.mean())) or self.total_norm
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """Indices of the rows that are no copy of an earlier one."""
+        return distinct_rows(self.rows)
 
     @cached_property
     def problem(self) -> Problem:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.factor import Factor
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.views import (
@@ -9,7 +10,6 @@ from dasksub.lowrank.views import (
     AffinityPower,
     Clustering,
     best_clustering,
-    distinct_rows,
     lrr_views,
     principal_views,
     second_opinion,
@@ -42,14 +42,14 @@ def segment(
     eigenvalue_threshold : float, optional
         The paper's τ, for estimating `n_clusters` with a numeric `affinity_power`.
     """
+    rows = rows[distinct_rows(rows)]  # copies would be each other's only neighbours
     if not len(rows) or not factor.L.size or n_clusters == 1:
         clustering = None
     elif affinity_power == "auto":
         clustering = _search(rows, factor, n_clusters, seed)
     else:
         [view] = lrr_views(factor, affinity_power, eigenvalue_threshold)
-        landmarks = rows[distinct_rows(rows, MAX_DENSE_ROWS)]
-        clustering = Clustering.of(landmarks, view, n_clusters, seed)
+        clustering = Clustering.of(rows[:MAX_DENSE_ROWS], view, n_clusters, seed)
     if clustering is None or clustering.cut.n_clusters == 1:
         return Labeller.single(rows.shape[1])
     return Labeller.of(clustering)
@@ -61,11 +61,11 @@ def _search(
     """The best clustering of a long enough prefix, or None if the rows show no clusters."""
     views = lrr_views(factor, "auto") + principal_views(factor)
     for limit in (FIRST_LANDMARKS, MORE_LANDMARKS, len(rows)):
-        landmarks = rows[distinct_rows(rows, limit)]
+        landmarks = rows[:limit]
         best = best_clustering(landmarks, views, n_clusters, seed)
         if best.cut.is_clean:
             return second_opinion(landmarks, best, factor, n_clusters, seed)
-        exhausted = len(landmarks) < limit or limit >= len(rows)
+        exhausted = limit >= len(rows)
         if best.cut.is_decisive or (exhausted and n_clusters is None and best.cut.is_nearly_clean):
             return best
         if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):

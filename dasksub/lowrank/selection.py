@@ -15,15 +15,15 @@ from dasksub.graph.count import MAX_UNCLEAR_COUNT
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.graph.spectral import Cut
 from dasksub.linalg.dense import row_norms
+from dasksub.lowrank.coder import LONE_LEVERAGE
 from dasksub.lowrank.factor import Factor
-from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, share_directions, threshold_for
+from dasksub.lowrank.outliers import NEGLIGIBLE_ERROR, lone_length, share_directions, threshold_for
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.views import (
     MAX_DENSE_ROWS,
     AffinityPower,
     Clustering,
     best_clustering,
-    distinct_rows,
     lrr_views,
     second_opinion,
 )
@@ -48,6 +48,8 @@ DOUBT = 1.2
 SAME_OUTLIERS = 0.98
 # Errors of ordinary rows that fall by this factor at the same rank were shrinkage, not noise.
 SHRINKAGE = 1.5
+# The error's share of a row's length in a cluster that lam was too small to keep, and in one kept.
+LOST_MISFIT, KEPT_MISFIT = 0.85, 0.5
 
 
 class _Findings(NamedTuple):
@@ -58,14 +60,16 @@ class _Findings(NamedTuple):
     threshold: float
     kept: np.ndarray  # the rows that were clustered
     clustering: Clustering
-    lost_a_cluster: bool  # among the outliers
+    lost_a_cluster: bool  # among the outliers, or as all error
 
 
 @dataclass(frozen=True)
 class _Trial:
     factor: Factor
     rank: int
+    errors: np.ndarray
     outliers: np.ndarray  # a mask over the sample's rows
+    alone: np.ndarray  # a mask of the rows that represent only themselves
     found: int  # outliers, less the rows in doubt
     ordinary_error: float  # the most that nearly all other rows have, relative to a typical row
     labels: np.ndarray  # over the sample's rows, -1 where left out
@@ -90,11 +94,23 @@ class _Trial:
             and clustering_accuracy(self.labels[shared], other.labels[shared]) >= SAME_CUT
         )
 
+    def is_as_unclear_as(self, other: "_Trial") -> bool:
+        """Whether both cuts are unclear and about as good, so that neither speaks for its lam."""
+        plain = self.is_plain or other.is_plain
+        alike = self.sound == other.sound and self.merit >= other.merit - SAME_MERIT
+        return alike and not plain and self.found > other.found
+
     def shrinks_rows(self, stronger: "_Trial") -> bool:
         """Whether a larger lam removed errors without new directions, which noise would need."""
-        return (
-            stronger.rank <= self.rank and self.ordinary_error > SHRINKAGE * stronger.ordinary_error
-        )
+        if stronger.rank > self.rank:
+            return False
+        cleared = self.outliers & ~stronger.outliers & ~stronger.alone
+        # At full rank, a larger lam needs no new direction to fit true outliers either.
+        if cleared.any() and self.rank < min(len(self.errors), len(self.factor.space.basis)):
+            before, after = (np.median(trial.errors[cleared]) for trial in (self, stronger))
+            if before > SHRINKAGE * after:
+                return True
+        return self.ordinary_error > SHRINKAGE * stronger.ordinary_error
 
 
 def choose_lam(
@@ -135,7 +151,7 @@ def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
     """At least one lam, leaving out those with too low a rank to separate anything."""
     least_rank = min(max(2, n_clusters or 0), sample.space.rank)
     started = False
-    for lam in STRENGTHS / sample.total_norm:
+    for lam in STRENGTHS / sample.ordinary_norm:
         rank = sample.expected_rank(lam)
         if started and rank > MAX_RANK_PER_ROW * len(sample.rows):
             return
@@ -149,14 +165,16 @@ def _candidates(sample: Sample, n_clusters: int | None) -> Iterator[float]:
 def _examine(
     sample: Sample, factor: Factor, n_clusters: int | None, affinity_power: AffinityPower, seed: int
 ) -> _Findings:
-    rows = sample.rows
-    errors = factor.error_norms(rows)
-    threshold = threshold_for(rows, errors, factor)
-    kept = np.flatnonzero((errors <= threshold) & (row_norms(rows) > 0))
-    limit = len(kept) if affinity_power == "auto" else MAX_DENSE_ROWS
-    kept = kept[distinct_rows(rows[kept], limit)]
+    rows, distinct = sample.rows, sample.distinct
+    errors = factor.coder.outlier_scores(rows, lone_length(rows, factor))
+    threshold = threshold_for(rows[distinct], errors[distinct], factor)
+    kept = distinct[((errors <= threshold) & (row_norms(rows) > 0))[distinct]]
+    kept = kept if affinity_power == "auto" else kept[:MAX_DENSE_ROWS]
     clustering = best_clustering(rows[kept], lrr_views(factor, affinity_power), n_clusters, seed)
-    lost_a_cluster = share_directions(rows[errors > threshold], factor)
+    members = kept[clustering.members]
+    lost_a_cluster = share_directions(rows[errors > threshold], factor) or _leaves_one_out(
+        errors[members] / row_norms(rows[members]), clustering.cut.labels
+    )
     return _Findings(factor, errors, threshold, kept, clustering, lost_a_cluster)
 
 
@@ -181,7 +199,8 @@ def _weigh(
     labels = np.full(len(rows), -1)
     labels[kept[clustering.members]] = cut.labels
     rank = factor.firm_rank
-    ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / factor.unit, NEGLIGIBLE_ERROR)
+    length = sample.ordinary_norm / sample.n_samples
+    ordinary_error = max(float(np.quantile(errors[kept], 0.99)) / length, NEGLIGIBLE_ERROR)
     sound = not lost_a_cluster and not any(
         trial.sound and _fills_a_cluster(trial.outliers, labels) for trial in earlier
     )
@@ -195,9 +214,26 @@ def _weigh(
         clustering.merit,
         "" if sound else ", but it confuses a cluster with outliers",
     )
+    alone = factor.coder.leverages(rows) > LONE_LEVERAGE
     return _Trial(
-        factor, rank, outliers, found, ordinary_error, labels, cut, clustering.merit, sound
+        factor,
+        rank,
+        errors,
+        outliers,
+        alone,
+        found,
+        ordinary_error,
+        labels,
+        cut,
+        clustering.merit,
+        sound,
     )
+
+
+def _leaves_one_out(misfits: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether one cluster is nearly all error while another is well fitted."""
+    means = np.bincount(labels, misfits) / np.bincount(labels)
+    return bool(means.max() > LOST_MISFIT and means.min() < KEPT_MISFIT)
 
 
 def _fills_a_cluster(outliers: np.ndarray, labels: np.ndarray) -> bool:
@@ -246,7 +282,7 @@ def _has_passed_the_subspaces(trials: list[_Trial]) -> bool:
 
 def _choose(trials: list[_Trial]) -> _Trial:
     best = max(trials, key=lambda trial: trial.standing)
-    peers = [trial for trial in trials if trial is best or trial.agrees_with(best)]
+    peers = [t for t in trials if t is best or t.agrees_with(best) or t.is_as_unclear_as(best)]
     peers = [
         trial
         for i, trial in enumerate(peers)

@@ -35,6 +35,8 @@ REACHES, IN_PIECES = (1, 2, 4), 1e-4
 TYPICAL_CLUSTERS = 10
 # Rows hold clusters if their graph splits this much more easily than that of a Gaussian cloud.
 STRUCTURE_RATIO, SPLITS_COMPARED = 2.0, 3
+# A cloud along a curve splits this easily at chance gaps, so nothing can be told from it.
+CHANCE_GAPS = 0.003
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Clustering:
         null = Laplacian(self.view.graph(cloud, None), seed).lowest(SPLITS_COMPARED + 1)
         splits = min(SPLITS_COMPARED + 1, self.cut.n_clusters)
         observed = self.cut.eigenvalues[:splits].sum()
-        return bool(STRUCTURE_RATIO * observed < null.eigenvalues[:splits].sum())
+        return bool(STRUCTURE_RATIO * observed + CHANCE_GAPS < null.eigenvalues[:splits].sum())
 
 
 def lrr_views(
@@ -194,13 +196,3 @@ def second_opinion(
     shows_more = not first.cut.is_clean or plain.cut.n_clusters > first.cut.n_clusters
     sharper = plain.cut.n_clusters == first.cut.n_clusters and plain.merit > first.merit
     return plain if plain.cut.is_clean and (shows_more or (fits_noise and sharper)) else first
-
-
-def distinct_rows(rows: np.ndarray, limit: int) -> np.ndarray:
-    """Indices of the first `limit` different rows. Copies would be each other's only neighbours."""
-    first: dict[int, int] = {}
-    for index, row in enumerate(rows):
-        first.setdefault(hash(row.tobytes()), index)
-        if len(first) == limit:
-            break
-    return np.fromiter(first.values(), np.intp)

@@ -10,6 +10,7 @@ from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels
 from dasksub.data.views import open_views
 from dasksub.engine.blas import blas_threads
+from dasksub.linalg.copies import distinct_rows
 from dasksub.pursuit.atoms import read_atoms, require_atoms
 from dasksub.pursuit.gallery import Gallery, Recipe, ResidualScorer
 from dasksub.pursuit.model import PursuitModel
@@ -112,6 +113,8 @@ def _choose(recipes: Sequence[Recipe], views: Sequence[np.ndarray], owners: np.n
     if len(recipes) == 1:
         return recipes[0]
     rows = _trial_rows(owners)
+    # A row that is held out must not leave its copy behind.
+    rows = rows[distinct_rows(np.hstack([view[rows] for view in views]))]
     views, owners = [view[rows] for view in views], np.unique(owners[rows], return_inverse=True)[1]
     accuracies = []
     with blas_threads(1):

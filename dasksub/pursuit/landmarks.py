@@ -12,6 +12,7 @@ from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.sampling import merge_draws
 from dasksub.graph.spectral import Cut, rebalance, spectral_cut
+from dasksub.linalg.copies import distinct_rows
 from dasksub.pursuit import passes
 from dasksub.pursuit.gallery import Gallery, Recipe
 
@@ -53,8 +54,8 @@ def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[n
     # A block sends only the rows that have any real chance of being drawn.
     cutoff = (size + 10 * size**0.5 + 10) / views.n_rows
     rows = blocks.reduce(passes.landmarks_block, (size, seed, cutoff), combine=merge_draws).rows
-    first = {row.tobytes(): at for at, row in reversed(list(enumerate(rows))) if row.any()}
-    rows = rows[sorted(first.values())]
+    rows = rows[rows.any(axis=1)]
+    rows = rows[distinct_rows(rows)]
     return np.split(rows, np.cumsum(views.widths)[:-1], axis=1)
 
 

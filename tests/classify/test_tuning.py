@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.datasets import load_wine
 
 from dasksub import CRC, DSL, AbsCRC
 from dasksub.classify.collaborative import Dictionary
@@ -19,9 +20,15 @@ def refitted(X, y, probes, terms):
         yield terms(X[others], y[others], probe[None])
 
 
+def with_copies(X, y, n_copied):
+    rows = np.r_[: len(X), :n_copied, : n_copied // 2]
+    return X[rows], y[rows]
+
+
+@pytest.mark.parametrize("n_copied", [0, 20])
 @pytest.mark.parametrize("n_features", [8, 60])
-def test_the_closed_form_is_crc_without_the_probe(n_features):
-    X, y, _ = gallery([2, 3, 9, 20], n_features)
+def test_the_closed_form_is_crc_without_the_probe(n_features, n_copied):
+    X, y = with_copies(*gallery([2, 3, 9, 20], n_features)[:2], n_copied)
     model = AbsCRC(0.05, 0.2).fit(X, y)
     trials = _Trials(Dictionary.of(model.gallery_, True), model.gallery_, model._scorer().rule)
     ((_, residuals, sums),) = trials.left_out(0.05)
@@ -30,18 +37,31 @@ def test_the_closed_form_is_crc_without_the_probe(n_features):
     assert_allclose(np.transpose(found, (2, 0, 1)), list(terms), 1e-3)
 
 
-@pytest.mark.parametrize("kernel", ["linear", np.inner])
-def test_the_closed_form_is_dsl_without_the_probe(monkeypatch, kernel):
-    X, y, _ = gallery([2, 3, 9, 20], 8)
+@pytest.mark.parametrize(("kernel", "n_copied"), [("linear", 0), ("linear", 20), (np.inner, 0)])
+def test_the_closed_form_is_dsl_without_the_probe(monkeypatch, kernel, n_copied):
+    probes, classes, _ = gallery([2, 3, 9, 20], 8)
+    X, y = with_copies(probes, classes, n_copied)
     seen = []
     monkeypatch.setattr(hulls, "_LINEAR_MUS", np.array([0.3]))
     monkeypatch.setattr(hulls, "_KERNEL_MUS", np.array([0.3]))
     monkeypatch.setattr(hulls, "merit", lambda margins: seen.append(margins[0]) or np.ones(1))
     mu = DSL(kernel=kernel).fit(X, y).mu_
-    distances = np.array(list(refitted(X, y, X, lambda *data: hull_distances(*data, mu)[0])))
-    own = np.eye(4, dtype=bool)[y]
+    distances = np.array(list(refitted(X, y, probes, lambda *data: hull_distances(*data, mu)[0])))
+    own = np.eye(4, dtype=bool)[classes]
     margins = lead(distances[own], np.where(own, np.inf, distances).min(axis=1))
     assert_allclose(np.sort(seen[0]), np.sort(margins), atol=1e-9)
+
+
+def test_copies_do_not_change_a_kernels_width():
+    X, y = load_wine(return_X_y=True)
+    once, twice = (DSL(kernel="rbf").fit(np.tile(X, (n, 1)), np.tile(y, n)) for n in (1, 2))
+    assert twice.gamma_ == pytest.approx(once.gamma_)
+
+
+def test_one_wild_value_does_not_set_the_scale_of_mu():
+    X, y = load_wine(return_X_y=True)
+    X[6, 2] = 1e6
+    assert DSL().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.93
 
 
 def test_climbing_finds_a_peak_beyond_its_starts_and_stays_within_its_bounds():

@@ -2,6 +2,7 @@
 
 Without a probe x of leverage h = xᵀq, its dual is q / (1 - h). So the other classes' codes are
 scaled by 1 / (1 - h), and so is its own class's residual; its own code also loses the term h.
+Without m copies of it, 1 - h becomes 1 - m h, and m such terms are lost.
 """
 
 import math
@@ -19,7 +20,7 @@ from dasksub.classify.collaborative import (
     spread,
 )
 from dasksub.classify.folds import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
-from dasksub.classify.gallery import Gallery, Rows, unit_length
+from dasksub.classify.gallery import Gallery, unit_length
 from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
 # These serve when the gallery has too little to say.
@@ -36,13 +37,14 @@ class _Trials:
         self._scorer = dictionary.scorer(rule)
         self._rule = rule
         n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
-        self.probes: Rows = probes_for(gallery, 3 * n_weights)
-        self.sizes = gallery.counts[self.probes.codes]
+        self.probes, self._copies = probes_for(gallery, 3 * n_weights)
+        self.sizes = gallery.counts[self.probes.codes] / self._copies
         self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
 
     def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
         """For runs of probes: the index of their own classes, the residuals and the sums."""
-        leverages = np.minimum(self._energies @ (1 / (self._rule.spectrum + lam)), 1 - 1e-12)
+        leverages = self._copies * (self._energies @ (1 / (self._rule.spectrum + lam)))
+        leverages = np.minimum(leverages, 1 - 1e-12)
         dtype = np.float32 if leverages.max() < _FLOAT32_LEVERAGE else np.float64
         scorer = self._scorer.in_float32 if dtype == np.float32 else self._scorer
         scorer = replace(scorer, rule=replace(self._rule, lam=lam))
@@ -52,7 +54,7 @@ class _Trials:
                 (self.probes.codes[span], np.arange(sums.shape[2])),
             )
             own_residuals = residuals(sums[:, *own], points.squares) / (1 - h)
-            sums[WEIGHT][own] -= h * h
+            sums[WEIGHT][own] -= h * h / self._copies[span]
             sums[OVERLAP] /= 1 - h
             sums[ENERGY : WEIGHT + 1] /= (1 - h) ** 2
             if len(sums) > MAGNITUDE:

@@ -1,8 +1,9 @@
 """mu and gamma.
 
 A probe at distance D from its own class's hull would, if left out, be at p²D / (1 - pD/μ), where
-p is m / (m - 1) for the mean of m samples, and 1 for an anchor that stays where it is. One
-eigendecomposition for each class gives the distances for every μ.
+p is m / (m - 1) for the mean of m samples, and 1 for an anchor that stays where it is. Without
+c copies of it, p is m / (m - c) and the last term is c times as large. One eigendecomposition for
+each class gives the distances for every μ.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -15,10 +16,12 @@ from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows
 from dasksub.classify.hulls import Hulls, Spectra
 from dasksub.classify.kernel_hulls import anchor_weights, between, centred, within
 from dasksub.classify.kernels import Kernel
-from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
+from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for, same_sample
 
 # In units of the gallery's total variance, in the kernel's space if there is one.
 _LINEAR_MUS, _KERNEL_MUS, _USUAL_MU = np.logspace(-6, 5, 34), np.logspace(-5, 2, 15), 0.01
+# They are in units of a typical sample's variance instead, if that is under this share.
+_WILD_SHARE = 0.01
 # gamma is tried in steps of this factor about the usual one, in units of inverse variance.
 _GAMMA_STEP, _GAMMA_STEPS, _USUAL_GAMMA = 2.5, 6, 2.0
 # A kernel is tried on at most this many samples of each class, and on this many probes.
@@ -60,20 +63,25 @@ def _standings(
 
 
 def _margins(
-    parts: Iterable[_Standings], sizes: np.ndarray, mus: np.ndarray, anchor: str
+    parts: Iterable[_Standings], sizes: np.ndarray, copies: Any, mus: np.ndarray, anchor: str
 ) -> np.ndarray:
+    """`sizes` are those of the probes' classes, over the probes' `copies`."""
     own, rival = np.maximum(reduce(np.minimum, parts), 0)  # type: ignore[arg-type]
     rho = sizes / (sizes - 1) if anchor == "mean" else 1
-    return lead(rho**2 * own / np.maximum(1 - rho * own / mus[:, None], 1e-12), rival)
+    return lead(rho**2 * own / np.maximum(1 - copies * rho * own / mus[:, None], 1e-12), rival)
 
 
 def choose_mu(hulls: Hulls, gallery: Gallery, anchor: str) -> float:
     # One product serves the whole grid, so it may cost what several trials would.
-    probes = probes_for(gallery, 1 + sum(part.directions.size for part in hulls.spectra) / 2)
+    operations = 1 + sum(part.directions.size for part in hulls.spectra) / 2
+    probes, copies = probes_for(gallery, operations)
     if not len(probes):
         return _USUAL_MU * hulls.unit**2
     points = (probes.values - hulls.centre) / hulls.unit
     lengths = np.vecdot(points, points)
+    # A few wild values can be nearly all of the total variance.
+    typical = float(np.median(np.square(points - np.median(points, axis=0)).sum(axis=1)))
+    mus = _LINEAR_MUS * (typical if 0 < typical < _WILD_SHARE else 1)
 
     def among(spectra: Spectra) -> _Standings:
         classes, anchors, energies, directions = spectra
@@ -87,12 +95,12 @@ def choose_mu(hulls: Hulls, gallery: Gallery, anchor: str) -> float:
             along -= offsets[..., None]
             return lengths[span] - 2 * anchors @ columns + reach[:, None], along
 
-        return _standings(classes, energies, measure, probes.codes, _LINEAR_MUS)
+        return _standings(classes, energies, measure, probes.codes, mus)
 
-    sizes = gallery.counts[probes.codes]
-    merits = merit(_margins(map(among, hulls.spectra), sizes, _LINEAR_MUS, anchor))
+    sizes = gallery.counts[probes.codes] / copies
+    merits = merit(_margins(map(among, hulls.spectra), sizes, copies, mus, anchor))
     merits -= penalty(_LINEAR_MUS / _USUAL_MU, sizes)
-    return float(_LINEAR_MUS[merits.argmax()] * hulls.unit**2)
+    return float(mus[merits.argmax()] * hulls.unit**2)
 
 
 class _KernelTrial(NamedTuple):
@@ -130,6 +138,7 @@ def choose_gamma_and_mu(
     """Whichever is None is chosen. `rows` are in a random order."""
     members = rows.members()[1]
     rows = rows[np.sort(np.concatenate([numbers[:_KERNEL_CLASS_ROWS] for numbers in members]))]
+    rows = rows[np.unique(same_sample(rows), return_index=True)[1]]
     counts = np.bincount(rows.codes)
     drawn = Rows(rows.values[:_KERNEL_PROBES].astype(float), rows.codes[:_KERNEL_PROBES])
     probes = drawn[counts[drawn.codes] > 1]
@@ -146,7 +155,7 @@ def choose_gamma_and_mu(
             return -abs(steps)
         mus, sizes = np.array([mu]) if mu else _KERNEL_MUS * variance, counts[probes.codes]
         state = _KernelTrial(kernel, anchor, probes, kernel.diagonal(probes.values), mus)
-        margins = _margins(each(_among_kernel_hulls, state, batches), sizes, mus, anchor)
+        margins = _margins(each(_among_kernel_hulls, state, batches), sizes, 1, mus, anchor)
         merits = merit(margins) - penalty(mus / best_mu[gamma], sizes)
         best_mu[gamma] = float(mus[merits.argmax()])
         return float(merits.max() - penalty(_GAMMA_STEP**steps, sizes))

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from dasksub.classify.gallery import Gallery, Rows
+from dasksub.linalg.copies import first_copies
 
 MOST_PROBES = 3000
 # A costly model is tried on fewer probes, to keep one trial near this many operations.
@@ -19,10 +20,21 @@ _PROBES_PER_DECADE, _TINY_CLASS_SHARE = 0.25, 0.6
 _TINY = 1e-30
 
 
-def probes_for(gallery: Gallery, operations: float) -> Rows:
-    """As many probes as are affordable when each costs that much, of classes that outlast them."""
-    most = max(_LEAST_PROBES, int(_TRIAL_OPERATIONS / operations))
-    return gallery.probes[gallery.counts[gallery.probes.codes] > 1][:most]
+def probes_for(gallery: Gallery, operations: float) -> tuple[Rows, np.ndarray]:
+    """As many probes as are affordable when each costs that much, of classes that outlast them.
+
+    Also how many copies of each its class has, itself included, which are left out together. They
+    are counted among the probes, so exactly in a small gallery, where they matter most.
+    """
+    most, probes = max(_LEAST_PROBES, int(_TRIAL_OPERATIONS / operations)), gallery.probes
+    _, first, copies = np.unique(same_sample(probes), return_index=True, return_counts=True)
+    outlasting = np.flatnonzero(gallery.counts[probes.codes[first]] > copies)[:most]
+    return probes[first[outlasting]], copies[outlasting]
+
+
+def same_sample(rows: Rows) -> np.ndarray:
+    """A number that copies share if they are of one class. It rises with the first one's place."""
+    return first_copies(rows.values) * (int(rows.codes.max(initial=0)) + 1) + rows.codes
 
 
 def lead(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
