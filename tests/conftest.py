@@ -6,6 +6,9 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
+# For the processes that the tests run in: idle BLAS threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
