@@ -140,7 +140,7 @@ def _finish_codes(
         for j in range(W.shape[1]):
             code = (nu * W[i, j] + mu * J[i, j] - Y2[i, j]) * damping[j]
             W[i, j], new_Y2[i, j] = code, Y2[i, j] + mu * (code - J[i, j])
-            broken += abs(code - J[i, j]) >= _PAPER_TOLERANCE
+            broken += not abs(code - J[i, j]) < _PAPER_TOLERANCE  # NaN counts too
         violation[i] = broken
 
 
@@ -158,7 +158,7 @@ def _finish_errors(
         broken = 0
         for j in range(Q.shape[1]):
             new_E[i, j], new_Y1[i, j] = Q[i, j] - moved[i, j] * (1 / nu), moved[i, j]
-            broken += abs(moved[i, j] - Y1[i, j]) >= nu * _PAPER_TOLERANCE
+            broken += not abs(moved[i, j] - Y1[i, j]) < nu * _PAPER_TOLERANCE
         violation[i] += broken
 
 
