@@ -14,7 +14,7 @@ import dasksub
 from dasksub import InputError, NotEnoughMemoryError, clustering_accuracy, make_subspaces
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine import core
-from dasksub.lowrank import passes
+from dasksub.lowrank import alm, passes
 from tests.conftest import start_cluster
 from tests.stores import write
 
@@ -83,6 +83,14 @@ def test_alm_makes_the_papers_iterates(steps, small_blocks, anywhere):
     with np.errstate(all="raise"), pytest.warns() if steps == 1 else np.errstate():
         model = dasksub.lrr(X, lam=0.3, **options)
     assert model.objective_ == pytest.approx(expected, rel=1e-7)
+
+
+def test_an_alm_iterate_with_nan_has_not_settled():
+    rows = np.zeros((3, 2))
+    rows[1, 0] = np.nan
+    setting = alm.Setting(np.eye(2), np.ones(2), 1.0, "l21")
+    iterate = alm.update(rows, None, setting, alm.Step(np.eye(2), np.ones(2), 1.0, 1.0))
+    assert iterate.violation.tolist() == [0, 4, 0]
 
 
 def counted_step(block, old, setting, step):
