@@ -13,7 +13,7 @@ from dasksub.data.source import Source, spans
 from dasksub.engine import Block, Blocks, Engine, Needs
 from dasksub.engine.gather import alongside, gather
 from dasksub.engine.graphs import FAN_IN
-from dasksub.engine.sampling import uniform
+from dasksub.engine.sampling import cutoff_for, uniform
 from dasksub.linalg.dense import TILE_ROWS
 
 # Up to this many bytes of rows travel with the moments. More get a pass of their own.
@@ -59,7 +59,7 @@ def priorities_of(start: int, stop: int) -> np.ndarray:
 def _draw_probes(labels: Labels, n_seen: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of least priority, in that order, and their priorities."""
     numbers, priorities = np.empty(0, np.int64), np.empty(0)
-    enough = 2 * MOST_PROBES / labels.counts.sum()
+    enough = cutoff_for(MOST_PROBES, labels.counts.sum())
     for start, stop in spans(len(labels.codes), _RUN_ROWS):
         found = priorities_of(n_seen + start, n_seen + stop)
         near = np.flatnonzero((found < enough) & (labels.codes[start:stop] < len(labels.classes)))

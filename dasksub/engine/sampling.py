@@ -25,6 +25,14 @@ def uniform(block: Block, seed: int) -> np.ndarray:
     return (((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2**52
 
 
+def cutoff_for(size: int, n_rows: int) -> float:
+    """No row of a greater `uniform` is among the least `size`, short of ten deviations.
+
+    Without it, each block would hand on a whole draw of its own.
+    """
+    return (size + 10 * size**0.5 + 10) / n_rows
+
+
 def draw(rows: np.ndarray, priorities: np.ndarray, size: int) -> Draw:
     """At most `size` of the rows. Those with an infinite priority are never drawn."""
     chosen = np.flatnonzero(np.isfinite(priorities))

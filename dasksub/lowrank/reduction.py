@@ -9,6 +9,7 @@ import numpy as np
 from dasksub.data.source import Source
 from dasksub.engine import Blocks, Engine
 from dasksub.engine.derived import mapped
+from dasksub.engine.sampling import cutoff_for
 from dasksub.errors import InputError
 from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, leading_row_space, tall_row_space
@@ -18,8 +19,6 @@ from dasksub.lowrank.sample import Sample
 
 # One row may be this much longer than the median, and outweigh all the others by this much.
 _MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO = 1e6, 100
-# The blocks offer this many times the rows that the sample needs.
-_SPARE_ROWS = 1.5
 
 
 class Reduction(NamedTuple):
@@ -88,10 +87,9 @@ def _survey(blocks: Blocks, route: str, seed: int) -> passes.Survey:
     wanted = source.n_rows if wide else size
 
     def survey_among(n_rows: int) -> passes.Survey:
-        # Without a cutoff each block would hand on a whole sample of its own.
         return blocks.reduce(
             passes.survey_block,
-            passes.SurveyRequest(route == "tall", wanted, _SPARE_ROWS * wanted / n_rows, seed),
+            passes.SurveyRequest(route == "tall", wanted, cutoff_for(wanted, n_rows), seed),
             combine=passes.merge_surveys,
             finalize=partial(passes.finish_wide_survey, size) if wide else None,
         )

@@ -10,7 +10,7 @@ from dasksub.data.source import Graph, spans
 from dasksub.data.views import Views
 from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import blas_threads
-from dasksub.engine.sampling import merge_draws
+from dasksub.engine.sampling import cutoff_for, merge_draws
 from dasksub.graph.spectral import Cut, rebalance, spectral_cut
 from dasksub.linalg.copies import distinct_rows
 from dasksub.pursuit import passes
@@ -51,9 +51,8 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
 
 def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[np.ndarray]:
     """The views of a uniform draw, less blank rows and repeats, which would form cliques."""
-    # A block sends only the rows that have any real chance of being drawn.
-    cutoff = (size + 10 * size**0.5 + 10) / views.n_rows
-    rows = blocks.reduce(passes.landmarks_block, (size, seed, cutoff), combine=merge_draws).rows
+    request = size, seed, cutoff_for(size, views.n_rows)
+    rows = blocks.reduce(passes.landmarks_block, request, combine=merge_draws).rows
     rows = rows[rows.any(axis=1)]
     rows = rows[distinct_rows(rows)]
     return np.split(rows, np.cumsum(views.widths)[:-1], axis=1)
