@@ -93,6 +93,8 @@ def _orient(
         reason = "which matches the labels"
     if not choices:
         what = "one another" if labels is None else f"the {times(labels.shape)} labels"
+        if labels is not None and labels.size - 1 in shapes[0]:
+            what += ": if the first is a header, delete it"
         raise InputError(f"no axis of {held} matches {what}")
     if len(choices) == 1:
         return choices[0], reason

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 class Labels:
     """Whole numbers with -1 for an unlabelled sample, or else text with "" for one."""
 
-    def __init__(self, origin: str, unlabelled: Any) -> None:
-        self._origin = origin
-        self._unlabelled = None if unlabelled is None else _tidy(unlabelled)
+    def __init__(self, origin: str, unlabelled: Any, gaps: Sequence[str]) -> None:
+        self._origin, self._gaps = origin, gaps
+        self._unlabelled = None if unlabelled is None else _tidy(unlabelled, gaps)
         self._code_of: dict[str | int | None, int] = {}
         self._parts: list[np.ndarray] = []
 
@@ -36,7 +37,7 @@ class Labels:
                 f"the labels in {self._origin} include {value:g}, which is no class: pass "
                 f"{option('labels')} with other labels, or {NONE!r}"
             )
-        return self._code_of.setdefault(_tidy(value), len(self._code_of))
+        return self._code_of.setdefault(_tidy(value, self._gaps), len(self._code_of))
 
     @property
     def has_gaps(self) -> bool:
@@ -65,7 +66,7 @@ class Labels:
         return codes, table, text
 
 
-def _tidy(value: Any) -> str | int | None:
+def _tidy(value: Any, gaps: Sequence[str]) -> str | int | None:
     """3, 3.0 and " 3" are one label."""
     if pd.isna(value):
         return None
@@ -76,4 +77,4 @@ def _tidy(value: Any) -> str | int | None:
     # As numpy.savetxt and MATLAB write whole numbers.
     if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+0+[0-9]?", text) and float(text).is_integer():
         return int(float(text))
-    return None if text in MISSING else text
+    return None if text in gaps else text

@@ -1,8 +1,10 @@
 """Which of a table's columns are features, labels and ids, judged from its first rows."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ STANDOUT_RATIO = 2.5
 MIN_ROWS_FOR_IDS = 30
 # Serial numbers span this many times the range of whole features.
 SERIAL_RANGE = 10
+# A class of fewer rows may have a value to itself by chance.
+MIN_ROWS_FOR_A_CODE = 5
 _DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T])")
 
 
@@ -38,7 +42,7 @@ class Column:
     def is_text(self) -> bool:
         return self.head.dtype == object
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         return not self.is_text and bool((self.head == np.round(self.head)).all())
 
@@ -46,7 +50,7 @@ class Column:
     def is_dates(self) -> bool:
         return self.is_text and all(_DATE.match(str(value)) for value in self.head[:20])
 
-    @property
+    @cached_property
     def distinct(self) -> int:
         return len(set(self.head.tolist()))
 
@@ -90,7 +94,8 @@ def assign(
         left += [f"{column} (other labels)" for column in rivals]
         free = [column for column in free if all(column is not rival for rival in rivals)]
     if request.ids != NONE:
-        found = [column for column in free if _identifies(column, free)]
+        named = bool(ids) or any(names.means_ids(column.name or "") for column in free)
+        found = [c for c in free if _identifies(c, free) or (not named and _is_serial(c, free))]
         found.sort(key=lambda column: not names.means_ids(column.name or ""))
         taken = {column.at for column in found}
         free = [column for column in free if column.at not in taken]
@@ -114,8 +119,9 @@ def assign(
         roles.facts["ids"] = f"{roles.ids}{hint}"
     if left:
         roles.facts["left out"] = listed(left)
-    unlabelled = labels_open and not roles.label
-    roles.facts |= _doubts(roles.features, unlabelled)
+    if roles.label and request.ids != NONE:
+        refuse_recoded_labels(roles.features, roles.label.head)
+    roles.facts |= doubts(roles.features, unlabelled=labels_open and not roles.label)
     return roles
 
 
@@ -123,16 +129,32 @@ def refuse_hidden_labels(columns: list[Column]) -> dict[str, str]:
     """For a bare matrix, whose first or last column may be classes. Gives any lesser doubts."""
     if found := _standing_out(_ends(columns), columns, is_all=True) or _lone_repeats(columns):
         raise _which(found)
-    return _doubts(columns, unlabelled=True)
+    return doubts(columns, unlabelled=True)
+
+
+def refuse_recoded_labels(features: list[Column], labels: np.ndarray) -> None:
+    """A feature with one value for each class, and one class for each value, gives them away."""
+    classes = labels.tolist()
+    sizes = Counter(classes)
+    if len(classes) < MIN_ROWS_FOR_IDS or sum(n >= MIN_ROWS_FOR_A_CODE for n in sizes.values()) < 2:
+        return
+    for column in features:
+        alike = column.is_whole and (len(column.head), column.distinct) == (len(labels), len(sizes))
+        if alike and len(set(zip(column.head.tolist(), classes, strict=True))) == len(sizes):
+            raise InputError(
+                f"{column} may be the labels again, with one value for each class: pass "
+                f"{column.as_option('ignore')} to drop it, or {option('ids', NONE)} to keep it"
+            )
 
 
 def is_counter(values: np.ndarray) -> bool:
     return len(values) > 2 and values[0] % 1 == 0 and bool((np.diff(values) == 1).all())
 
 
-def _doubts(features: list[Column], unlabelled: bool) -> dict[str, str]:
+def doubts(features: list[Column], unlabelled: bool) -> dict[str, str]:
     """A line of the summary for the features that may be labels or ids after all."""
     suspects = _standing_out(features, features, is_all=True) + _whole_among_fractions(features)
+    suspects += _lone_uniques(features)
     if unlabelled and len(features) > 1:
         suspects += _class_like_ends(features)
     if not suspects:
@@ -170,7 +192,7 @@ def _find_unless_none(columns: list[Column], key: Any) -> Column | None:
 
 def _label_names(free: list[Column]) -> list[Column]:
     found = [column for column in free if names.means_labels(column.name or "")]
-    has_x = any(_same(column.name, "x") for column in free)
+    has_x = any(names.words(column.name or "")[-1:] == ["x"] for column in free)
     return [column for column in found if not (has_x and _same(column.name, "y"))]
 
 
@@ -196,11 +218,16 @@ def _identifies(column: Column, free: list[Column]) -> bool:
         return True
     if column.is_text:
         return column.distinct == n > 1
-    if (first or n >= MIN_ROWS_FOR_IDS) and is_counter(column.head):
-        return True
-    if not first or n < MIN_ROWS_FOR_IDS or column.distinct < 0.9 * n:
+    return (first or n >= MIN_ROWS_FOR_IDS) and is_counter(column.head)
+
+
+def _is_serial(column: Column, free: list[Column]) -> bool:
+    """A first column of serial numbers, unless the other columns are whole and as varied."""
+    n = len(column.head)
+    if column is not free[0] or not column.is_whole or n < MIN_ROWS_FOR_IDS:
         return False
-    # Serial numbers, unless the other columns are whole and as varied.
+    if column.distinct < 0.9 * n:
+        return False
     varied = (0.8 if column.distinct == n else 0.5) * n
     whole = (other for other in free[1:4] if other.is_whole and other.distinct > varied)
     return not any(SERIAL_RANGE * np.ptp(other.head) > np.ptp(column.head) for other in whole)
@@ -244,6 +271,12 @@ def _whole_among_fractions(columns: list[Column]) -> list[Column]:
     whole = [column for column in columns if column.is_whole and column.distinct > 1]
     fractions = sum(not (column.is_whole or column.is_text) for column in columns)
     return whole if len(whole) < fractions else []
+
+
+def _lone_uniques(columns: list[Column]) -> list[Column]:
+    """The few columns of whole numbers that never repeat."""
+    found = [c for c in columns if c.is_whole and c.distinct == len(c.head) >= MIN_ROWS_FOR_IDS]
+    return found if len(found) <= 4 and 2 * len(found) < len(columns) else []
 
 
 def _lone_repeats(columns: list[Column]) -> list[Column]:

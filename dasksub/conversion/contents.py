@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dasksub.conversion.classes import MISSING
+
 # About this much is read at a time.
 BATCH_BYTES = 32 << 20
 
@@ -27,6 +29,7 @@ class Contents:
     sample_ndim: int = 1
     labels: np.ndarray | None = None
     label_origin: str = ""
+    label_gaps: tuple[str, ...] = MISSING  # the words that stand for no label
     ids: np.ndarray | None = None
     feature_names: list[str] | None = None
     attrs: dict[str, list[str]] = field(default_factory=dict)

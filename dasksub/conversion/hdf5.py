@@ -25,7 +25,8 @@ def open_hdf5(path: Path, stack: ExitStack) -> Variables:
     def visit(name: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and node.shape:
             if h5py.check_string_dtype(node.dtype):
-                found.arrays[name] = Stored(node.shape, np.dtype(object), node.asstr().__getitem__)
+                text = node.asstr("utf-8")  # h5py declares NumPy's bytes to be ASCII
+                found.arrays[name] = Stored(node.shape, np.dtype(object), text.__getitem__)
             elif node.dtype.kind in "OV":
                 found.unread[name] = "records, or rows of different lengths"
             else:

@@ -78,7 +78,7 @@ def read_images(folder: Path, request: Request, stack: ExitStack) -> Contents:
         raise InputError(f"labels must be a file or {NONE!r}, and {request.labels} does not exist")
     elif request.labels is None and any("/" in name for name in files):
         contents.labels = np.array([name.rpartition("/")[0] for name in files], object)
-        contents.label_origin = "the subfolders"
+        contents.label_origin, contents.label_gaps = "the subfolders", ("",)
         _refuse_splits(set(contents.labels))
     return contents
 
@@ -145,7 +145,10 @@ def _probe(image: Image.Image) -> tuple[str, tuple[int, int]]:
 def _pixels(image: Image.Image, mode: str, size: tuple[int, int], request: Request) -> np.ndarray:
     own = _mode(image)
     if _DTYPES[own] != _DTYPES[mode]:
-        raise InputError(f"its pixels are {np.dtype(_DTYPES[own])}, not {np.dtype(_DTYPES[mode])}")
+        raise InputError(
+            f"its pixels are {np.dtype(_DTYPES[own])}, not {np.dtype(_DTYPES[mode])}: the images "
+            "must be of one depth, which in colour is 8 bits"
+        )
     if (own, mode, request.colour) == ("RGB", "L", None):
         raise InputError("it is in colour, unlike the others: pass colour= (--colour or --grey)")
     if image.has_transparency_data and _DTYPES[own] == np.uint8:

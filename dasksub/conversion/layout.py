@@ -22,11 +22,12 @@ _LINES_COMPARED = 40
 _ORDERED_BY_DESIGN = 10
 # A first row that is this many times the size of all other values is not one of them.
 _FAR_ABOVE = 3
+_YEARS = range(1800, 2200)
 COMMENT_MARKS = ("# ", "## ", "% ", "// ", "```", "@attribute", "@ATTRIBUTE")
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 # A number with a unit or in some other dress, which must not pass for a word.
-_DRESSED = re.compile(r"[-+\u2212($€£ ]*\d[\d.,'\u2019\s]*(?:[%)$€£-]*|\s[^\W\d]{1,3})")
+_DRESSED = re.compile(r"[-+\u2212($€£<>≤≥~ ]*\d[\d.,'\u2019\s]*(?:[%)$€£-]*|\s[^\W\d]{1,3})")
 _GROUPED = re.compile(
     r"[-+]?[1-9][0-9]{0,2}(?P<separator>[.,'\s])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
     r"(?:(?P<mark>[.,])[0-9]*)?"
@@ -48,6 +49,8 @@ class Layout:
             "no header" if self.header_line is None else f"header in line {self.header_line + 1}"
         ]
         parts += [f"data from line {self.first_line + 1}"]
+        if self.header_line is not None and self.first_line > self.header_line + 1:
+            parts += ["and the lines between left out"]
         return ", ".join(parts)
 
 
@@ -97,11 +100,11 @@ def find_layout(lines: list[str], request: Request) -> Layout:
     body = {at: cells for at, cells in body.items() if len(cells) == width}
     # The later rows say what a row of data looks like.
     later = list(body.values())[len(body) // 2 :][-_LINES_COMPARED:]
-    numeric = [_mostly_numbers(cells) for cells in zip(*later, strict=True)]
+    numeric = [_holds_numbers(cells) for cells in zip(*later, strict=True)]
     if not any(numeric):
         raise InputError(f"it has no rows of numbers; if it should, see {option('delimiter')}")
 
-    data = [at for at, cells in body.items() if _is_data(cells, numeric)]
+    data = _data_lines(body, numeric)
     above = {at: cells for at, cells in rows.items() if at < min(data, default=len(lines))}
     # A comment names the columns only if it comes last.
     above = {
@@ -114,8 +117,12 @@ def find_layout(lines: list[str], request: Request) -> Layout:
             header_line = data.pop(0)
     if not data:
         raise InputError("there are no samples in it")
+    if header_line is not None:
+        # A line of units has no numbers. One that has is a sample, however damaged.
+        under = (at for at in body if at > header_line and any(map(is_number, body[at])))
+        data[0] = min(data[0], next(under, data[0]))
     for at, cells in above.items():
-        is_title = is_comment(kept[at], cells) or at < (header_line or 0)
+        is_title = is_comment(kept[at], cells) or at < (header_line or 0) or at >= data[0]
         if at != header_line and not is_title and 2 * sum(map(is_number, cells)) > len(cells):
             raise InputError(
                 f"line {at + 1} has {len(cells)} values, but most have {width}; if it is not "
@@ -171,6 +178,20 @@ def _mostly_numbers(cells: tuple[str, ...]) -> bool:
     return bool(present) and 2 * numbers >= len(present)
 
 
+def _holds_numbers(column: tuple[str, ...]) -> bool:
+    """Also where most cells are one mark, such as "-", and the rest are numbers."""
+    numbers = sum(map(is_number, distinct := set(column).difference(MISSING)))
+    return _mostly_numbers(column) or numbers > 2 * (len(distinct) - numbers)
+
+
+def _data_lines(body: dict[int, list[str]], numeric: list[bool]) -> list[int]:
+    """Rows of numbers, and rows that have lost their numbers but share a class with those."""
+    plain = {at for at, cells in body.items() if _is_data(cells, numeric)}
+    texts = [at for at, wanted in enumerate(numeric) if not wanted]
+    seen = {(i, body[at][i]) for at in plain for i in texts if body[at][i] not in MISSING}
+    return [at for at in body if at in plain or any((i, body[at][i]) in seen for i in texts)]
+
+
 def _is_data(cells: list[str], numeric: list[bool]) -> bool:
     telling = tuple(cell for cell, wanted in zip(cells, numeric, strict=True) if wanted)
     only_gaps = all(cell in MISSING for cell in telling) and any(telling)
@@ -211,11 +232,26 @@ def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
     whole = not (first % 1).any() and 2 * sum((row % 1).any() for row in others) > len(others)
     if len(first) > 2 and ((whole and even) or (far_above and (whole or unlike))):
         return True
-    if far_above or (even and ((len(first) > 2 and unlike) or (whole and first[0] == 0))):
+    years = _are_years(first) and not any(map(_are_years, others))
+    odd_corner = _spelling(cells[0]) not in {_spelling(row[0]) for row in below}
+    worded = cells[0][:1].isalpha() and all(row[0] != cells[0] for row in below)
+    if years and worded:
+        return True
+    ordered = even and ((len(first) > 2 and unlike) or (whole and first[0] == 0))
+    if far_above or ordered or years or (worded and (whole or odd_corner)):
         raise InputError(
             f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
         )
     return False
+
+
+def _are_years(row: np.ndarray) -> bool:
+    return all(value % 1 == 0 and int(value) in _YEARS for value in row[np.isfinite(row)])
+
+
+def _spelling(cell: str) -> tuple[bool, ...]:
+    """What the names in one column tend to share, and their heading does not."""
+    return cell[:1].isupper(), cell.isupper(), any(map(str.isdigit, cell))
 
 
 def _direction(row: np.ndarray) -> int:
@@ -254,7 +290,7 @@ def _column(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> 
     with suppress(ValueError):
         return Column(at, name, np.array(present, float))
     text = Column(at, name, np.array(present, object))
-    if text.is_dates or not _mostly_numbers(cells):
+    if text.is_dates or not _holds_numbers(cells):
         return text
     plain = filter(None, (plain_number(cell, decimal) for cell in present))
     return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or ["nan"], float))

@@ -84,16 +84,23 @@ def _examine(
             found[at] = _Pattern("a counter", partial(_counting, values[0]))
         elif labels is not None and np.ptp(values) and np.array_equal(values, labels[: len(head)]):
             found[at] = _Pattern("the same as the labels", lambda *span: labels[slice(*span)])
-    if labels is not None or request.labels is not None:
-        return found
+    numbers = np.arange(len(head))
     if n_rows > count and not np.ptp(head[:, [0, -1]], axis=0).all():  # it may be sorted by class
-        starts = np.linspace(count, n_rows - 1, _SPREAD_RUNS).astype(int)
-        head = np.vstack([head, *(rows(int(start), count // _SPREAD_RUNS) for start in starts)])
+        starts, run = (
+            np.linspace(count, n_rows - 1, _SPREAD_RUNS).astype(int),
+            count // _SPREAD_RUNS,
+        )
+        head = np.vstack([head, *(rows(int(start), run) for start in starts)])
+        numbers = np.hstack([numbers, *(np.arange(at, min(at + run, n_rows)) for at in starts)])
     free = [
         Column(int(at), None, head[:, i], noun) for i, at in enumerate(places) if at not in found
     ]
-    if free:
+    if free and labels is None and request.labels is None:
         contents.facts |= columns.refuse_hidden_labels(free)
+    elif free and request.ids != NONE:
+        if labels is not None and labels.shape == (n_rows,):
+            columns.refuse_recoded_labels(free, labels[numbers])
+        contents.facts |= columns.doubts(free, unlabelled=False)
     return found
 
 

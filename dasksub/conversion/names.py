@@ -17,7 +17,8 @@ _OWNERS = ("case", "customer", "image", "item", "patient", "person", "record", "
 _ID_NAMES = frozenset(
     {"id", "ids", "index", "idx", "name", "names", "no", "nr", "row", "sample", "key", "uuid"}
     | {"file", "filename", "path", "rownames", "sampleid", "rowid", "indexlevel0"}
-    | {f"{owner}id" for owner in _OWNERS}
+    | {"serial", "accession"}
+    | {owner + ending for owner in (*_OWNERS, "serial") for ending in ("id", "no", "number")}
 )
 _SAMPLE_NAMES = frozenset({"x", "fea", "data", "features", "samples", "images", "views"})
 

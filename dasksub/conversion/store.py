@@ -78,7 +78,7 @@ def write(
     """Store everything, and return the facts about what was stored."""
     k = contents.sample_ndim
     sample_dims = grid_dims(k)
-    labels = Labels(contents.label_origin, unlabelled)
+    labels = Labels(contents.label_origin, unlabelled, contents.label_gaps)
     if contents.labels is not None:
         labels.add(contents.labels)
     ids = _Appender(output, "id", _COLUMN_CHUNK, sample_dims)

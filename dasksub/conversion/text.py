@@ -1,11 +1,12 @@
 """CSV and other delimited text, parsed by Arrow a block of lines at a time."""
 
+import io
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
@@ -17,7 +18,7 @@ from dasksub.conversion.contents import BATCH_BYTES, Contents
 from dasksub.conversion.layout import Layout, find_layout, is_number, split
 from dasksub.conversion.names import means_ids, means_labels
 from dasksub.conversion.parsing import Parser, close_quotation
-from dasksub.conversion.request import NONE, Request
+from dasksub.conversion.request import NONE, Request, option
 from dasksub.conversion.stored import Stored
 from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
 from dasksub.conversion.variables import Variables
@@ -30,6 +31,7 @@ _BLOCK_CHARACTERS = BATCH_BYTES // 2
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|mean|average|avg|median|sd|std|stdev", re.I)
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|variance|min|max|count|\d\d%", re.I)
 _SUMMARY_ROWS = 8
+_NAME_CHARACTERS = 200
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
@@ -52,29 +54,62 @@ def read_text(path: Path, request: Request, stack: ExitStack) -> Contents:
         head.append(close_quotation(line, file))
         size += len(line)
     layout = find_layout(head, request)
+    if request.sample_axis is None:
+        _refuse_label_row(head, layout)
     if request.sample_axis in (None, (0,)):
         contents = _contents(file, head, not line, layout, request)
         if not infer_compression(path.name):
             contents.n_samples = path.stat().st_size * len(head) // size
         return contents
     # Samples are columns, so none is complete until the last line has been read.
-    table = _contents(file, head, not line, layout, replace(request, labels=NONE, image_shape=None))
-    return _transposed(table, request, str(layout))
+    lines = [*head, *file]
+    origin, labels = _take_label_line(lines, layout, request.labels)
+    if origin:
+        head, request = lines[: len(head)], replace(request, labels=labels)
+        layout = find_layout(head, request)
+    rest = io.StringIO("".join(lines[len(head) :]))
+    del lines
+    table = _contents(rest, head, False, layout, replace(request, labels=NONE, image_shape=None))
+    contents = _transposed(table, request, str(layout))
+    contents.label_origin = origin or contents.label_origin
+    return contents
+
+
+def _row_names(lines: list[str], layout: Layout) -> Iterator[tuple[int, str]]:
+    for at in range(0 if layout.header_line is None else layout.header_line + 1, len(lines)):
+        yield at, "".join(split(lines[at][:_NAME_CHARACTERS], layout.delimiter)[:1])
+
+
+def _refuse_label_row(head: list[str], layout: Layout) -> None:
+    first = layout.columns[0]
+    if not first.is_text or first.distinct < len(first.head):
+        return
+    for _, name in _row_names(head, layout):
+        if len(name) > 1 and name.isalpha() and means_labels(name) and name != first.name:
+            raise InputError(
+                f"a row is called {name!r}, so the samples may be columns: pass "
+                f"{option('sample_axis', 1)} if so, or else 0"
+            )
+
+
+def _take_label_line(lines: list[str], layout: Layout, wanted: Any) -> tuple[str, Any]:
+    """The origin and the cells of the row whose name says that it is the labels. It is blanked."""
+    if wanted is None or (isinstance(wanted, str) and wanted != NONE):
+        for at, name in _row_names(lines, layout):
+            if means_labels(name) if wanted is None else name.casefold() == wanted.casefold():
+                cells, lines[at] = split(lines[at], layout.delimiter), "\n"
+                return f"row {name!r}", np.array(cells[1 : len(layout.columns)], object)
+    return "", None
 
 
 def _transposed(table: Contents, request: Request, layout: str) -> Contents:
     """The table's ids name the features, and its header names the samples."""
     batches = list(table.batches)
     titles = [title for batch in batches for title in batch.get("id", ())]
-    labels, folded = request.labels, [title.casefold() for title in titles]
-    if labels is None:
-        labels = next((at for at, title in enumerate(titles) if means_labels(title)), None)
-    elif isinstance(labels, str) and labels.casefold() in folded:
-        labels = folded.index(labels.casefold())
     arrays = {"the table": Stored.of(np.concatenate([batch["X"] for batch in batches]))}
     if titles:
         arrays["features"] = Stored.of(np.array(titles))
-    turn = Request(labels=labels, sample_axis=1, image_shape=request.image_shape)
+    turn = Request(labels=request.labels, sample_axis=1, image_shape=request.image_shape)
     if request.ids == NONE:
         turn.ids = NONE
     else:
@@ -89,6 +124,8 @@ def _contents(
     file: IO[str], head: list[str], is_all: bool, layout: Layout, request: Request
 ) -> Contents:
     roles = assign(layout.columns, request, is_all)
+    if is_all:
+        _refuse_sums(roles)
     keys = [str(column.at) for column in layout.columns]
     parser = Parser(layout, roles, keys, head)
 
@@ -112,32 +149,48 @@ def _block(file: IO[str]) -> str:
     return close_quotation(file.read(_BLOCK_CHARACTERS) + file.readline(), file)
 
 
+def _refuse_sums(roles: Roles) -> None:
+    """A row of totals, in any language."""
+    heads = [column.head for column in roles.features]
+    sums = (len(h) > 4 and h[-1] and np.isclose(h[:-1].sum(), h[-1], 1e-4, 0) for h in heads)
+    if len(heads) > 1 and all(sums):
+        raise InputError("its last row is the sum of the others, not a sample: delete it")
+
+
 def _refuse_summary(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
     """A spreadsheet's last rows are often not samples. As a class, "average" is not suspect."""
     classes = roles.label.head[:-1].tolist() if roles.label else []
     rows = [cells for cells in rows if len(cells) > 1 and cells != [c.name for c in layout.columns]]
     for place, cells in enumerate(reversed(rows)):
-        title = cells[0].rstrip(":")
-        if not _SUMMARY.fullmatch(title) or title in classes:
+        written = next((cell for cell in cells if cell and not is_number(cell)), "")
+        title = written.partition("(")[0].rstrip(": ")
+        if not _SUMMARY.fullmatch(title) or written in classes:
             break
         # Max may be a name, so only a total or a mean is taken for a summary.
         if _TOTAL.fullmatch(title):
             which = f"last {place + 1} rows begin with" if place else "last row is"
-            raise InputError(f"its {which} {cells[0]!r}, not a sample: delete that part")
+            raise InputError(f"its {which} {written!r}, not a sample: delete that part")
     index = roles.ids and roles.ids.at == 0 and len(rows) > 2 and all(r[0] for r in rows[:-1])
     if index and not rows[-1][0] and not (roles.label and any(rows[-1][roles.label.at :][:1])):
         raise InputError("its last row has no id, as a row of totals has: delete it or give it one")
 
 
 def read_label_lines(path: Path, encoding: str | None) -> np.ndarray:
-    """One label on each line, perhaps under a header, or all of them on one line."""
+    """One label on each line, perhaps under a header; all on one line; or a map of numbers."""
     with open_text(path, encoding) as file:
-        lines = file.read().strip().splitlines()
-    if len(lines) == 1:
-        lines = re.split(r"\s*[,;]\s*|\s+", lines[0])
-    elif all(re.search("[,;\t]", line) for line in lines[:5]):
+        lines = [line for line in map(str.strip, file) if line]
+    if not lines:
+        raise InputError("there are no labels in it")
+    rows = [re.split(r"\s*[,;]\s*|\s+", line) for line in lines]
+    if len(rows) == 1:
+        lines = rows[0]
+    elif all(len(row) == len(rows[0]) > 1 and all(map(is_number, row)) for row in rows):
+        return np.array(rows, object)
+    elif all(re.search("[,;\t]", line) for line in lines[:5]) or (
+        len(set(lines)) == len(lines) and all(len(row) > 1 for row in rows)
+    ):
         raise InputError("a file of labels must have one column")
-    labels = [line.strip().strip('"') for line in lines if line.strip()]
+    labels = [line.strip('"') for line in lines if line]
     numbers_follow = all(map(is_number, labels[1:50])) and not is_number(labels[0])
     has_header = (numbers_follow or means_labels(labels[0])) and labels[0] not in labels[1:]
     return np.array(labels[has_header:], object)

@@ -245,3 +245,34 @@ def test_a_cast_never_overflows(saved, convert):
     assert convert(saved("a.npz", X=X), dtype=np.float32)["X"].dtype == np.float32
     with pytest.raises(InputError, match="too large for float32"):
         convert(saved("a.npz", X=X * 1e300), dtype="float32")
+
+
+@pytest.mark.parametrize("labels", [Y, np.sort(Y), np.array(["p", "q", "r"])[Y - 1]])
+def test_a_column_that_recodes_the_labels_is_asked_about(tmp_path, convert, labels):
+    codes = np.unique(labels, return_inverse=True)[1]
+    np.savez(tmp_path / "x.npz", X=np.c_[X, codes], y=labels)
+    with pytest.raises(InputError, match="column 7 may be the labels again"):
+        convert(tmp_path / "x.npz")
+    assert_array_equal(convert(tmp_path / "x.npz", ignore=7)["X"], X)
+
+
+def test_shuffled_ids_in_a_labelled_matrix_are_named(tmp_path, convert):
+    np.savez(tmp_path / "x.npz", X=np.c_[np.random.default_rng(0).permutation(50), X], y=Y)
+    assert "column 0" in convert(tmp_path / "x.npz")["understood"]["check"]
+
+
+def test_a_text_file_of_labels_may_be_a_map_but_not_a_table(tmp_path, convert):
+    np.save(tmp_path / "cube.npy", X.reshape(5, 10, 7))
+    np.savetxt(tmp_path / "map.txt", Y.reshape(5, 10))
+    found = convert(tmp_path / "cube.npy", labels=tmp_path / "map.txt")
+    assert_array_equal(found["y"], Y.reshape(5, 10))
+    np.save(tmp_path / "x.npy", X)
+    (tmp_path / "y.txt").write_text("".join(f"s{at} cat\n" for at in range(50)))
+    with pytest.raises(InputError, match="one column"):
+        convert(tmp_path / "x.npy", labels=tmp_path / "y.txt")
+
+
+def test_labels_stored_as_bytes_are_utf8(tmp_path, convert):
+    names = np.array(["grün", "rot", "blau"])[Y - 1]
+    save_hdf5(tmp_path / "x.h5", X=X, y=np.char.encode(names, "utf-8"))
+    assert_array_equal(convert(tmp_path / "x.h5")["y"], names)

@@ -81,3 +81,7 @@ def test_sets_that_each_have_the_classes_are_asked_about(folder, convert):
     path = folder({"train/cat/1.png": GREY, "test/cat/1.png": GREY})
     with pytest.raises(InputError, match="test/cat and train/cat may be one class or two"):
         convert(path)
+
+
+def test_a_folder_called_na_is_a_class(folder, convert):
+    assert convert(folder({"EU/1.png": GREY, "NA/1.png": GREY}))["y"].tolist() == ["EU", "NA"]

@@ -261,14 +261,75 @@ def test_a_row_that_is_commented_out_is_left_out_and_counted(read):
 
 
 @pytest.mark.parametrize("labels", [None, "LABEL"])
-def test_a_transposed_table_has_its_labels_in_a_row(read, labels):
-    table = FRAME[["ID", "a", "b", "c"]].assign(label=np.arange(60) % 3).T.add_prefix("s")
+@pytest.mark.parametrize("classes", [[0, 1, 2] * 20, Y])
+@pytest.mark.parametrize("order", [["ID", "a", "b", "c", "label"], ["label", "a", "b", "c"]])
+def test_a_transposed_table_has_its_labels_in_a_row(read, labels, classes, order):
+    table = FRAME.assign(label=classes)[order].T.add_prefix("s")
     found = read(table.to_csv(), sample_axis=1, labels=labels)
     assert_array_equal(found["X"], X)
-    assert_array_equal(found["y"], np.arange(60) % 3)
+    assert found["y"].tolist() == classes
     assert found["feature_name"].tolist() == ["a", "b", "c"]
+    with pytest.raises(InputError, match="--sample-axis 1"):
+        read(table.to_csv())
 
 
 def test_a_gap_among_signed_labels_is_not_the_negative_class(read):
     found = read("a,b,label\n1.5,2,-1\n2.5,1,\n3.5,7,1\n")
     assert found["y"].tolist() == ["-1", "", "1"]
+
+
+@pytest.mark.parametrize("header", [LINES[0], ""])
+def test_a_damaged_first_row_is_a_sample_like_any_other(read, header):
+    with pytest.raises(InputError, match=f"line {1 + bool(header)} has 'n.d.'"):
+        read("".join([header, "999,n.d.,n.d.,n.d.,Rosa\n", *LINES[1:]]))
+    found = read("".join([header, ",,,,Rosa\n", *LINES[1:]]))
+    assert_array_equal(found["X"], [[np.nan] * 3, *X])
+
+
+def test_failed_formulas_under_the_header_are_not_units(read):
+    with pytest.raises(InputError, match="line 2 has '#DIV/0!'"):
+        read("a,b,label\n#DIV/0!,#DIV/0!,1\n" + numbers(np.c_[X[:, :2], np.arange(60) % 2]))
+
+
+def test_a_word_before_ordered_numbers_may_be_a_header(read):
+    body = "".join(f"G{at},{numbers([row])}" for at, row in enumerate(X.astype(int)))
+    assert_array_equal(read("Country,2010,2015,2018\n" + body)["X"], X.astype(int))
+    with pytest.raises(InputError, match="header or a sample"):
+        read("gene,0,6,48\n" + body)
+    assert len(read("G99,0,6,48\n" + body)["X"]) == 61
+
+
+@pytest.mark.parametrize("mark", ["<0.01", "-"])
+def test_a_column_that_is_mostly_marks_is_not_the_labels(read, mark):
+    table = FRAME[["a", "b", "c"]].assign(b=np.where(np.arange(60) % 3, mark, X[:, 1]))
+    with pytest.raises(InputError, match=f"line 3 has '{mark}' in column 'b'"):
+        read(table.to_csv(index=False))
+
+
+def test_numbers_that_never_repeat_are_named_among_pixels(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, 256, (60, 6))).add_prefix("p")
+    found = read(table.assign(subject=rng.permutation(60)).to_csv(index=False))
+    assert "column 'subject'" in found["understood"]["check"]
+
+
+def test_a_first_column_is_no_serial_number_beside_named_ids(read):
+    table = FRAME.assign(income=np.arange(60) ** 2)[["income", *FRAME]]
+    assert read(table.to_csv(index=False))["feature_name"][0] == "income"
+
+
+def test_the_labels_under_other_codes_are_asked_about(read):
+    text = FRAME.assign(code=[7, 5, 9] * 20).to_csv(index=False)
+    with pytest.raises(InputError, match="'code' may be the labels again"):
+        read(text)
+    assert_array_equal(read(text, ignore="code")["X"], X)
+    assert read(text, ids="none")["X"].shape == (60, 5)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["Total (n=60),1,2,3,\n", "9,1,2,3,Total\n", f"Summe,{numbers([X.sum(axis=0)])[:-1]},\n"],
+)
+def test_totals_are_refused_however_they_are_called(read, ending):
+    with pytest.raises(InputError, match="its last row"):
+        read(CLEAN + ending)
