@@ -1,9 +1,11 @@
 """How well a clustering agrees with known classes."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics.cluster import contingency_matrix
 
 from dasksub.errors import InputError
 
@@ -14,35 +16,53 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     Parameters
     ----------
     truth : array with a value for each sample
-        Classes, of any dtype. A sample with a negative, NaN or empty class is not counted.
+        Classes, of any dtype. A sample whose class is -1, NaN, None or empty is not counted.
         Where the only values are -1 and 1, both are classes.
     labels : array of the same shape
-        Clusters, of any dtype. A sample with a negative or NaN cluster is counted as wrong.
+        Clusters, of any dtype. A sample with no cluster, by the same rule, is counted as wrong.
 
     Examples
     --------
     >>> clustering_accuracy([0, 0, 1, 1, -1], ["b", "b", "a", "b", "a"])
     0.75
     """
-    truth, labels = np.asarray(truth), np.asarray(labels)
+    require_same_axes(getattr(truth, "dims", None), getattr(labels, "dims", None))
+    # In an array of text, a list's NaN would become the class "nan".
+    truth, labels = (
+        np.asarray(v, object if isinstance(v, list) else None) for v in (truth, labels)
+    )
     if truth.shape != labels.shape:
         raise InputError(
             "truth and labels must each hold one value per sample, "
             f"but their shapes are {truth.shape} and {labels.shape}"
         )
-    counted = _is_labelled(truth)
-    if not counted.any():
+    table = contingency(class_codes(truth)[0], class_codes(labels)[0])
+    return float(table[linear_sum_assignment(table[:, :-1], maximize=True)].sum() / table.sum())
+
+
+def require_same_axes(truth: Any, labels: Any) -> None:
+    """A square scene has the right shape either way round."""
+    if truth and labels and set(truth) == set(labels) and tuple(truth) != tuple(labels):
+        raise InputError(f"the truth lies along {truth}, but the labels along {labels}")
+
+
+def class_codes(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Each value's place among the classes, or -1 if it stands for none, and those classes."""
+    values = values.ravel()
+    codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
+    found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
+    # Beside 1 alone, -1 is the other class.
+    blank = ("",) if set(found) == {-1, 1} else ("", -1)
+    named = np.array([value not in blank for value in found], bool)
+    places = np.append(np.where(named, np.cumsum(named) - 1, -1), -1)
+    return places[codes], [value for value in found if value not in blank]
+
+
+def contingency(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Counts by class and label, from their codes. The last column is for those with no label."""
+    known = truth >= 0
+    if not known.any():
         raise InputError("truth holds no labelled sample")
-    paired = counted & _is_labelled(labels)
-    table = contingency_matrix(truth[paired], labels[paired])
-    return float(table[linear_sum_assignment(table, maximize=True)].sum() / counted.sum())
-
-
-def _is_labelled(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind in "OUT":
-        return values != ""
-    if values.dtype.kind not in "if":
-        return np.ones(values.shape, bool)
-    signs = np.abs(values) == 1
-    two_sided = (values == 1).any() and (signs | np.isnan(values)).all()
-    return signs if two_sided else values >= 0
+    table = np.zeros((truth.max() + 1, labels[known].max() + 2), int)
+    np.add.at(table, (truth[known], labels[known]), 1)
+    return table

@@ -51,7 +51,9 @@ def _crowded(ticks: dict[float, str], span: float) -> bool:
 
 def _short(name: str) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= _MAX_TICK_CHARACTERS else name[: _MAX_TICK_CHARACTERS - 1] + "…"
+    # Long names tend to differ at their ends.
+    half = _MAX_TICK_CHARACTERS // 2
+    return name if len(name) <= 2 * half else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def class_colours(count: int) -> np.ndarray:

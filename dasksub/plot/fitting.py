@@ -75,5 +75,5 @@ def outliers(result: Any, *, n_samples: int = 200_000, ax: Axes | None = None) -
     ax.set_ylim(0.7, ax.get_ylim()[1] ** 1.25)
     ax.set_xlim(left=0)
     ax.set_title(f"Outlier scores of {sampled(len(scores), source.n_rows * source.n_features)}")
-    ax.legend(loc="upper right")
+    ax.legend(loc="upper right", framealpha=1)
     return figure

@@ -4,15 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy.optimize import linear_sum_assignment
 
 from dasksub.conversion.names import natural_order
 from dasksub.errors import InputError
+from dasksub.graph.metrics import class_codes, contingency, require_same_axes
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import axes_for, class_colours, name_ticks, sampled
@@ -49,6 +50,8 @@ def label_map(
     extent = (-0.5, size[1] - 0.5, size[0] - 0.5, -0.5)
     ax.imshow(picture, interpolation="nearest", extent=extent)
     ax.set(xlabel="column", ylabel="row", title=f"Labels of {times(size)} pixels")
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_locator(MaxNLocator(integer=True))
     key = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(colours[: len(names)]))
     bar = figure.colorbar(key, ax=ax, shrink=0.8)
     name_ticks(bar.ax.yaxis, range(len(names)), names)
@@ -71,8 +74,9 @@ def confusion(
     the default for a clustering, and for bare numbers unless they already pair best as they are.
     """
     require_count("n_samples", n_samples)
-    result = results.opened(result)
-    found, known = results.column(result, "label"), results.column(results.opened(truth), "y")
+    result, truth = results.opened(result), results.opened(truth)
+    found, known = results.column(result, "label"), results.column(truth, "y")
+    require_same_axes(known.dims, found.dims)
     total = math.prod(found.shape)
     if total != math.prod(known.shape) or (
         len(found.shape) == len(known.shape) != 1 and found.shape != known.shape
@@ -80,12 +84,8 @@ def confusion(
         raise InputError(f"there are {times(found.shape)} labels for {times(known.shape)} samples")
     positions = choose_values(found, n_samples)
     rows, classes = _coded(take_values(known, positions))
-    if not classes:
-        raise InputError("truth holds no labelled sample")
     columns, labels = _coded(take_values(found, positions)[rows >= 0])
-    # The last column counts the samples that got no label.
-    table = np.zeros((len(classes), len(labels) + 1), int)
-    np.add.at(table, (rows[rows >= 0], columns), 1)
+    table = contingency(rows[rows >= 0], columns)
 
     best = np.column_stack(linear_sum_assignment(table[:, :-1], maximize=True))
     same = [(classes.index(name), at) for at, name in enumerate(labels) if name in classes]
@@ -102,6 +102,9 @@ def confusion(
 
     figure, ax = axes_for(ax, (6.6, 5.8))
     _draw_table(figure, ax, table[np.ix_(row_order, column_order)])
+    if len(names := results.fact(truth, "class_names") or []) == len(classes):
+        called = dict(zip(classes, names, strict=True))
+        classes, labels = names, labels if match else [called.get(v, v) for v in labels]
     name_ticks(ax.yaxis, range(len(row_order)), [classes[at] for at in row_order])
     name_ticks(ax.xaxis, range(len(column_order)), [[*labels, "none"][at] for at in column_order])
     ax.set(xlabel="cluster" if match else "predicted class", ylabel="true class")
@@ -111,18 +114,13 @@ def confusion(
 
 
 def _coded(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """Each value's place among the sorted classes, or -1 if it has no class, and those classes."""
-    codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
-    if len(distinct) > _MAX_CLASSES:
-        raise InputError(f"{len(distinct):,} different labels are too many to show: are they ids?")
-    found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
-    # Beside 1 alone, -1 is the other class.
-    blank = ("",) if set(found) == {-1, 1} else ("", -1)
-    named = [value for value in found if value not in blank]
+    """As `class_codes`, with the classes sorted."""
+    codes, named = class_codes(values)
+    if len(named) > _MAX_CLASSES:
+        raise InputError(f"{len(named):,} different labels are too many to show: are they ids?")
     numbers = all(isinstance(value, int | float) for value in named)
     classes = sorted(named, key=None if numbers else lambda value: natural_order(str(value)))
-    places = [classes.index(value) if value not in blank else -1 for value in found]
-    return np.array([*places, -1])[codes], classes
+    return np.array([*map(classes.index, named), -1])[codes], classes
 
 
 def _these_first(these: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import xarray
 
 from dasksub.errors import InputError
 from dasksub.graph.metrics import clustering_accuracy
@@ -35,3 +37,19 @@ def test_unusable_input_is_refused(truth, labels, message):
 def test_minus_one_beside_one_alone_is_a_class():
     assert clustering_accuracy([-1, -1, 1, 1], [0, 0, 0, 0]) == 0.5
     assert clustering_accuracy([-1, -1, 1, 1], [1, 1, -1, -1]) == 1
+
+
+@pytest.mark.parametrize("holder", [list, pd.Series, pd.Categorical])
+@pytest.mark.parametrize("gap", [None, np.nan, ""])
+def test_gaps_among_text_are_skipped(holder, gap):
+    assert clustering_accuracy(holder(["a", "a", gap, "b"]), [0, 0, 1, 1]) == 1
+
+
+def test_only_minus_one_stands_for_no_class():
+    assert clustering_accuracy([-2, -2, 0, 0, 1, 1], [0, 1, 0, 1, 2, 2]) == 4 / 6
+
+
+def test_a_square_scene_the_other_way_round_is_refused():
+    scene = xarray.DataArray(np.arange(9).reshape(3, 3), dims=("north", "east"))
+    with pytest.raises(InputError, match="lies along"):
+        clustering_accuracy(scene.T, scene)

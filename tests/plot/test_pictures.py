@@ -4,6 +4,7 @@ import sys
 import matplotlib
 import numpy as np
 import pytest
+import xarray
 from click.testing import CliRunner
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
@@ -159,3 +160,16 @@ def test_without_matplotlib_it_says_what_to_install(monkeypatch):
     monkeypatch.delattr(dasksub, "plot")
     failed = CliRunner().invoke(main, ["plot", "outliers", "a.zarr", "--out", "a.png"])
     assert failed.stderr == "Error: plotting needs matplotlib: pip install 'dasksub[plot]'\n"
+
+
+def test_a_truth_that_is_the_other_way_round_is_refused():
+    scene = xarray.DataArray(np.arange(9).reshape(3, 3), dims=("north", "east"))
+    with pytest.raises(InputError, match="lies along"):
+        plot.confusion(scene, scene.T)
+
+
+def test_a_store_names_its_classes_and_long_names_stay_apart():
+    names = [f"corn, senesced, with green weeds, {when}" for when in ("early", "late")]
+    truth = xarray.Dataset({"y": ("sample", [2, 1, 1])}, attrs={"class_names": names})
+    shown = ticks(plot.confusion(np.array([2, 1, 1]), truth).axes[0].yaxis)
+    assert [name.split()[-1] for name in shown] == ["early", "late"]
