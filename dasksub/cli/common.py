@@ -123,7 +123,8 @@ def connect(*, default_workers: int | None = None) -> AbstractContextManager[Any
 
     options = {name: value for name, value in _given().items() if name != "json"}
     params = click.get_current_context().params
-    return Connection(**options).open(params.get("out") or params.get("model"), default_workers)
+    stores = [store for name in ("out", "model") if (store := params.get(name))]
+    return Connection(**options).open(stores, default_workers)
 
 
 def show(facts: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The cluster and the checkpoint that a command's options ask for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -25,10 +25,11 @@ class Connection:
     no_checkpoint: bool = False
 
     @contextmanager
-    def open(self, destination: str | None, default_workers: int | None) -> Iterator[Any]:
+    def open(self, stores: Sequence[str], default_workers: int | None) -> Iterator[Any]:
+        """By default the checkpoint lies beside the first of the `stores`."""
         with (
             dask.config.set(self._time_limits()),
-            checkpoint(self._checkpoint_path(destination)),
+            checkpoint(self._checkpoint_path(stores)),
             self._client(default_workers) as client,
         ):
             yield client
@@ -45,12 +46,15 @@ class Connection:
         limits = ("dasksub.worker-timeout", "distributed.comm.timeouts.connect")
         return dict.fromkeys(limits, f"{seconds:f}s")
 
-    def _checkpoint_path(self, destination: str | None) -> str | None:
+    def _checkpoint_path(self, stores: Sequence[str]) -> str | None:
         if self.no_checkpoint and self.checkpoint:
             raise InputError("give --checkpoint or --no-checkpoint, not both")
-        if self.no_checkpoint or self.checkpoint or not destination:
+        for store in map(Location.of, stores):
+            if self.checkpoint and store.holds(Location.of(self.checkpoint)):
+                raise InputError(f"the checkpoint must lie outside {store}")
+        if self.no_checkpoint or self.checkpoint or not stores:
             return self.checkpoint
-        return Location.of(destination).suffixed(SUFFIX).url
+        return Location.of(stores[0]).suffixed(SUFFIX).url
 
     def _client(self, default_workers: int | None) -> AbstractContextManager[Any]:
         places = {
@@ -58,7 +62,9 @@ class Connection:
             "--scheduler-file": self.scheduler_file,
             "--workers": self.workers,
         }
-        given = [name for name, value in places.items() if value]
+        given = [name for name, value in places.items() if value is not None]
+        if "" in places.values():  # as from a variable that is not set
+            raise InputError(f"{next(name for name in given if not places[name])} is empty")
         if len(given) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
         address = self.scheduler if given else dask.config.get("scheduler-address", None)

@@ -36,16 +36,17 @@ from dasksub.cli.groups import main
 def lrr(data: str, model: str | None, **options: Any) -> None:
     """Cluster the samples in a Zarr store, and find the outliers."""
     from dasksub.data.inputs import open_samples
-    from dasksub.data.outputs import check_destinations
+    from dasksub.data.outputs import result_and_model
 
     reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
     source = open_samples(data, **reading)
-    # Before a cluster starts, and so that a long fit is not lost to a taken path.
-    check_destinations({"result": options["out"], "model": model}, options["overwrite"], [source])
     given = {name: value for name, value in options.items() if value is not None}
     if "outlier_share" in given:
         given.setdefault("lam", "theorem")
-    with connect() as client:
+    with (
+        result_and_model(options["out"], model, options["overwrite"], [source], given),
+        connect() as client,
+    ):
         fitted = dasksub.lrr(source, client=client, **given)
         if model:
             fitted.save(model, overwrite=options["overwrite"])

@@ -83,13 +83,12 @@ def cluster(
     views: tuple[str, ...], out: str | None, model: str | None, overwrite: bool, **options: Any
 ) -> None:
     """Cluster by SRMP, on a store for each view or one group of views."""
-    from dasksub.data.outputs import check_destinations
+    from dasksub.data.outputs import result_and_model
     from dasksub.data.views import open_views
 
     data, reading, given = _split(views, options)
     opened = open_views(data, **reading)
-    check_destinations({"result": out, "model": model}, overwrite, opened.sources)
-    with connect() as client:
+    with result_and_model(out, model, overwrite, opened.sources, given), connect() as client:
         fitted = dasksub.SRMPClustering(**given)
         fitted.fit(opened, client=client, out=out, overwrite=overwrite)
         if model:

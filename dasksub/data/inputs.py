@@ -18,6 +18,7 @@ from zarr.storage import LocalStore, StorePath
 from dasksub.data import coordinates
 from dasksub.data.grids import as_grid, grid_dims
 from dasksub.data.location import Location, redact
+from dasksub.data.retries import is_refusal
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.data.zarr_source import MARK, ZarrSource, packing_of, unpack
 from dasksub.errors import InputError
@@ -89,23 +90,32 @@ def open_node(location: Location) -> zarr.Array | zarr.Group:
     """The array or group at a location, read-only, so that a mistyped path creates nothing."""
     path = location.store()
     try:
-        with suppress(zarr.errors.NodeTypeValidationError, FileNotFoundError):
-            return zarr.open_array(path, mode="r")
-        # Consolidated metadata may be stale, and hide arrays.
-        group = zarr.open_group(path, mode="r", use_consolidated=False)
-    except FileNotFoundError:
-        if not location.exists():
-            raise InputError(f"{location} does not exist") from None
+        with location.blamed("read"):
+            node = _node_at(path)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
+    if node is None and not location.exists():
+        raise InputError(f"{location} does not exist")
+    if node is None:
         raise InputError(
             f"{location} is not a Zarr array or group (`dasksub convert` makes one from a file of "
             "samples or a folder of images)"
-        ) from None
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
-    mark = group.attrs.get(MARK)
+        )
+    mark = node.attrs.get(MARK)
     if isinstance(mark, dict) and not mark.get("complete"):
         raise InputError(f"{location} was left by a job that did not finish")
-    return group
+    return node
+
+
+def _node_at(path: StorePath) -> zarr.Array | zarr.Group | None:
+    with suppress(zarr.errors.NodeTypeValidationError, FileNotFoundError):
+        return zarr.open_array(path, mode="r")
+    with suppress(FileNotFoundError):
+        # Consolidated metadata may be stale, and hide arrays.
+        return zarr.open_group(path, mode="r", use_consolidated=False)
+    return None
 
 
 def _is(data: Any, module: str, name: str) -> bool:
@@ -227,8 +237,10 @@ def _zarr_coordinates(
         path = Location(os.path.dirname(location.url), options or location.options).store()
     try:
         group = zarr.open_group(path, mode="r", use_consolidated=False)
-    except (OSError, ValueError):  # the array stands alone
-        return {}
+    except Exception as error:
+        if isinstance(error, ValueError) or is_refusal(error):  # the array stands alone
+            return {}
+        raise
     return coordinates.beside(array, group, dims)
 
 

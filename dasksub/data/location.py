@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
-from dasksub.data.retries import patiently
+from dasksub.data.retries import PatientFiles, PatientStore, is_refusal, is_store_error
 from dasksub.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -77,24 +78,37 @@ class Location:
         """Whether `other` is this location or lies inside it."""
         return f"{other}/".startswith(f"{str(self).rstrip('/')}/")
 
-    def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
+    def filesystem(self) -> tuple[PatientFiles, str]:
         if self.is_local:
-            return LocalFileSystem(), self.url
+            return PatientFiles(LocalFileSystem()), self.url
         filesystem, path = self._connect(fsspec.url_to_fs, **self.options)
         # Workers write behind this process's back, so remembered listings would be stale.
         filesystem.invalidate_cache()
-        return filesystem, path
+        return PatientFiles(filesystem), path
 
     def exists(self) -> bool:
         filesystem, path = self.filesystem()
         # Object stores and web servers may have no folders, but a Zarr node always has metadata.
         marks = ("/zarr.json", "/.zarray", "")
-        return any(patiently(partial(filesystem.exists, path + mark)) for mark in marks)
+        with self.blamed("read"):
+            return any(filesystem.exists(path + mark) for mark in marks)
+
+    @contextmanager
+    def blamed(self, verb: str) -> Iterator[None]:
+        """Name this place in a store's errors, and tell a wrong path or key from a fault."""
+        try:
+            yield
+        except Exception as error:
+            if not is_store_error(error):
+                raise
+            reason = redact(str(getattr(error, "strerror", None) or error))
+            kind = InputError if is_refusal(error) else OSError
+            raise kind(f"cannot {verb} {self}: {reason}") from None
 
     def store(self, *, read_only: bool = True) -> StorePath:
         if not self.is_local:
             options = {"storage_options": self.options, "read_only": read_only}
-            return StorePath(self._connect(FsspecStore.from_url, **options))
+            return StorePath(self._connect(PatientStore.from_url, **options))
         if read_only and self.url.lower().endswith(".zip") and os.path.isfile(self.url):
             return StorePath(sync(ZipStore.open(self.url, mode="r")))
         return StorePath(LocalStore(self.url, read_only=read_only))

@@ -11,8 +11,9 @@ import json
 import math
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self
 
@@ -31,6 +32,7 @@ from dasksub.data.coordinates import storable
 from dasksub.data.identity import digest
 from dasksub.data.inputs import Reading, open_node, open_source
 from dasksub.data.location import Location, PathLike
+from dasksub.data.retries import is_full
 from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
 from dasksub.data.zarr_source import MARK, reopen
@@ -42,6 +44,8 @@ _COORDINATE_ROWS = 1 << 18
 _TWIN_SECONDS = 2.0
 # Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
 _UNFOLDED = "unfolded"
+
+_signature: ContextVar[str | None] = ContextVar("dasksub-signature", default=None)
 
 
 class Output:
@@ -74,15 +78,19 @@ class Output:
                 raise InputError(
                     f"{self.location} is, holds or lies inside the input {used}: write elsewhere"
                 )
-        replacing = staging.check_destination(self.location, kind, overwrite)
+        self._signature = _signature.get() if kind == "result" else None
+        if self._signature:
+            earlier = staging.finished_mark(self.location)
+            self.overwrite |= earlier.get("signature") == self._signature
+        replacing = staging.check_destination(self.location, kind, self.overwrite)
         self._replaced = staging.finished_mark(self.location) if replacing else {}
-        self._fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
-        self.resumable = identity is not None and None not in self._fingerprints
+        fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
+        self.resumable = identity is not None and None not in fingerprints
         self.resumed = False
         self._job = staging.new_job_name()
         if self.resumable:
             frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
-            self._job = digest(dasksub.__version__, kind, identity, self._fingerprints, frame)
+            self._job = digest(dasksub.__version__, kind, identity, fingerprints, frame)
         self.staging = self.location.suffixed(f".partial-{self._job}")
 
     @classmethod
@@ -113,12 +121,10 @@ class Output:
         # Names this folder's lifetime: one that was removed and made again has lost chunks.
         self._folder = mine = uuid.uuid4().hex
         content = _group_metadata(attributes=self._mark(False))
-        try:
+        with self.location.blamed("write"):
             # Of two jobs that both find no group, `zarr.create_group` would let both make one.
             sync((self.staging.store(read_only=False) / "zarr.json").set_if_not_exists(content))
             self._group = self._reopen()
-        except OSError as error:
-            raise InputError(f"cannot write {self.location}: {error.strerror or error}") from None
         self._folder = _folder_of(self._group)
         self.resumed = self._folder != mine
         return self
@@ -131,6 +137,8 @@ class Output:
                 raise error
             self._publish()
         except BaseException as failure:
+            if isinstance(failure, OSError) and is_full(failure):
+                failure.filename = failure.filename or str(self.location)
             if not (isinstance(failure, Exception) and self._twin_finishes()):
                 if not self.resumable or not (self.resumed or self._arrays):
                     with suppress(OSError):
@@ -227,6 +235,7 @@ class Output:
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
         mark |= {"written_by": dasksub.__version__, "job": self._job, "folder": self._folder}
+        mark |= {"signature": self._signature} if self._signature else {}
         return {MARK: {**mark, "arrays": list(self._arrays)}}
 
     def _reopen(self) -> zarr.Group:
@@ -255,10 +264,6 @@ class Output:
             staging.discard(self.staging)
             return
         replacing = staging.check_destination(self.location, self.kind, self.overwrite)
-        for source, before in zip(self._inputs, self._fingerprints, strict=False):
-            if source.locations and source.fingerprint() != before:
-                self.resumable = False
-                raise InputError(f"{source.name} changed while the job read it: run the job again")
         try:
             intact = _folder_of(self._reopen()) == self._folder
         except FileNotFoundError:
@@ -309,6 +314,31 @@ def check_destinations(
     for one, other in itertools.permutations(outputs, 2):
         if one.location.holds(other.location):
             raise InputError(f"the {one.kind} and the {other.kind} need separate paths")
+    # A result is begun before the work, but a model only after it.
+    for model in (output for output in outputs if output.kind == "model"):
+        staging.remove(model.__enter__().staging)
+
+
+@contextmanager
+def result_and_model(
+    out: PathLike | None,
+    model: PathLike | None,
+    overwrite: bool,
+    inputs: Sequence[Source],
+    settings: Any,
+) -> Iterator[None]:
+    """Check both places for a job that writes them in turn, and may be killed between the two.
+
+    The result is signed, so that the same job on the same data may replace it and go on.
+    """
+    prints = [source.fingerprint() for source in inputs] if out and model else [None]
+    signature = digest(dasksub.__version__, str(model), settings, prints) if all(prints) else None
+    token = _signature.set(signature)
+    try:
+        check_destinations({"result": out, "model": model}, overwrite, inputs)
+        yield
+    finally:
+        _signature.reset(token)
 
 
 def open_result(location: Location, kind: str) -> zarr.Group:

@@ -6,7 +6,6 @@ import socket
 import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ import zarr
 from dasksub.data.identity import digest
 from dasksub.data.inputs import open_node
 from dasksub.data.location import Location
-from dasksub.data.retries import patiently
 from dasksub.data.zarr_source import MARK
 from dasksub.errors import InputError
 
@@ -35,9 +33,9 @@ def finished_mark(location: Location) -> dict[str, Any]:
 def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
     """Whether an earlier result is there to be replaced. Anything else there is an error."""
     filesystem, path = location.filesystem()
-    if not filesystem.exists(path):
-        return False
-    entries = {os.path.basename(entry.rstrip("/")) for entry in filesystem.ls(path, False)}
+    with location.blamed("write"):
+        listing = filesystem.ls(path, False) if filesystem.exists(path) else []
+    entries = {os.path.basename(entry.rstrip("/")) for entry in listing}
     if not entries:
         return False
     if _COPYING in entries and "zarr.json" not in entries:  # its job was killed, or will be fenced
@@ -127,15 +125,15 @@ def _copy_in(staging: Location, location: Location, files: set[str], replacing: 
     overtaken = "zarr.json" in found and not replacing
     if overtaken or not filesystem.exists(f"{staged}/zarr.json"):
         raise _overtaken(location)
-    patiently(partial(filesystem.pipe_file, f"{path}/{_COPYING}", b""))
+    filesystem.pipe_file(f"{path}/{_COPYING}", b"")
     if "zarr.json" in found:
-        patiently(partial(filesystem.rm_file, f"{path}/zarr.json"))
+        filesystem.rm_file(f"{path}/zarr.json")
     if stale := [f"{path}/{name}" for name in found - files - {"zarr.json", _COPYING}]:
-        patiently(partial(filesystem.rm, stale))
+        filesystem.rm(stale)
     try:
         for names in filter(None, [sorted(files), ["zarr.json"]]):
             sources, targets = ([f"{folder}/{name}" for name in names] for folder in (staged, path))
-            patiently(partial(filesystem.copy, sources, targets, on_error="raise"))
+            filesystem.copy(sources, targets, on_error="raise")
     except FileNotFoundError:
         raise _overtaken(location) from None
     with suppress(OSError):
@@ -144,7 +142,7 @@ def _copy_in(staging: Location, location: Location, files: set[str], replacing: 
 
 def _files_in(location: Location) -> set[str]:
     filesystem, path = location.filesystem()
-    return {name.removeprefix(f"{path}/") for name in patiently(partial(filesystem.find, path))}
+    return {name.removeprefix(f"{path}/") for name in filesystem.find(path)}
 
 
 def _overtaken(location: Location) -> InputError:
@@ -158,7 +156,7 @@ def _aside(location: Location) -> Location:
 def _leftovers(location: Location) -> list[Location]:
     filesystem, path = location.filesystem()
     pattern = re.escape(os.path.basename(path)) + r"(\.(partial|replaced)-[0-9a-f]{24})"
-    entries = patiently(partial(filesystem.ls, os.path.dirname(path), False))
+    entries = filesystem.ls(os.path.dirname(path), False)
     found = (re.fullmatch(pattern, os.path.basename(entry.rstrip("/"))) for entry in entries)
     return [location.suffixed(match[1]) for match in found if match]
 

@@ -2,8 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any, Self, TypeVar
@@ -60,6 +60,7 @@ class Engine:
             stack.callback(self._release)
             # A LocalCluster sets this process's thread count to one as a side effect.
             stack.enter_context(blas_threads(local_threads()))
+            stack.enter_context(self._requiring_the_same_files())
             self._stack = stack.pop_all()
         return self
 
@@ -174,6 +175,17 @@ class Engine:
 
     def key(self, name: str) -> tuple[str, int]:
         return self.namer.key(name)
+
+    @contextmanager
+    def _requiring_the_same_files(self) -> Iterator[None]:
+        """A result must not mix a store's old values with its new ones."""
+        stored = [(source, source.fingerprint()) for source in self.sources if source.locations]
+        yield
+        for source, before in stored:
+            if before and source.fingerprint() != before:
+                if self.output:
+                    self.output.resumable = False
+                raise InputError(f"{source.name} changed while the job read it: run the job again")
 
     def _made_here(self, key: Any) -> bool:
         return isinstance(key, tuple) and str(key[0]).endswith(self.namer.token)

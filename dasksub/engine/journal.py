@@ -51,7 +51,8 @@ class Journal:
 
     def __enter__(self) -> Self:
         folder = self.location.url if self.location else ""
-        self._found_empty = os.path.isdir(folder) and not os.listdir(folder)
+        empty = os.path.isdir(folder) and not os.listdir(folder)
+        self._is_users = empty and not folder.endswith(SUFFIX)
         for path in self._list("zip"):
             with suppress(Exception), self._open(path) as archive:
                 self._files |= {name: path for name in archive.namelist() if "." not in name}
@@ -175,7 +176,7 @@ class Journal:
                 filesystem, folder = self.location.filesystem()
                 for path in self._list("zip") + self._list("npz"):
                     filesystem.rm_file(path)
-                if self.location.is_local and not self._found_empty:
+                if self.location.is_local and not self._is_users:
                     os.rmdir(folder)
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import signal
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,15 @@ from distributed.exceptions import WorkerStartTimeoutError
 from dasksub.engine.cluster import worker_timeout
 from dasksub.engine.plan import worker_memory
 from dasksub.errors import InputError
+
+_WRONG_SETTINGS = (
+    ValueError,
+    TypeError,
+    RuntimeError,
+    FileNotFoundError,
+    ssl.SSLError,
+    FatalCommClosedError,
+)
 
 
 @contextmanager
@@ -63,8 +73,10 @@ def remote_client(
     try:
         parse_address(address)
         client = _connect(address)
-    except (ValueError, TypeError, RuntimeError, FileNotFoundError, FatalCommClosedError) as error:
+    except _WRONG_SETTINGS as error:
         raise InputError(f"cannot connect to the scheduler at {address}: {error}") from None
+    except MemoryError:  # Dask takes another server's greeting for the length of a message
+        raise InputError(f"what answers at {address} is not a Dask scheduler") from None
     except OSError as error:
         raise ConnectionError(f"cannot reach the scheduler at {address}: {error}") from None
     with _closing(client), client.as_current():

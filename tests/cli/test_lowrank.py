@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,3 +81,41 @@ def test_the_demo_runs_on_a_cluster_that_it_starts_and_stops(tmp_path):
 def test_help_imports_no_heavy_library():
     code = "import sys, dasksub.cli; print({'numpy', 'dask', 'zarr', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("command", ["lrr", "cluster"])
+def test_a_job_stopped_between_its_result_and_its_model_continues(command, monkeypatch):
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    line = f"{command} x.zarr --out out --model model --n-clusters"
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            {"lrr": dasksub.LRR, "cluster": dasksub.SRMPClustering}[command], "save", stop
+        )
+        assert run(f"{line} 3").exit_code == 130
+    assert "out exists" in run(f"{line} 2").stderr
+    assert run(f"{line} 3").exit_code == 0
+    np.testing.assert_array_equal(xr.open_zarr("out")["label"], dasksub.load("model").labels_)
+    assert "model exists" in run(f"{line} 3").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--model file/model", "cannot write"),
+        ("--model model --checkpoint model/progress", "must lie outside"),
+        ("--scheduler=", "--scheduler is empty"),
+    ],
+)
+def test_what_would_fail_late_or_in_silence_is_refused_first(options, message, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setattr(dasksub.LRR, "fit", None)
+    result = run(f"lrr x.zarr {options}")
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_an_empty_checkpoint_that_a_kill_left_is_removed():
+    Path("out.checkpoint").mkdir()
+    assert run("lrr x.zarr --out out --n-clusters 3 --lam 0.15").exit_code == 0
+    assert not Path("out.checkpoint").exists()

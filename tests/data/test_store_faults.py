@@ -6,15 +6,17 @@ import random
 
 import numpy as np
 import pytest
+import xarray
 import zarr
 from fsspec.implementations.memory import MemoryFileSystem
-from zarr.storage import LocalStore
+from zarr.storage import FsspecStore, LocalStore
 
 import dasksub
 from dasksub import InputError
 from dasksub.data import staging
 from dasksub.data.location import Location, redact
 from dasksub.data.outputs import Output, open_result
+from dasksub.lowrank import solving
 from tests.stores import read_all, write
 
 X = np.random.default_rng(0).random((400, 8))
@@ -169,3 +171,73 @@ def test_a_new_job_clears_away_dead_ones_and_spares_live_ones(tmp_path, monkeypa
     assert dead.staging.exists()
     live = [begin(tmp_path / "out", value) for value in (2, 3)]
     assert {str(path) for path in tmp_path.iterdir()} == {job.staging.url for job in live}
+
+
+def fail_once(monkeypatch, count):
+    """Fail request number `count` to the object store. Gives the counter of requests."""
+    requests = itertools.count()
+
+    def watch(real):
+        def request(*args, **kwargs):
+            if next(requests) == count:
+                raise OSError(errno.EIO, "Internal Server Error")
+            return real(*args, **kwargs)
+
+        return request
+
+    for name in "get", "set", "exists":
+        monkeypatch.setattr(FsspecStore, name, watch(getattr(FsspecStore, name)))
+    for name in "ls", "find", "cp_file", "rm", "rm_file":
+        monkeypatch.setattr(MemoryFileSystem, name, watch(getattr(MemoryFileSystem, name)))
+    return requests
+
+
+@pytest.fixture
+def table(tmp_path):
+    url, names = f"memory://{tmp_path.name}/table", [f"f{at}" for at in range(8)]
+    coordinates = {"id": ("sample", np.arange(400)[::-1]), "feature": np.array(names, object)}
+    data = xarray.Dataset({"X": (("sample", "feature"), X)}, coordinates)
+    data.to_zarr(url, consolidated=False)
+    return url
+
+
+def test_any_one_request_may_fail_without_changing_the_result(table, monkeypatch):
+    model = dasksub.CRC().fit(table, np.arange(400) % 2)
+
+    def scored(count):
+        with monkeypatch.context() as patch:
+            requests = fail_once(patch, count)
+            dasksub.score(model, table, out=f"{table}-{count}")
+        group = zarr.open_group(f"{table}-{count}", mode="r")
+        return {name: array[:].tolist() for name, array in group.arrays()}, next(requests)
+
+    expected, total = scored(-1)
+    assert "id" in expected
+    for count in random.Random(0).sample(range(total), 60):
+        assert scored(count)[0] == expected
+
+
+def test_names_are_not_dropped_when_their_group_cannot_be_read(table, monkeypatch):
+    real = FsspecStore.get
+
+    async def get(store, key, *args, **kwargs):
+        if store.path.endswith("table") and key == "zarr.json":
+            raise OSError(errno.EIO, "Internal Server Error")
+        return await real(store, key, *args, **kwargs)
+
+    monkeypatch.setattr(FsspecStore, "get", get)
+    for path in table, f"{table}/X":
+        with pytest.raises(OSError, match="Internal Server Error"):
+            dasksub.CRC().fit(path, np.arange(400) % 2)
+
+
+def test_a_store_that_is_rewritten_during_a_fit_fails_it(tmp_path, monkeypatch):
+    data, solve = write(tmp_path / "x", X, chunks=(100, 8)), solving.solve
+
+    def rewrite_and_solve(*arguments):
+        zarr.open_array(data, mode="r+")[:100] = X[100:200]
+        return solve(*arguments)
+
+    monkeypatch.setattr(solving, "solve", rewrite_and_solve)
+    with pytest.raises(InputError, match="changed while the job read it"):
+        dasksub.lrr(data, lam=0.1, n_clusters=1)
