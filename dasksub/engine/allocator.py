@@ -23,16 +23,27 @@ _running = 0
 
 
 @cache
-def _glibc() -> Any:
+def _libc() -> Any:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def return_freed_memory() -> None:
+    """Without the variable, glibc keeps what earlier jobs have freed, and Dask counts it."""
+    if libc := _libc():
+        libc.malloc_trim(0)
+
+
+@cache
+def _libc_with_fixed_sizes() -> Any:
     """None unless the variable is at work. Without it, glibc learns these sizes by itself."""
     fixed = os.environ.get("MALLOC_TRIM_THRESHOLD_", "").isdigit()
     untouched = "MALLOC_MMAP_THRESHOLD_" not in os.environ
-    return ctypes.CDLL(None) if fixed and untouched and platform.libc_ver()[0] == "glibc" else None
+    return _libc() if fixed and untouched else None
 
 
 def _count(change: int) -> None:
     global _running
-    if libc := _glibc():
+    if libc := _libc_with_fixed_sizes():
         with _lock:
             _running += change
             usual = min(int(os.environ["MALLOC_TRIM_THRESHOLD_"]), 2**31 - 1)

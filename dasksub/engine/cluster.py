@@ -21,11 +21,13 @@ from distributed.comm import CommClosedError
 
 import dasksub
 from dasksub.data.location import Location
+from dasksub.data.retries import is_store_error
 from dasksub.data.source import Graph
+from dasksub.engine.allocator import return_freed_memory
 from dasksub.engine.plan import Worker
 from dasksub.engine.progress import Progress
 from dasksub.engine.runners import OnDone
-from dasksub.engine.worker import free_stranded_tasks, survey
+from dasksub.engine.worker import free_stranded_tasks, stalled_workers, survey
 from dasksub.errors import InputError
 
 _WATCH_SECONDS = 2.0
@@ -94,6 +96,9 @@ class ClusterRunner:
             if isinstance(reply, BaseException):
                 if self._answers(address):
                     self._check_releases([address])
+                    if isinstance(reply, InputError) or is_store_error(reply):
+                        kind = InputError if isinstance(reply, InputError) else OSError
+                        raise kind(f"worker {address}: {reply}")
                     raise reply
                 continue  # it has just left, and the job goes on without it
             release, unseen, worker = reply
@@ -112,27 +117,43 @@ class ClusterRunner:
     def _watch(self) -> None:
         """Follow the workers as they come and go, and cancel the job if it cannot go on."""
         planned = known = {worker.address for worker in self._workers}
-        last_seen = time.monotonic()
+        last_well, was_stalled = time.monotonic(), False
         while not self._closed.wait(_WATCH_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
-                present = set(self._client.nthreads())
+                present = self._present()
                 if present != known and not self._closed.is_set():
                     self._progress.note(f"the cluster now has {len(present)} worker(s)")
                 joined, known = present - known, present
-                if present:
-                    last_seen = time.monotonic()
-                elif time.monotonic() > last_seen + self._timeout:
-                    message = f"the cluster has had no workers for {self._timeout:g} s"
-                    self._failure = ConnectionError(message)
+                if stalled := self._client.run_on_scheduler(stalled_workers):
+                    if not was_stalled:
+                        self._progress.note(f"worker {stalled[0]} is paused for want of memory")
+                    self._client.run(return_freed_memory, workers=stalled, on_error="ignore")
+                was_stalled = bool(stalled)
+                if present and not stalled:
+                    last_well = time.monotonic()
+                elif time.monotonic() > last_well + self._timeout:
+                    trouble = "the cluster has had no workers"
+                    if stalled:
+                        trouble = f"worker {stalled[0]} has been paused for want of memory"
+                    self._failure = ConnectionError(f"{trouble} for {self._timeout:g} s")
                 try:
                     if joined:
                         self._check_releases(sorted(joined))
                 except InputError as error:
                     self._failure = error
-                if self._failure:
-                    self._client.cancel(list(self._awaited.values()))
-                elif present and (gone := planned - present):
+                if not self._failure and present and (gone := planned - present):
                     self._client.run_on_scheduler(free_stranded_tasks, gone)
+            if self._failure:
+                with suppress(Exception):
+                    self._client.cancel(list(self._awaited.values()))
+
+    def _present(self) -> set[str]:
+        try:
+            return set(self._client.nthreads(callback_timeout=self._timeout))
+        except TimeoutError:
+            message = f"the scheduler has not answered for {self._timeout:g} s"
+            self._failure = ConnectionError(message)
+            raise
 
     @contextmanager
     def _explaining_losses(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import dasksub
 from dasksub.data.location import Location
-from dasksub.engine.allocator import reusing_memory
+from dasksub.engine.allocator import return_freed_memory, reusing_memory
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.plan import LIBRARY_BYTES, Worker
 from dasksub.errors import InputError
@@ -28,6 +28,7 @@ def survey(locations: Sequence[Location], dask_worker: Any) -> tuple[str, list[s
     from distributed.system import MEMORY_LIMIT
 
     unseen = [str(location) for location in locations if not location.exists()]
+    return_freed_memory()
     used = psutil.Process().memory_info().rss - dask_worker.state.nbytes
     worker = Worker(
         dask_worker.address,
@@ -36,6 +37,17 @@ def survey(locations: Sequence[Location], dask_worker: Any) -> tuple[str, list[s
         max(used, LIBRARY_BYTES),
     )
     return dasksub.__version__, unseen, worker
+
+
+def stalled_workers(dask_scheduler: Any) -> list[str]:
+    """Those that Dask has paused for want of memory, and that the job cannot do without."""
+    return [
+        address
+        for address, worker in dask_scheduler.workers.items()
+        if worker.status.name == "paused"
+        and not worker.executing
+        and (worker.processing or not dask_scheduler.running)
+    ]
 
 
 def free_stranded_tasks(gone: set[str], dask_scheduler: Any) -> None:

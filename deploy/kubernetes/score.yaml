@@ -69,6 +69,9 @@ spec:
                 - --name=$(DASK_WORKER_NAME)
                 - --no-nanny
                 - --dashboard-address=127.0.0.1:0
+              env:
+                # What a nanny would set, so that the worker gives freed memory back.
+                - {name: MALLOC_TRIM_THRESHOLD_, value: "65536"}
               envFrom: *credentials
               resources:
                 requests: {cpu: "2", memory: 4Gi}

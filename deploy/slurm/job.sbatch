@@ -64,7 +64,9 @@ SLURMRunner(
     worker_options={**network, "nthreads": cpus, "memory_limit": memory},
 )
 PYTHON
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --no-kill --wait=0 \
+# The variable is what a Dask nanny would set, so that the workers give freed memory back.
+MALLOC_TRIM_THRESHOLD_=65536 \
+    srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --no-kill --wait=0 \
     python "$private/cluster.py" &
 
 # Slurm sends SIGTERM to the command too. This shell waits while that saves its checkpoint.

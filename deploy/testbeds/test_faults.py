@@ -84,6 +84,23 @@ def test_a_lost_cluster_ends_the_job_with_a_status_that_says_to_try_again(
     assert not (processes.folder / "out").exists()
 
 
+def test_a_frozen_scheduler_is_not_waited_for_without_limit(processes, scheduler, samples):
+    processes.worker(scheduler).logs("Registered to")
+    job = endless(processes, samples, "--scheduler", scheduler.address, "--wait=10s")
+    scheduler.send_signal(signal.SIGSTOP)
+    assert "has not answered for 10 s" in job.ends(75).error
+
+
+def test_a_worker_that_stays_paused_ends_the_job(processes, scheduler, samples):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+    processes.worker(scheduler).logs("Registered to")
+    job = endless(processes, samples, "--scheduler", scheduler.address, "--wait=10s")
+    ask(scheduler, lambda client: client.run(pause))
+    assert "paused for want of memory for 10 s" in job.ends(75).error
+
+
 def other_dasksub(folder, source):
     """The environment of a process in which `import dasksub` runs that source."""
     (folder / "other/dasksub").mkdir(parents=True)

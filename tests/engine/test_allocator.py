@@ -28,3 +28,20 @@ def test_tasks_reuse_memory_and_then_restore_the_nannys_setting():
     printed = subprocess.check_output([sys.executable, "-c", COUNT_FAULTS], env=as_a_nanny_sets)
     inside, after = map(int, printed.split())
     assert 10 * inside < after
+
+
+HOLD_AND_RETURN = """
+import psutil
+from dasksub.engine.allocator import return_freed_memory
+
+pieces = [b"x" * (size + 50_000) for size in range(2000)]
+del pieces[:-1]
+held = psutil.Process().memory_info().rss
+return_freed_memory()
+print(held - psutil.Process().memory_info().rss)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has the call")
+def test_memory_that_an_earlier_job_freed_is_given_back():
+    assert int(subprocess.check_output([sys.executable, "-c", HOLD_AND_RETURN])) > 50e6
