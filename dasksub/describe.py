@@ -2,8 +2,6 @@
 
 from typing import Any, Unpack
 
-from dask.utils import format_bytes
-
 from dasksub.data.grids import GridSource
 from dasksub.data.inputs import Reading, open_node
 from dasksub.data.location import Location, PathLike
@@ -11,7 +9,7 @@ from dasksub.data.outputs import open_result
 from dasksub.data.source import Source
 from dasksub.data.views import open_views
 from dasksub.data.zarr_source import MARK, ZarrSource
-from dasksub.report import listed, times
+from dasksub.report import Bytes, listed, times
 
 
 def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
         "samples": times(first.sample_axes.values()) if first is not stored[0] else first.n_rows,
         "features": listed(times(source.shape[1:]) for source in views.sources),
         "dtype": listed(dict.fromkeys(source.dtype for source in stored)),
-        "size": format_bytes(sum(source.n_rows * source.row_bytes for source in stored)),
+        "size": Bytes(sum(source.n_rows * source.row_bytes for source in stored)),
         "chunks": listed(times(source.chunks) for source in stored),
         "zarr format": stored[0].zarr_format,
     }

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from dask.utils import format_bytes
 
 import dasksub
 from dasksub.data.inputs import Reading, open_samples
@@ -17,6 +16,7 @@ from dasksub.data.source import Source
 from dasksub.data.views import open_views
 from dasksub.engine.plan import LIBRARY_BYTES, Needs, Plan, Worker, plan_blocks
 from dasksub.errors import InputError, NotEnoughMemoryError
+from dasksub.report import Bytes
 
 # A process that has been at work for a while holds more than its libraries.
 _PROCESS_BYTES = LIBRARY_BYTES + (50 << 20)
@@ -78,15 +78,15 @@ def estimate(
         "job": f"{job}, on {workers} worker(s) of {threads} thread(s)",
         "passes": passes,
         "blocks": f"{plan.n_blocks} of {plan.block_rows} rows",
-        "worker memory": format_bytes(usual),
-        "least worker memory": format_bytes(least_limit(lambda _: True)),
+        "worker memory": Bytes(usual),
+        "least worker memory": Bytes(least_limit(lambda _: True)),
     }
     if caches:
         keeping = max(usual, least_limit(lambda plan: kept_share(plan) == 1))
-        facts["worker memory to read once"] = format_bytes(keeping)
+        facts["worker memory to read once"] = Bytes(keeping)
         if memory_limit:
             facts["data kept in memory"] = f"{math.floor(100 * kept_share(plan))}%"
-    return facts | {"driver memory": format_bytes(_DRIVER_BYTES + needs.driver)}
+    return facts | {"driver memory": Bytes(_DRIVER_BYTES + needs.driver)}
 
 
 def _lrr(data: Any, reading: Reading) -> Job:

@@ -4,6 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 
+class Bytes(int):
+    """A size that people see with its unit, and JSON as a number."""
+
+    def __str__(self) -> str:
+        from dask.utils import format_bytes
+
+        return format_bytes(int(self))
+
+
 def aligned(facts: Mapping[str, Any]) -> str:
     """One line for each fact, with the values in a column."""
     width = max(map(len, facts), default=0)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import zarr
 from click.testing import CliRunner
-from dask.utils import parse_bytes
 
 import dasksub
 from dasksub.cli import main
@@ -51,24 +50,24 @@ def test_every_job_has_an_estimate(job):
     facts = info(f"x --job {job}" + " --model model" * (job == "score"))
     assert facts["samples"] == 200
     assert facts["passes"][0].isdigit()
-    least, usual = (parse_bytes(facts[name]) for name in ("least_worker_memory", "worker_memory"))
+    least, usual = (facts[name] for name in ("least_worker_memory", "worker_memory"))
     assert 300 << 20 < least <= usual < 1 << 30
 
 
 def test_more_workers_share_the_data_and_more_threads_need_more_memory(billion):
     few, many = (info(f"big --workers {count}") for count in (32, 256))
-    kept = [parse_bytes(facts["worker_memory_to_read_once"]) for facts in (few, many)]
+    kept = [facts["worker_memory_to_read_once"] for facts in (few, many)]
     assert 512e9 / 32 < kept[0] < 2 * 512e9 / 32
     assert 512e9 / 256 < kept[1] < 2 * 512e9 / 256
     threaded = info("big --workers 32 --threads 8")
-    assert parse_bytes(threaded["worker_memory"]) > 2 * parse_bytes(few["worker_memory"])
+    assert threaded["worker_memory"] > 2 * few["worker_memory"]
     assert info("big --workers 32 --memory-limit 1TB")["data_kept_in_memory"] == "100%"
     assert 10 < int(info("big --workers 32 --memory-limit 8GB")["data_kept_in_memory"][:-1]) < 35
 
 
 def test_the_least_memory_is_where_the_job_itself_starts_to_refuse(monkeypatch):
     zarr.create_array("wide", shape=(10**5, 3000), chunks=(1000, 3000), dtype=np.float32)
-    least, source = parse_bytes(info("wide")["least_worker_memory"]), open_samples("wide")
+    least, source = info("wide")["least_worker_memory"], open_samples("wide")
 
     def plan_with(limit):
         worker = Worker("a worker", 1, int(limit), 250 << 20)
