@@ -10,6 +10,7 @@ import pandas as pd
 
 from dasksub.conversion.names import natural_order
 from dasksub.conversion.request import NONE, option
+from dasksub.data.codes import factorize
 from dasksub.errors import InputError
 from dasksub.report import listed
 
@@ -27,7 +28,7 @@ class Labels:
         self._parts: list[np.ndarray] = []
 
     def add(self, values: np.ndarray) -> None:
-        codes, distinct = pd.factorize(values.ravel(), use_na_sentinel=False)
+        codes, distinct = factorize(values, keep_missing=True)
         known = [self._code(value) for value in distinct]
         self._parts.append(np.array(known, np.int32)[codes].reshape(values.shape))
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from dasksub.data.codes import factorize
 from dasksub.data.grids import as_grid
 from dasksub.data.inputs import Reading, open_node, open_source
 from dasksub.data.location import Location
@@ -165,7 +166,7 @@ def _read(source: Source, start: int, stop: int) -> np.ndarray:
 
 
 def _encode(values: np.ndarray, start: int, may_be_empty: bool) -> Labels:
-    codes, classes = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
+    codes, classes = factorize(values)
     if classes.dtype.kind in "OS":
         names = [name.decode() if isinstance(name, bytes) else name for name in classes]
         if len({isinstance(name, str) for name in names}) > 1:

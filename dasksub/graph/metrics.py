@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
+from dasksub.data.codes import factorize
 from dasksub.errors import InputError
 
 
@@ -48,8 +48,7 @@ def require_same_axes(truth: Any, labels: Any) -> None:
 
 def class_codes(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Each value's place among the classes, or -1 if it stands for none, and those classes."""
-    values = values.ravel()
-    codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
+    codes, distinct = factorize(values)
     found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
     # Beside 1 alone, -1 is the other class.
     blank = ("",) if set(found) == {-1, 1} else ("", -1)

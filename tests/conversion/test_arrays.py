@@ -276,3 +276,10 @@ def test_labels_stored_as_bytes_are_utf8(tmp_path, convert):
     names = np.array(["grün", "rot", "blau"])[Y - 1]
     save_hdf5(tmp_path / "x.h5", X=X, y=np.char.encode(names, "utf-8"))
     assert_array_equal(convert(tmp_path / "x.h5")["y"], names)
+
+
+def test_either_byte_order_is_read(tmp_path, convert):
+    save_hdf5(tmp_path / "a.h5", X=X.astype(">f8"), y=Y.astype(">i4"))
+    found = convert(tmp_path / "a.h5")
+    assert_array_equal(found["X"], X)
+    assert_array_equal(found["y"], Y)

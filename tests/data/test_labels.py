@@ -66,3 +66,7 @@ def test_a_groups_y_is_found_and_its_unwritten_chunk_of_class_zero_is_read(tmp_p
 def test_bad_labels_name_their_cause(y, message):
     with pytest.raises(InputError, match=message):
         open_labels(y, SAMPLES)
+
+
+def test_either_byte_order_is_read():
+    assert open_labels(np.array([7, 3, 7, 5], ">i4"), SAMPLES).classes.tolist() == [3, 5, 7]

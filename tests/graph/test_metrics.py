@@ -53,3 +53,7 @@ def test_a_square_scene_the_other_way_round_is_refused():
     scene = xarray.DataArray(np.arange(9).reshape(3, 3), dims=("north", "east"))
     with pytest.raises(InputError, match="lies along"):
         clustering_accuracy(scene.T, scene)
+
+
+def test_either_byte_order_is_read():
+    assert clustering_accuracy(np.array([0, 0, 1, -1], ">i4"), [1, 1, 0, 1]) == 1
