@@ -94,9 +94,7 @@ def assign(
         left += [f"{column} (other labels)" for column in rivals]
         free = [column for column in free if all(column is not rival for rival in rivals)]
     if request.ids != NONE:
-        named = bool(ids) or any(names.means_ids(column.name or "") for column in free)
-        found = [c for c in free if _identifies(c, free) or (not named and _is_serial(c, free))]
-        found.sort(key=lambda column: not names.means_ids(column.name or ""))
+        found = _id_columns(free, guess_serials=not ids)
         taken = {column.at for column in found}
         free = [column for column in free if column.at not in taken]
         if found and not ids:
@@ -142,8 +140,9 @@ def refuse_recoded_labels(features: list[Column], labels: np.ndarray) -> None:
         alike = column.is_whole and (len(column.head), column.distinct) == (len(labels), len(sizes))
         if alike and len(set(zip(column.head.tolist(), classes, strict=True))) == len(sizes):
             raise InputError(
-                f"{column} may be the labels again, with one value for each class: pass "
-                f"{column.as_option('ignore')} to drop it, or {option('ids', NONE)} to keep it"
+                f"{column} may be the labels again, with one value for each class in the "
+                f"{len(labels):,} rows examined: pass {column.as_option('ignore')} to drop it, or "
+                f"{option('ids', NONE)} to keep it"
             )
 
 
@@ -191,9 +190,8 @@ def _find_unless_none(columns: list[Column], key: Any) -> Column | None:
 
 
 def _label_names(free: list[Column]) -> list[Column]:
-    found = [column for column in free if names.means_labels(column.name or "")]
-    has_x = any(names.words(column.name or "")[-1:] == ["x"] for column in free)
-    return [column for column in found if not (has_x and _same(column.name, "y"))]
+    found = names.label_names([column.name or "" for column in free])
+    return [column for column in free if column.name in found]
 
 
 def _named_labels(free: list[Column]) -> Column | None:
@@ -206,6 +204,21 @@ def _named_labels(free: list[Column]) -> Column | None:
             f"drop it, or {option('labels', NONE)} to keep it as a feature"
         )
     return found[0] if found else None
+
+
+def _id_columns(free: list[Column], guess_serials: bool) -> list[Column]:
+    """Those that are named as ids come first."""
+    found = [column for column in free if _identifies(column, free)]
+    named = [column for column in found if names.means_ids(column.name or "")]
+    guessing = guess_serials and free and all(column.is_text for column in named)
+    if guessing and _starts_with_serials(free) and not _identifies(free[0], free):
+        if named:
+            raise InputError(
+                f"{free[0]} may hold serial numbers: pass {free[0].as_option('ignore')} to drop "
+                f"it, or {named[0].as_option('ids')} to keep it as a feature"
+            )
+        found.insert(0, free[0])
+    return sorted(found, key=lambda column: not names.means_ids(column.name or ""))
 
 
 def _identifies(column: Column, free: list[Column]) -> bool:
@@ -221,12 +234,10 @@ def _identifies(column: Column, free: list[Column]) -> bool:
     return (first or n >= MIN_ROWS_FOR_IDS) and is_counter(column.head)
 
 
-def _is_serial(column: Column, free: list[Column]) -> bool:
+def _starts_with_serials(free: list[Column]) -> bool:
     """A first column of serial numbers, unless the other columns are whole and as varied."""
-    n = len(column.head)
-    if column is not free[0] or not column.is_whole or n < MIN_ROWS_FOR_IDS:
-        return False
-    if column.distinct < 0.9 * n:
+    column, n = free[0], len(free[0].head)
+    if not column.is_whole or n < MIN_ROWS_FOR_IDS or column.distinct < 0.9 * n:
         return False
     varied = (0.8 if column.distinct == n else 0.5) * n
     whole = (other for other in free[1:4] if other.is_whole and other.distinct > varied)

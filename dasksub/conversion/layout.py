@@ -181,7 +181,8 @@ def _mostly_numbers(cells: tuple[str, ...]) -> bool:
 def _holds_numbers(column: tuple[str, ...]) -> bool:
     """Also where most cells are one mark, such as "-", and the rest are numbers."""
     numbers = sum(map(is_number, distinct := set(column).difference(MISSING)))
-    return _mostly_numbers(column) or numbers > 2 * (len(distinct) - numbers)
+    grades = all(cell.isalpha() or (cell.isdigit() and len(cell) == 1) for cell in distinct)
+    return _mostly_numbers(column) or (numbers > 2 * (len(distinct) - numbers) and not grades)
 
 
 def _data_lines(body: dict[int, list[str]], numeric: list[bool]) -> list[int]:
@@ -189,7 +190,16 @@ def _data_lines(body: dict[int, list[str]], numeric: list[bool]) -> list[int]:
     plain = {at for at, cells in body.items() if _is_data(cells, numeric)}
     texts = [at for at, wanted in enumerate(numeric) if not wanted]
     seen = {(i, body[at][i]) for at in plain for i in texts if body[at][i] not in MISSING}
-    return [at for at in body if at in plain or any((i, body[at][i]) in seen for i in texts)]
+    seen = {(i, cell) for i, cell in seen if any(map(str.isalnum, cell))}  # "-" is also a unit
+    found = [at for at in body if at in plain or any((i, body[at][i]) in seen for i in texts)]
+    # A column may be called after one of its classes, as "spam" is.
+    titles = body[found[0]] if found and found[0] not in plain else [""]
+    is_header = all(map(_is_title, titles)) and len(set(titles)) == len(titles)
+    return found[is_header:]
+
+
+def _is_title(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell) and any(map(str.isalpha, cell))
 
 
 def _is_data(cells: list[str], numeric: list[bool]) -> bool:

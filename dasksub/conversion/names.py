@@ -1,6 +1,7 @@
 """What the name of a column or a variable says about it."""
 
 import re
+from collections.abc import Collection
 
 _LABEL_WORDS = frozenset(
     {"label", "labels", "class", "classes", "target", "targets", "gnd", "gt", "truth", "cluster"}
@@ -35,6 +36,18 @@ def means_labels(name: str) -> bool:
     parts = words(name)
     rest = [word for word in parts if word not in _QUALIFIERS]
     return "".join(parts) in _LABEL_NAMES or (bool(rest) and _LABEL_NAMES.issuperset(rest))
+
+
+def label_names(titles: Collection[str]) -> set[str]:
+    """Those of a table's titles that mean labels. Beside x, y is a coordinate.
+
+    >>> label_names(["x", "y"]), label_names(["speed_x", "speed_y", "y"])
+    (set(), {'y'})
+    """
+    has_x = ["x"] in map(words, titles)
+    return {
+        title for title in titles if means_labels(title) and not (has_x and words(title) == ["y"])
+    }
 
 
 def means_ids(name: str) -> bool:

@@ -16,7 +16,7 @@ from dasksub.conversion.arrays import read_arrays
 from dasksub.conversion.columns import Roles, assign
 from dasksub.conversion.contents import BATCH_BYTES, Contents
 from dasksub.conversion.layout import Layout, find_layout, is_number, split
-from dasksub.conversion.names import means_ids, means_labels
+from dasksub.conversion.names import label_names, means_ids, means_labels
 from dasksub.conversion.parsing import Parser, close_quotation
 from dasksub.conversion.request import NONE, Request, option
 from dasksub.conversion.stored import Stored
@@ -57,20 +57,27 @@ def read_text(path: Path, request: Request, stack: ExitStack) -> Contents:
     if request.sample_axis is None:
         _refuse_label_row(head, layout)
     if request.sample_axis in (None, (0,)):
-        contents = _contents(file, head, not line, layout, request)
+        roles = assign(layout.columns, request, is_all=not line)
+        if not line:
+            _refuse_sums(roles)
+        contents = _contents(file, head, layout, roles, request)
         if not infer_compression(path.name):
             contents.n_samples = path.stat().st_size * len(head) // size
         return contents
     # Samples are columns, so none is complete until the last line has been read.
     lines = [*head, *file]
-    origin, labels = _take_label_line(lines, layout, request.labels)
+    origin, cells = _take_label_line(lines, layout, request.labels)
     if origin:
-        head, request = lines[: len(head)], replace(request, labels=labels)
+        head = lines[: len(head)]
         layout = find_layout(head, request)
     rest = io.StringIO("".join(lines[len(head) :]))
     del lines
-    table = _contents(rest, head, False, layout, replace(request, labels=NONE, image_shape=None))
-    contents = _transposed(table, request, str(layout))
+    plain = replace(request, labels=NONE, image_shape=None)
+    roles = assign(layout.columns, plain, is_all=False)
+    if origin:
+        kept = [cells[column.at] for column in roles.features if column.at < len(cells)]
+        request = replace(request, labels=np.array(kept, object))
+    contents = _transposed(_contents(rest, head, layout, roles, plain), request, str(layout))
     contents.label_origin = origin or contents.label_origin
     return contents
 
@@ -84,22 +91,37 @@ def _refuse_label_row(head: list[str], layout: Layout) -> None:
     first = layout.columns[0]
     if not first.is_text or first.distinct < len(first.head):
         return
-    for _, name in _row_names(head, layout):
-        if len(name) > 1 and name.isalpha() and means_labels(name) and name != first.name:
+    for at, name in _row_names(head, layout):
+        named = len(name) > 1 and name.isalpha() and means_labels(name) and name != first.name
+        if named and not _holds_fractions(split(head[at], layout.delimiter)):
             raise InputError(
                 f"a row is called {name!r}, so the samples may be columns: pass "
                 f"{option('sample_axis', 1)} if so, or else 0"
             )
 
 
-def _take_label_line(lines: list[str], layout: Layout, wanted: Any) -> tuple[str, Any]:
+def _take_label_line(lines: list[str], layout: Layout, wanted: Any) -> tuple[str, list[str]]:
     """The origin and the cells of the row whose name says that it is the labels. It is blanked."""
-    if wanted is None or (isinstance(wanted, str) and wanted != NONE):
-        for at, name in _row_names(lines, layout):
-            if means_labels(name) if wanted is None else name.casefold() == wanted.casefold():
-                cells, lines[at] = split(lines[at], layout.delimiter), "\n"
-                return f"row {name!r}", np.array(cells[1 : len(layout.columns)], object)
-    return "", None
+    if wanted is not None and (not isinstance(wanted, str) or wanted == NONE):
+        return "", []
+    titles = dict(_row_names(lines, layout))
+    names = {name.casefold() for name in ([wanted] if wanted else label_names(titles.values()))}
+    for at, name in titles.items():
+        if name.casefold() in names:
+            cells, lines[at] = split(lines[at], layout.delimiter), "\n"
+            if _holds_fractions(cells):
+                raise InputError(
+                    f"row {name!r} holds fractions, not classes: pass {option('labels', NONE)} to "
+                    "keep it as a feature"
+                )
+            return f"row {name!r}", cells
+    corner, *others = heading = [column.name or "" for column in layout.columns]
+    named = corner.casefold() == wanted.casefold() if wanted else means_labels(corner)
+    return ("the header", heading) if named and len(set(others)) < len(others) else ("", [])
+
+
+def _holds_fractions(cells: list[str]) -> bool:
+    return any(float(cell.replace(",", ".")) % 1 > 0 for cell in cells if is_number(cell))
 
 
 def _transposed(table: Contents, request: Request, layout: str) -> Contents:
@@ -121,11 +143,8 @@ def _transposed(table: Contents, request: Request, layout: str) -> Contents:
 
 
 def _contents(
-    file: IO[str], head: list[str], is_all: bool, layout: Layout, request: Request
+    file: IO[str], head: list[str], layout: Layout, roles: Roles, request: Request
 ) -> Contents:
-    roles = assign(layout.columns, request, is_all)
-    if is_all:
-        _refuse_sums(roles)
     keys = [str(column.at) for column in layout.columns]
     parser = Parser(layout, roles, keys, head)
 
@@ -158,13 +177,19 @@ def _refuse_sums(roles: Roles) -> None:
 
 
 def _refuse_summary(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
-    """A spreadsheet's last rows are often not samples. As a class, "average" is not suspect."""
-    classes = roles.label.head[:-1].tolist() if roles.label else []
+    """A spreadsheet's last rows are often not samples."""
     rows = [cells for cells in rows if len(cells) > 1 and cells != [c.name for c in layout.columns]]
     for place, cells in enumerate(reversed(rows)):
         written = next((cell for cell in cells if cell and not is_number(cell)), "")
         title = written.partition("(")[0].rstrip(": ")
-        if not _SUMMARY.fullmatch(title) or written in classes:
+        if not _SUMMARY.fullmatch(title):
+            break
+        # "average" may be a grade, and "SD" a state. A total that recurs is still a total.
+        at, above = cells.index(written), slice(-place - 1)
+        earlier = [cell for row in rows[above] for cell in row[at : at + 1]]
+        earlier += [cell for column in layout.columns[at : at + 1] for cell in column.head[above]]
+        is_label = roles.label and roles.label.at == at
+        if written in earlier and (is_label or "total" not in title.lower()):
             break
         # Max may be a name, so only a total or a mean is taken for a summary.
         if _TOTAL.fullmatch(title):
@@ -184,7 +209,7 @@ def read_label_lines(path: Path, encoding: str | None) -> np.ndarray:
     rows = [re.split(r"\s*[,;]\s*|\s+", line) for line in lines]
     if len(rows) == 1:
         lines = rows[0]
-    elif all(len(row) == len(rows[0]) > 1 and all(map(is_number, row)) for row in rows):
+    elif all(len(row) == len(rows[0]) > 2 and all(map(is_number, row)) for row in rows):
         return np.array(rows, object)
     elif all(re.search("[,;\t]", line) for line in lines[:5]) or (
         len(set(lines)) == len(lines) and all(len(row) > 1 for row in rows)

@@ -333,3 +333,71 @@ def test_the_labels_under_other_codes_are_asked_about(read):
 def test_totals_are_refused_however_they_are_called(read, ending):
     with pytest.raises(InputError, match="its last row"):
         read(CLEAN + ending)
+
+
+def test_y_is_the_labels_unless_it_is_beside_x(read):
+    table = FRAME[["a", "b", "c"]].assign(y=np.arange(60) % 3)
+    found = read(table.rename(columns={"a": "speed_x", "b": "speed_y"}).to_csv(index=False))
+    assert_array_equal(found["X"], X)
+    assert_array_equal(found["y"], table["y"])
+    points = FRAME[["a", "b", "c"]].set_axis(["x", "y", "z"], axis=1)
+    assert_array_equal(read(points.to_csv(index=False))["X"], X)
+    assert_array_equal(read(points.T.add_prefix("s").to_csv(), sample_axis=1)["X"], X)
+
+
+def test_serial_numbers_beside_names_are_asked_about(read):
+    table = FRAME.rename(columns={"ID": "code"}).assign(name=[f"p{at}" for at in range(60)])
+    with pytest.raises(InputError, match="'code' may hold serial numbers"):
+        read(table.to_csv(index=False))
+    assert_array_equal(read(table.to_csv(index=False), ignore="code")["X"], X)
+    assert read(table.to_csv(index=False), ids="name")["X"].shape == (60, 4)
+
+
+def test_a_row_of_fractions_is_not_the_labels(read):
+    text = FRAME[["a", "b", "c"]].rename(columns={"b": "class"}).T.add_prefix("s").to_csv()
+    with pytest.raises(InputError, match="row 'class' holds fractions"):
+        read(text, sample_axis=1)
+    assert_array_equal(read(text, sample_axis=1, labels="none")["X"], X)
+    assert_array_equal(read(text)["X"], X.T)
+
+
+def test_an_ignored_sample_of_a_transposed_table_takes_its_label_along(read):
+    table = FRAME[["a", "b", "c"]].assign(label=Y).T.add_prefix("s")
+    found = read(table.to_csv(), sample_axis=1, ignore="s3")
+    assert_array_equal(found["X"], np.delete(X, 3, axis=0))
+    assert found["y"].tolist() == Y[:3] + Y[4:]
+
+
+@pytest.mark.parametrize("units", ["", "mm,mm,kg,-\n"])
+def test_a_column_may_be_called_after_one_of_its_classes(read, units):
+    table = FRAME[["a", "b", "c"]].assign(spam=["spam", "ham", "-"] * 20)
+    found = read("a,b,c,spam\n" + units + table.to_csv(index=False, header=False))
+    assert_array_equal(found["X"], X)
+
+
+@pytest.mark.parametrize(
+    "words", [["CA", "NY", "SD"] * 20, ["none"] * 51 + ["1", "2", "3"] * 3], ids=["SD", "grades"]
+)
+def test_other_text_is_no_total_and_no_damaged_number(read, words):
+    table = FRAME[["a", "b", "c"]].assign(note=words, label=np.arange(60) // 20)
+    assert_array_equal(read(table.to_csv(index=False))["X"], X)
+
+
+def test_a_long_file_may_end_in_a_class_called_average(read):
+    table = pd.DataFrame(np.tile(X, (500, 1)), columns=["a", "b", "c"])
+    text = table.assign(label=["poor"] * 29_000 + ["average"] * 1000).to_csv(index=False)
+    assert read(text)["y"][-1] == "average"
+
+
+def test_a_file_of_ids_and_labels_is_not_a_map(read, tmp_path):
+    (tmp_path / "labels.txt").write_text(numbers([(at, at % 3) for at in range(60)]))
+    with pytest.raises(InputError, match="must have one column"):
+        read(numbers(X), labels=tmp_path / "labels.txt")
+
+
+@pytest.mark.parametrize("classes", [[0, 1, 2] * 20, Y])
+def test_a_transposed_table_may_be_headed_by_its_labels(read, classes):
+    text = FRAME.assign(label=classes)[["label", "a", "b", "c"]].T.to_csv(header=False)
+    found = read(text, sample_axis=1)
+    assert_array_equal(found["X"], X)
+    assert found["y"].tolist() == classes
