@@ -117,25 +117,24 @@ class ClusterRunner:
     def _watch(self) -> None:
         """Follow the workers as they come and go, and cancel the job if it cannot go on."""
         planned = known = {worker.address for worker in self._workers}
-        last_well, was_stalled = time.monotonic(), False
+        since: dict[str, float] = {}
         while not self._closed.wait(_WATCH_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
                 present = self._present()
                 if present != known and not self._closed.is_set():
                     self._progress.note(f"the cluster now has {len(present)} worker(s)")
                 joined, known = present - known, present
-                if stalled := self._client.run_on_scheduler(stalled_workers):
-                    if not was_stalled:
+                if stalled := self._client.run_on_scheduler(stalled_workers, self._client.id):
+                    if not since:
                         self._progress.note(f"worker {stalled[0]} is paused for want of memory")
                     self._client.run(return_freed_memory, workers=stalled, on_error="ignore")
-                was_stalled = bool(stalled)
-                if present and not stalled:
-                    last_well = time.monotonic()
-                elif time.monotonic() > last_well + self._timeout:
-                    trouble = "the cluster has had no workers"
-                    if stalled:
-                        trouble = f"worker {stalled[0]} has been paused for want of memory"
-                    self._failure = ConnectionError(f"{trouble} for {self._timeout:g} s")
+                troubles = [f"worker {each} has been paused for want of memory" for each in stalled]
+                troubles += [] if present else ["the cluster has had no workers"]
+                # Each has its own clock: workers that pause in turn still get the job done.
+                since = {trouble: since.get(trouble, time.monotonic()) for trouble in troubles}
+                for trouble, began in since.items():
+                    if time.monotonic() > began + self._timeout:
+                        self._failure = ConnectionError(f"{trouble} for {self._timeout:g} s")
                 try:
                     if joined:
                         self._check_releases(sorted(joined))

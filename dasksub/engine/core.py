@@ -182,10 +182,13 @@ class Engine:
         stored = [(source, source.fingerprint()) for source in self.sources if source.locations]
         yield
         for source, before in stored:
-            if before and source.fingerprint() != before:
-                if self.output:
-                    self.output.resumable = False
-                raise InputError(f"{source.name} changed while the job read it: run the job again")
+            if not before or (after := source.fingerprint()) == before:
+                continue
+            if after is None and all(location.exists() for location in source.locations):
+                raise OSError(f"cannot list {source.name} again, to see that it did not change")
+            if self.output:
+                self.output.resumable = False
+            raise InputError(f"{source.name} changed while the job read it: run the job again")
 
     def _made_here(self, key: Any) -> bool:
         return isinstance(key, tuple) and str(key[0]).endswith(self.namer.token)

@@ -39,15 +39,25 @@ def survey(locations: Sequence[Location], dask_worker: Any) -> tuple[str, list[s
     return dasksub.__version__, unseen, worker
 
 
-def stalled_workers(dask_scheduler: Any) -> list[str]:
-    """Those that Dask has paused for want of memory, and that the job cannot do without."""
+def stalled_workers(client: str, dask_scheduler: Any) -> list[str]:
+    """Those that Dask has paused for want of memory, and that this client cannot do without."""
     return [
         address
         for address, worker in dask_scheduler.workers.items()
         if worker.status.name == "paused"
         and not worker.executing
-        and (worker.processing or not dask_scheduler.running)
+        and (not dask_scheduler.running or _awaited_by(client, set(worker.processing)))
     ]
+
+
+def _awaited_by(client: str, tasks: set[Any]) -> bool:
+    seen = set()
+    while tasks:
+        if any(each.client_key == client for task in tasks for each in task.who_wants or ()):
+            return True
+        seen |= tasks
+        tasks = {later for task in tasks for later in task.dependents} - seen
+    return False
 
 
 def free_stranded_tasks(gone: set[str], dask_scheduler: Any) -> None:

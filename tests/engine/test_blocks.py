@@ -7,7 +7,7 @@ import dask
 import numpy as np
 import pytest
 import threadpoolctl
-from distributed import Client
+from distributed import Client, as_completed
 
 from dasksub import InputError, NotEnoughMemoryError
 from dasksub.data.inputs import open_samples
@@ -16,6 +16,7 @@ from dasksub.engine import Engine, Needs
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.plan import Worker
 from dasksub.engine.sampling import draw, merge_draws, uniform
+from dasksub.engine.worker import stalled_workers
 from tests.conftest import start_cluster
 from tests.stores import write
 
@@ -166,8 +167,6 @@ def test_the_default_client_is_used_and_a_dead_worker_costs_nothing(source, tmp_
 
 
 def test_a_cluster_without_workers_fails_in_time(source):
-    import dask
-
     with (
         start_cluster(0) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -175,6 +174,30 @@ def test_a_cluster_without_workers_fails_in_time(source):
         pytest.raises(ConnectionError, match="no worker joined"),
     ):
         Engine(source, client=client, title="test").__enter__()
+
+
+def pause(dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+
+def test_a_paused_worker_stalls_only_the_client_that_needs_it():
+    with (
+        start_cluster() as cluster,
+        Client(cluster, set_as_default=False) as needy,
+        Client(cluster, set_as_default=False) as other,
+    ):
+        paused, _ = needy.nthreads()
+        # More than the worker can finish before it notices its memory.
+        naps = needy.map(time.sleep, [0.05] * 200, workers=[paused], pure=False)
+        awaited = needy.submit(len, naps)
+        next(as_completed(naps, loop=needy.loop))
+        del naps
+        needy.run(pause, workers=[paused])
+        while not (stalled := needy.run_on_scheduler(stalled_workers, needy.id)):
+            assert not awaited.done()
+            time.sleep(0.05)
+        assert stalled == [paused]
+        assert other.run_on_scheduler(stalled_workers, other.id) == []
 
 
 def test_a_worker_of_another_release_is_named(source, client, monkeypatch):

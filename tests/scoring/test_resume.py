@@ -132,6 +132,17 @@ def test_a_store_that_changes_during_the_job_is_an_error(job, tmp_path):
     assert not list(tmp_path.glob("out*"))
 
 
+def test_a_store_that_cannot_be_listed_at_the_end_costs_no_work(job, monkeypatch):
+    with monkeypatch.context() as patch:
+        job.before = lambda _: patch.setattr("dasksub.data.source.files_digest", lambda _: None)
+        with pytest.raises(OSError, match="cannot list"):
+            job.run()
+    job.before = None
+    result = job.run()
+    assert not job.scored
+    job.check(result)
+
+
 def test_a_finished_result_stays_until_its_replacement_is_whole(job):
     first = job.run()
     with pytest.raises(InputError, match="exists"):
