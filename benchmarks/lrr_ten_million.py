@@ -1,4 +1,4 @@
-"""Up to ten million rows (5 GB) on two workers of 1 GB: memory, and how time grows."""
+"""Up to ten million rows (5 GB) on two workers of 1 GB: memory, time, and the pictures."""
 
 import tempfile
 from pathlib import Path
@@ -9,6 +9,23 @@ from harness import describe_machine, peak_bytes, report, timed
 
 import dasksub
 from dasksub.engine.launch import local_client
+
+
+def draw(model, data, out):
+    from dasksub import plot  # only now, to keep matplotlib out of the driver's peak
+
+    pictures = {
+        "affinity": lambda: plot.affinity(model, data),
+        "spectrum": lambda: plot.spectrum(out),
+        "outliers": lambda: plot.outliers(out),
+        "convergence": lambda: plot.convergence(out),
+        "decomposition": lambda: plot.decomposition(model, data),
+        "label_map": lambda: plot.label_map(out, shape=(2500, 4000)),
+        "confusion": lambda: plot.confusion(out, data),
+    }
+    for name, picture in pictures.items():
+        seconds, _ = timed(lambda p=picture: p().savefig(out.with_name("picture.png")))
+        report(f"plot.{name}, 10,000,000 rows", f"{seconds:.1f} s")
 
 
 def main(client):
@@ -22,6 +39,8 @@ def main(client):
             driver = peak_bytes()
             truth = zarr.open_array(data / "y", mode="r")[::10]
             accuracy = dasksub.clustering_accuracy(truth, np.asarray(model.labels_[::10]))
+            if n == 10_000_000:
+                draw(model, data, out)
         report(
             f"{n:,} rows",
             f"{seconds[n]:.1f} s, {model.n_passes_} solver passes, {model.n_clusters_} clusters, "
