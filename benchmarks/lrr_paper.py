@@ -21,6 +21,12 @@ def with_ones(X):
     return np.column_stack([X, np.ones(len(X))])
 
 
+def held_out(names):
+    """A mask of the sequences of every other video. The rest were used to choose the constants."""
+    videos = [name.partition("_g")[0] for name in names]
+    return np.isin(videos, sorted(set(videos))[1::2])
+
+
 def segment(title, prepare, options, published, error_target, count_target=None):
     print(f"Hopkins155, {title}")
     errors, counted = {}, []
@@ -35,6 +41,11 @@ def segment(title, prepare, options, published, error_target, count_target=None)
     report("deviation, maximum", f"{every.std():.2f}, {every.max():.2f} (paper: 4.85, 33.33)")
     report("mean error of 155", f"{np.mean(usual):.2f}% (paper: 1.59%)")
     report("right k", f"{right:.1f}% (paper: 78%)", count_target, right >= (count_target or 0))
+    for half in (~held_out(errors), held_out(errors)) if "subspace_dim" in options else ():
+        measured = (
+            f"mean error {every[half].mean():.2f}%, right k {np.mean(counted, where=half):.1%}"
+        )
+        report(f"{half.sum()} sequences of alternate videos", measured)
 
 
 def protocol():
