@@ -184,12 +184,12 @@ def _refuse_summary(rows: list[list[str]], layout: Layout, roles: Roles) -> None
         title = written.partition("(")[0].rstrip(": ")
         if not _SUMMARY.fullmatch(title):
             break
-        # "average" may be a grade, and "SD" a state. A total that recurs is still a total.
+        # "average" may be a grade, and "SD" a state. Totals and ids that recur stay suspect.
         at, above = cells.index(written), slice(-place - 1)
         earlier = [cell for row in rows[above] for cell in row[at : at + 1]]
         earlier += [cell for column in layout.columns[at : at + 1] for cell in column.head[above]]
-        is_label = roles.label and roles.label.at == at
-        if written in earlier and (is_label or "total" not in title.lower()):
+        is_label, is_id = (column and column.at == at for column in (roles.label, roles.ids))
+        if written in earlier and (is_label or not (is_id or "total" in title.lower())):
             break
         # Max may be a name, so only a total or a mean is taken for a summary.
         if _TOTAL.fullmatch(title):

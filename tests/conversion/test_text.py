@@ -401,3 +401,9 @@ def test_a_transposed_table_may_be_headed_by_its_labels(read, classes):
     found = read(text, sample_axis=1)
     assert_array_equal(found["X"], X)
     assert found["y"].tolist() == classes
+
+
+def test_a_mean_under_each_group_is_refused(read):
+    table = FRAME.assign(ID=["Mean" if at % 20 == 19 else f"s{at}" for at in range(60)])
+    with pytest.raises(InputError, match="its last row is 'Mean'"):
+        read(table.to_csv(index=False))
