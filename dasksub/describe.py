@@ -3,12 +3,13 @@
 from typing import Any, Unpack
 
 from dasksub.data.grids import GridSource
-from dasksub.data.inputs import Reading, open_node
+from dasksub.data.inputs import Reading
 from dasksub.data.location import Location, PathLike
+from dasksub.data.nodes import MARK, open_node
 from dasksub.data.outputs import open_result
 from dasksub.data.source import Source
 from dasksub.data.views import open_views
-from dasksub.data.zarr_source import MARK, ZarrSource
+from dasksub.data.zarr_source import ZarrSource
 from dasksub.report import Bytes, listed, times
 
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
@@ -17,10 +16,11 @@ from zarr.storage import LocalStore, StorePath
 
 from dasksub.data import coordinates
 from dasksub.data.grids import as_grid, grid_dims
-from dasksub.data.location import Location, redact
+from dasksub.data.location import Location
+from dasksub.data.nodes import MARK, open_node
 from dasksub.data.retries import is_refusal
 from dasksub.data.source import ArraySource, DaskSource, Source
-from dasksub.data.zarr_source import MARK, ZarrSource, packing_of, unpack
+from dasksub.data.zarr_source import ZarrSource, packing_of, unpack
 from dasksub.errors import InputError
 
 _NUMERIC = "biuf"
@@ -35,6 +35,7 @@ class Reading(TypedDict, total=False):
     sample_axis: Axis
     allow_missing_chunks: bool  # accept whole samples that a Zarr store never wrote
     storage_options: dict[str, Any] | None  # for fsspec, when the input is a URL
+    output_options: dict[str, Any] | None  # the same for `out`. Default: `storage_options`
 
 
 def open_samples(data: Any, **reading: Unpack[Reading]) -> Source:
@@ -84,38 +85,6 @@ def open_source(data: Any, **reading: Unpack[Reading]) -> Source:
     if _is(data, "pandas", "DataFrame") or _is(data, "dask.dataframe", "DataFrame"):
         return _from_table(data, axis)
     return _from_array(data, axis)
-
-
-def open_node(location: Location) -> zarr.Array | zarr.Group:
-    """The array or group at a location, read-only, so that a mistyped path creates nothing."""
-    path = location.store()
-    try:
-        with location.blamed("read"):
-            node = _node_at(path)
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
-    if node is None and not location.exists():
-        raise InputError(f"{location} does not exist")
-    if node is None:
-        raise InputError(
-            f"{location} is not a Zarr array or group (`dasksub convert` makes one from a file of "
-            "samples or a folder of images)"
-        )
-    mark = node.attrs.get(MARK)
-    if isinstance(mark, dict) and not mark.get("complete"):
-        raise InputError(f"{location} was left by a job that did not finish")
-    return node
-
-
-def _node_at(path: StorePath) -> zarr.Array | zarr.Group | None:
-    with suppress(zarr.errors.NodeTypeValidationError, FileNotFoundError):
-        return zarr.open_array(path, mode="r")
-    with suppress(FileNotFoundError):
-        # Consolidated metadata may be stale, and hide arrays.
-        return zarr.open_group(path, mode="r", use_consolidated=False)
-    return None
 
 
 def _is(data: Any, module: str, name: str) -> bool:

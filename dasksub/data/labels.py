@@ -12,10 +12,10 @@ import zarr
 
 from dasksub.data.codes import factorize
 from dasksub.data.grids import as_grid
-from dasksub.data.inputs import Reading, open_node, open_source
+from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location
+from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
-from dasksub.data.zarr_source import MARK
 from dasksub.errors import InputError
 
 # Labels are read in runs, so that only their codes are ever held whole.

@@ -30,12 +30,13 @@ from dasksub.data import staging
 from dasksub.data.columns import Column, Frame
 from dasksub.data.coordinates import storable
 from dasksub.data.identity import digest
-from dasksub.data.inputs import Reading, open_node, open_source
+from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location, PathLike
+from dasksub.data.nodes import MARK, open_node
 from dasksub.data.retries import is_full
 from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
-from dasksub.data.zarr_source import MARK, reopen
+from dasksub.data.zarr_source import reopen
 from dasksub.errors import InputError
 
 FORMAT_VERSION = 1

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksub.data.columns import Column, Frame
+from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output
 from dasksub.data.source import Source
-from dasksub.data.zarr_source import MARK
 
 if TYPE_CHECKING:
     import xarray

@@ -13,9 +13,8 @@ import psutil
 import zarr
 
 from dasksub.data.identity import digest
-from dasksub.data.inputs import open_node
 from dasksub.data.location import Location
-from dasksub.data.zarr_source import MARK
+from dasksub.data.nodes import MARK, open_node
 from dasksub.errors import InputError
 
 # Lies in a group on an object store while it is copied into place.

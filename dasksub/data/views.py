@@ -13,8 +13,9 @@ import zarr
 from zarr.abc.store import Store
 from zarr.storage import StorePath
 
-from dasksub.data.inputs import Reading, open_node, open_samples
+from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location
+from dasksub.data.nodes import open_node
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 

@@ -13,12 +13,11 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath, WrapperStore
 
 from dasksub.data.location import redact
+from dasksub.data.nodes import MARK
 from dasksub.data.retries import is_store_error, patiently
 from dasksub.data.source import ReadableSource
 from dasksub.errors import InputError
 
-# The attribute on every group and array that dasksub writes.
-MARK = "dasksub"
 # Zarr decodes up to ten chunks at once. Chunks above this size are read one after another.
 _LARGE_CHUNK = 8 << 20
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import zarr
 
-from dasksub.data.inputs import open_node, open_source
+from dasksub.data.inputs import open_source
 from dasksub.data.location import Location
+from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import Source
-from dasksub.data.zarr_source import MARK
 from dasksub.errors import InputError
 from dasksub.saving import load
 

@@ -1,0 +1,44 @@
+"""The Zarr array or group that lies at a location."""
+
+from contextlib import suppress
+
+import zarr
+from zarr.storage import StorePath
+
+from dasksub.data.location import Location, redact
+from dasksub.errors import InputError
+
+# The attribute on every group and array that dasksub writes.
+MARK = "dasksub"
+
+
+def open_node(location: Location) -> zarr.Array | zarr.Group:
+    """The array or group at a location, read-only, so that a mistyped path creates nothing."""
+    path = location.store()
+    try:
+        with location.blamed("read"):
+            node = _node_at(path)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
+    if node is None and not location.exists():
+        raise InputError(f"{location} does not exist")
+    if node is None:
+        raise InputError(
+            f"{location} is not a Zarr array or group (`dasksub convert` makes one from a file of "
+            "samples or a folder of images)"
+        )
+    mark = node.attrs.get(MARK)
+    if isinstance(mark, dict) and not mark.get("complete"):
+        raise InputError(f"{location} was left by a job that did not finish")
+    return node
+
+
+def _node_at(path: StorePath) -> zarr.Array | zarr.Group | None:
+    with suppress(zarr.errors.NodeTypeValidationError, FileNotFoundError):
+        return zarr.open_array(path, mode="r")
+    with suppress(FileNotFoundError):
+        # Consolidated metadata may be stale, and hide arrays.
+        return zarr.open_group(path, mode="r", use_consolidated=False)
+    return None
