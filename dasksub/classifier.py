@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
-from dasksub.data.labels import open_labels
+from dasksub.data.labels import open_labels, values_for
 from dasksub.data.source import Source
 from dasksub.engine import Block, Engine
 from dasksub.engine.blocks import Results
@@ -51,12 +51,13 @@ class Classifier(ClassifierMixin, Model):
         **reading: Unpack[Reading],
     ) -> float:
         """The share of the samples that get their label, from any input that `fit` takes."""
-        truth = open_labels(
-            y, self._open_views(X, **reading)[0], X, unlabelled=unlabelled, **reading
-        )
+        samples = self._open_views(X, **reading)[0]
+        truth = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
         known = truth.codes < len(truth.classes)
         predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()[known]
-        weights = None if sample_weight is None else np.ravel(sample_weight)[known]
+        weights = None
+        if sample_weight is not None:
+            weights = values_for(samples, sample_weight, "sample_weight")[known]
         return float(np.average(predicted == truth.classes[truth.codes[known]], weights=weights))
 
     def summary(self) -> dict[str, Any]:

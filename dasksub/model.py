@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub import saving
+from dasksub.data.alignment import require_same_features
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import PathLike
@@ -103,6 +104,7 @@ class Model(BaseEstimator):
         self.n_features_in_ = source.n_features
         self.feature_shape_in_ = source.shape[1:]
         self.feature_dims_in_ = source.dims and source.dims[1:]
+        self.feature_labels_in_ = source.feature_labels
         self.__dict__.pop("feature_names_in_", None)
         if source.feature_names is not None:
             self.feature_names_in_ = source.feature_names
@@ -118,10 +120,9 @@ class Model(BaseEstimator):
                 f"{self.n_features_in_} features as input"
             )
         self._require_same_axes(source)
-        expected, given = getattr(self, "feature_names_in_", None), source.feature_names
-        if expected is not None and given is not None and (expected != given).any():
-            at = int((expected != given).argmax())
-            raise InputError(f"column {at} is {given[at]!r}, but was {expected[at]!r} in fit")
+        names = [getattr(self, "feature_names_in_", None)]  # all that format 1 need hold
+        expected = getattr(self, "feature_labels_in_", names)
+        require_same_features(source.feature_labels, expected, "in fit")
         return source
 
     def _require_same_axes(self, source: Source) -> None:

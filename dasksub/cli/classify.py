@@ -40,7 +40,7 @@ def _fit(
     # Before a cluster starts, and so that a long fit is not lost to a taken path.
     estimator._check_options()
     source = open_samples(gallery, **reading)
-    opened = open_labels(labels, source, gallery, unlabelled=unlabelled)
+    opened = open_labels(labels, source, gallery, unlabelled=unlabelled, **reading)
     inputs = replace(source, locations=source.locations + opened.locations)
     check_destinations({"model": model}, overwrite, [inputs])
     with connect() as client:

@@ -10,7 +10,7 @@ import scipy.sparse
 from dasksub.conversion.matlab import Cell, flatten
 from dasksub.conversion.stored import Key, Stored
 from dasksub.conversion.variables import Variables
-from dasksub.data.zarr_source import unpack
+from dasksub.data.decoding import decode as unpack
 from dasksub.extras import needing
 
 with needing("convert", "reading HDF5 and MATLAB 7.3"):

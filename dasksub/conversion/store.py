@@ -9,8 +9,8 @@ import zarr
 
 from dasksub.conversion.classes import Labels
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.data.axes import grid_dims
 from dasksub.data.coordinates import FEATURE_NAME
-from dasksub.data.grids import grid_dims
 from dasksub.data.labels import UNLABELLED
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans

@@ -1,80 +1,113 @@
-"""What an input says about its samples, such as their names or times, to pass on to results."""
+"""What an input says about its samples and features, such as their names, times or wavelengths."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
+import pandas as pd
 
-# The coordinate that holds the names of a converted table's columns.
-FEATURE_NAME = "feature_name"
+from dasksub.data.decoding import decode, packing_of
+
+# The coordinates that hold a converted table's ids, and the names of its columns.
+ID, FEATURE_NAME = "id", "feature_name"
+# The attribute that gives a coordinate's place among the levels of a MultiIndex.
+LEVEL = "index_level"
 
 
 class Coordinate(NamedTuple):
     """Values as they are stored, with the attributes that xarray needs to decode them."""
 
     dims: tuple[str, ...]
-    values: Any  # a NumPy, Dask or Zarr array
+    values: Any  # a NumPy, Dask, Zarr or HDF5 array
     attrs: Mapping[str, Any] = {}
+
+    def decoded(self) -> np.ndarray:
+        values = np.asarray(self.values[:])
+        if " since " in str(self.attrs.get("units")):
+            import xarray
+
+            dates = xarray.Dataset({"dates": (self.dims, values, self.attrs)})
+            return xarray.decode_cf(dates)["dates"].to_numpy()
+        return decode(values, packing_of(self.attrs, values.shape, values.dtype, ()))
 
 
 Coordinates = Mapping[str, Coordinate]
 
 
-def dims_of(array: zarr.Array) -> tuple[str, ...] | None:
-    names: Any = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
-    return tuple(names) if names and all(names) else None
-
-
-def of_xarray(array: Any, dims: tuple[str, ...]) -> Coordinates:
+def of_xarray(array: Any, dims: Sequence[str]) -> Coordinates:
     """The coordinates that lie along `dims` alone. A MultiIndex is given by its levels."""
-    stacked = {dim for dim in dims if getattr(array.indexes.get(dim), "nlevels", 1) > 1}
+    stacked = {
+        dim: index for dim in dims if getattr(index := array.indexes.get(dim), "nlevels", 1) > 1
+    }
+    levels = {
+        name: {LEVEL: at} for index in stacked.values() for at, name in enumerate(index.names)
+    }
     return {
-        str(name): Coordinate(found.dims, found.data, _plain(found.attrs))
+        str(name): Coordinate(found.dims, found.data, plain(found.attrs) | levels.get(name, {}))
         for name, found in array.coords.items()
         if found.dims and set(found.dims) <= set(dims) and name not in stacked
     }
 
 
-def of_table(table: Any) -> Coordinates:
-    """A DataFrame's index, unless it only counts the rows."""
-    import pandas as pd
-
-    index = table.index
-    if index.equals(pd.RangeIndex(len(index))):
+def of_index(index: Any) -> Coordinates:
+    """A pandas or Dask index, unless it only counts the rows."""
+    index = index.compute() if hasattr(index, "compute") else index
+    if counts_rows(index):
         return {}
     if index.nlevels == 1:
         return {"sample": Coordinate(("sample",), index.to_numpy())}
     return {
-        str(name or f"level_{at}"): Coordinate(("sample",), index.get_level_values(at).to_numpy())
+        str(name or f"level_{at}"): Coordinate(
+            ("sample",), index.get_level_values(at).to_numpy(), {LEVEL: at}
+        )
         for at, name in enumerate(index.names)
     }
 
 
-def beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> Coordinates:
-    """The arrays of the same group that xarray would open as the coordinates along `dims`."""
-    listed = f"{array.attrs.get('coordinates', '')} {group.attrs.get('coordinates', '')}".split()
-    lengths = dict(zip(dims_of(array) or (), array.shape, strict=False))
-    found = {}
-    for name in dict.fromkeys([*dims, *listed]):
-        values = group.get(name)
-        along = dims_of(values) if isinstance(values, zarr.Array) else None
-        if along and isinstance(values, zarr.Array) and set(along) <= set(dims):
-            attrs = _plain(values.attrs)
-            if values.metadata.zarr_format == 2 and values.dtype.kind in "iu" and values.fill_value:
-                attrs["_FillValue"] = int(values.fill_value)
-            if values.shape == tuple(lengths[dim] for dim in along):
-                found[name] = Coordinate(along, values, attrs)
-    return found
+def counts_rows(index: pd.Index) -> bool:
+    return index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
+
+
+def levels_of(attrs_by_name: Mapping[Any, Mapping[str, Any]]) -> list[Any]:
+    """The names of those coordinates that are a MultiIndex's levels, in order."""
+    names = [name for name, attrs in attrs_by_name.items() if LEVEL in attrs]
+    return sorted(names, key=lambda name: attrs_by_name[name][LEVEL])
+
+
+def index_along(found: Coordinates, dim: str, *others: str) -> pd.Index | None:
+    """What names the places along an axis: its own coordinate, its levels, or one of `others`."""
+    along = {name: coordinate for name, coordinate in found.items() if coordinate.dims == (dim,)}
+    levels = levels_of({name: coordinate.attrs for name, coordinate in along.items()})
+    if len(levels) > 1:
+        return pd.MultiIndex.from_arrays([storable(along[name].decoded()) for name in levels])
+    name = next((name for name in (dim, *others) if name in along), None)
+    return None if name is None else pd.Index(storable(along[name].decoded()))
+
+
+def labels_along(found: Coordinates, dims: Sequence[str]) -> tuple[np.ndarray | None, ...]:
+    """For each of the features' axes, its labels if it has any. Text is of dtype object."""
+    indexes = (index_along(found, dim, FEATURE_NAME) for dim in dims)
+    return tuple(None if index is None else labels_of(index) for index in indexes)
+
+
+def labels_of(index: pd.Index) -> np.ndarray:
+    values = storable(index.to_flat_index().to_numpy())
+    return values.astype(object) if values.dtype.kind == "U" else values
 
 
 def storable(values: Any) -> np.ndarray:
     """A run of a coordinate's values, with anything that is not a number or a time as text."""
     values = np.asarray(values)
-    return values.astype(str) if values.dtype.kind in "OS" else values
+    if not values.dtype.isnative:
+        return values.astype(values.dtype.newbyteorder())
+    if values.dtype.kind not in "OST":
+        return values
+    texts = [v.decode() if isinstance(v, bytes) else str(v) for v in values.ravel().tolist()]
+    return np.array(texts, str).reshape(values.shape)
 
 
-def _plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """The attributes that are one word or one number, such as units and scale factors."""
     values = {str(k): v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
+    values = {k: v.decode() if isinstance(v, bytes) else v for k, v in values.items()}
     return {k: v for k, v in values.items() if isinstance(v, str | int | float) and v == v}

@@ -9,14 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dasksub.data.axes import grid_dims
 from dasksub.data.identity import digest
 from dasksub.data.source import DaskSource, ReadableSource, Source
-
-
-def grid_dims(count: int) -> tuple[str, ...]:
-    """The names that mark axes as those of the samples, so that no option need say so."""
-    usual = {1: ("sample",), 2: ("sample_row", "sample_column")}
-    return usual.get(count) or tuple(f"sample_{at}" for at in range(count))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """Labels of any kind, as sorted classes and a small integer code for each sample."""
 
-import os
 import warnings
 from dataclasses import dataclass
 from functools import reduce
@@ -8,13 +7,12 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-import zarr
 
+from dasksub.data import groups
+from dasksub.data.alignment import arrange
 from dasksub.data.codes import factorize
-from dasksub.data.grids import as_grid
-from dasksub.data.inputs import Reading, open_source
+from dasksub.data.inputs import Reading, as_pandas, open_source, open_values
 from dasksub.data.location import Location
-from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
 from dasksub.errors import InputError
 
@@ -78,16 +76,16 @@ def open_labels(
     """
     if isinstance(y, Labels):
         return y
-    options = reading.get("storage_options")
-    y = _array_of(_beside(X, samples, options) if y is None else y, options)
-    source, stated = _open(y), getattr(y, "attrs", {}).get(UNLABELLED)
-    # The store's own mark holds too: it says that those samples have no label.
-    blanks = [blank for blank in (stated, unlabelled) if blank is not None]
-    if samples.grid and len(source.shape) > 1 and source.shape != (samples.n_rows, 1):
-        source = _over_grid(source, samples)
+    options, is_beside = reading.get("storage_options"), y is None
+    y = _beside(X, samples, options) if is_beside else _array_of(y, options)
+    source = _open(y, samples, reading.get("allow_missing_chunks", False))
+    # The store's own marks hold too: they say that those samples have no label.
+    attrs = getattr(y, "attrs", {})
+    text_fill = attrs.get("_FillValue") if source.dtype.kind in "OSTU" else None
+    blanks = [v for v in (attrs.get(UNLABELLED), text_fill, unlabelled) if v is not None]
     if source.n_features != 1:
         raise InputError(f"y should be a 1d array of labels, but has shape {source.shape}")
-    if source.n_rows != samples.n_rows:
+    if source.n_rows != samples.n_rows and not source.grid:
         raise InputError(
             f"{samples.name} has {samples.n_rows} samples, but there are {source.n_rows} labels"
         )
@@ -96,23 +94,24 @@ def open_labels(
 
         message = "A column-vector y was passed when a 1d array was expected"
         warnings.warn(message, DataConversionWarning, stacklevel=3)
+    arrangement = arrange(source, samples, "the labels", by_labels=not is_beside)
     runs = [
-        _encode(_read(source, *span), span[0], "" in blanks)
+        _encode(_read(source, *span), span[0], source.masked_dtype, "" in blanks)
         for span in spans(source.n_rows, _RUN_ROWS)
     ]
-    classes = merge_classes(*(run.classes for run in runs))
-    codes = np.concatenate([run.among(classes).codes for run in runs])
+    if not (found := [run.classes for run in runs if len(run.classes)]):
+        raise InputError("every sample is unlabelled")
+    classes = merge_classes(*found)
+    codes = arrangement.apply(np.concatenate([run.among(classes).codes for run in runs]))
     return reduce(Labels.without, blanks, Labels(classes, codes, source.locations))
 
 
-def _over_grid(labels: Source, samples: Source) -> Source:
-    """A map of labels as one for each row of the samples."""
-    axes, names = samples.sample_axes, labels.dims or ()
-    reordered = set(names) == set(axes) and names != tuple(axes)
-    if reordered or labels.shape != tuple(axes.values()):
-        given = dict(zip(names, labels.shape, strict=True)) if names else labels.shape
-        raise InputError(f"the samples lie along {axes}, but the labels along {given}")
-    return as_grid(labels, tuple(range(len(axes))))
+def values_for(samples: Source, given: Any, what: str) -> np.ndarray:
+    """An array in memory with a value for each sample, such as a weight, in the samples' order."""
+    source = open_values(given)
+    if source.n_rows != samples.n_rows:
+        raise InputError(f"there are {samples.n_rows} samples, but {source.n_rows} in {what}")
+    return arrange(source, samples, what).apply(_read(source, 0, source.n_rows))
 
 
 def merge_classes(*parts: np.ndarray) -> np.ndarray:
@@ -124,38 +123,38 @@ def merge_classes(*parts: np.ndarray) -> np.ndarray:
 
 
 def _beside(X: Any, samples: Source, options: dict[str, Any] | None) -> Any:
-    if isinstance(X, str | os.PathLike):
-        X = open_node(Location.of(X, options))
-    found = X.get("y") if isinstance(X, zarr.Group) or hasattr(X, "data_vars") else None
-    if found is None:
+    X = groups.opened(X, options)
+    if not groups.is_group(X) or (found := groups.member(X, "y")) is None:
+        is_coordinate = groups.is_group(X) and "y" in X
         raise InputError(
             f"fit requires y to be passed, but the target y is None: {samples.name} has no array "
-            "of labels named y beside it, so give the labels (--labels)"
+            f"of labels named y beside it{' (its y is a coordinate)' * is_coordinate}, so give "
+            "the labels (--labels)"
         )
     return found
 
 
 def _array_of(y: Any, options: dict[str, Any] | None) -> Any:
-    if isinstance(y, str | os.PathLike):
-        y = open_node(Location.of(y, options))
-    if (isinstance(y, zarr.Group) or hasattr(y, "data_vars")) and (y := y.get("y")) is None:
-        raise InputError("the labels are a group with no array named y: add the array's name")
+    y = as_pandas(groups.opened(y, options))
+    if groups.is_group(y) and (y := groups.member(y, "y")) is None:
+        raise InputError("the labels are a group with no labels named y: add the array's name")
     return y
 
 
-def _open(y: Any) -> Source:
-    if isinstance(y, zarr.Array):
-        # Other writers leave a chunk that is all of class 0 unwritten.
-        return open_source(y, sample_axis=0, allow_missing_chunks=MARK not in y.attrs)
-    if hasattr(y, "to_dask_array"):
-        y = y.to_dask_array(lengths=True)
-    elif isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
-        y = np.array(y, object)  # or else a NaN among them would become the class "nan"
-    elif isinstance(y, pd.Series | pd.DataFrame):
-        y = y.to_numpy()
-    if isinstance(y, np.ndarray) and y.shape[1:] == (1,) and y.dtype.kind == "O":
-        y = y[:, 0]
-    return open_source(y, sample_axis=0)
+def _open(y: Any, samples: Source, allow_missing_chunks: bool) -> Source:
+    if isinstance(y, list | tuple):
+        # In an array of text, a NaN would become the class "nan".
+        y = np.array(y, object if any(isinstance(label, str) for label in y) else None)
+    shape = tuple(getattr(y, "shape", ()))
+    if len(shape) == 2 and shape[1] == 1:
+        if hasattr(y, "columns") and y.dtypes.iloc[0].kind not in "biuf":
+            y = y[y.columns[0]]
+        elif isinstance(y, np.ndarray) and y.dtype.kind == "O":
+            y = y[:, 0]
+    if samples.grid and len(shape) > 1 and shape != (samples.n_rows, 1):
+        values = y.to_numpy() if isinstance(y, pd.DataFrame) else y
+        return open_values(values, allow_missing_chunks=allow_missing_chunks)
+    return open_source(y, sample_axis=0, allow_missing_chunks=allow_missing_chunks)
 
 
 def _read(source: Source, start: int, stop: int) -> np.ndarray:
@@ -165,16 +164,19 @@ def _read(source: Source, start: int, stop: int) -> np.ndarray:
     return source.read(start, stop).ravel()
 
 
-def _encode(values: np.ndarray, start: int, may_be_empty: bool) -> Labels:
+def _encode(
+    values: np.ndarray, start: int, masked_dtype: np.dtype | None, may_be_empty: bool
+) -> Labels:
+    """NaN is a missing label, unless it stands for the fill value of a `masked_dtype`."""
     codes, classes = factorize(values)
     if classes.dtype.kind in "OS":
         names = [name.decode() if isinstance(name, bytes) else name for name in classes]
         if len({isinstance(name, str) for name in names}) > 1:
             raise InputError("the labels mix text with numbers")
         classes = np.array(names)
-    gaps = codes < 0
+    gaps = (codes < 0) & (masked_dtype is None)
     if classes.dtype.kind == "U" and not may_be_empty:
-        gaps |= (classes == "")[codes]
+        gaps |= np.append(classes == "", False)[codes]
     if gaps.any():
         raise InputError(f"the label of row {start + gaps.argmax()} is missing (NaN or empty)")
     if classes.dtype.kind not in "biufUM" or classes.ndim > 1:
@@ -184,4 +186,6 @@ def _encode(values: np.ndarray, start: int, may_be_empty: bool) -> Labels:
         and (odd := ~np.isfinite(classes) | (classes != classes.round())).any()
     ):
         raise InputError(f"Unknown label type: continuous. {classes[odd][0]} is not a class")
+    if classes.dtype.kind == "f" and masked_dtype is not None and masked_dtype.kind in "iu":
+        classes = classes.astype(np.int64)
     return Labels(classes, codes).among(np.sort(classes))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse
 from dask.task_spec import GraphNode, Task, TaskRef
+from dask.tokenize import normalize_token
 
 from dasksub.data.coordinates import Coordinates
 from dasksub.data.identity import digest, files_digest
@@ -25,7 +26,10 @@ class Source(ABC):
     dtype: np.dtype
     name: str = "the data"
     dims: tuple[str, ...] | None = None
-    feature_names: np.ndarray | None = None
+    # For each axis of one sample, its names or positions if it has any. They stay on the driver.
+    feature_labels: tuple[np.ndarray | None, ...] = ()
+    masked_dtype: np.dtype | None = None  # as stored, if NaN stands for a fill value
+    is_table: bool = False  # so it has an index, if only one that counts the rows
     locations: tuple[Location, ...] = ()  # the stores that it reads
     grid: tuple[tuple[str, int], ...] = ()  # the samples' axes and their lengths, if several
     # Finds the samples' coordinates when an output wants them. It stays on the driver.
@@ -35,7 +39,10 @@ class Source(ABC):
     on_driver: ClassVar[bool] = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "coordinates": dict, "feature_names": None}
+        return {**vars(self), "coordinates": dict, "feature_labels": ()}
+
+    def __dask_tokenize__(self) -> Any:
+        return type(self).__name__, normalize_token(self.__getstate__())
 
     def fingerprint(self) -> str | None:
         """A name for the values that changes when any is rewritten; None if there is none."""
@@ -64,6 +71,12 @@ class Source(ABC):
     @property
     def n_features(self) -> int:
         return math.prod(self.shape[1:])
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        """The features' labels if they are text, along one axis."""
+        labels = self.feature_labels[0] if len(self.feature_labels) == 1 else None
+        return labels if labels is not None and labels.dtype == object else None
 
     @property
     def feature_axes(self) -> dict[str, int]:

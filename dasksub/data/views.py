@@ -1,21 +1,18 @@
 """Several views of the same samples, from a list of inputs, an xarray Dataset or a Zarr group."""
 
 import itertools
-import os
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 import zarr
-from zarr.abc.store import Store
-from zarr.storage import StorePath
 
+from dasksub.data import groups
+from dasksub.data.alignment import FeatureLabels, require_same_features, require_same_rows
+from dasksub.data.axes import dims_of
 from dasksub.data.inputs import Reading, open_samples
-from dasksub.data.location import Location
-from dasksub.data.nodes import open_node
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
@@ -59,6 +56,10 @@ class Views:
                 )
         return views
 
+    def require_features(self, expected: Sequence[FeatureLabels], where: str) -> None:
+        for at, (source, labels) in enumerate(zip(self.sources, expected, strict=True)):
+            require_same_features(source.feature_labels, labels, where, f" of {self.label(at)}")
+
 
 def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> Views:
     """One or more views that have equal numbers of rows, which an error calls `what`.
@@ -69,19 +70,11 @@ def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> 
     """
     if isinstance(data, Views):
         return data
-    if isinstance(data, str | os.PathLike):
-        data = open_node(Location.of(data, reading.get("storage_options")))
-    elif isinstance(data, Store | StorePath):
-        data = zarr.open(data, mode="r")
-
-    named: Mapping[str, Any] = {}
-    if isinstance(data, zarr.Group):
-        named = _views_in_group(data)
-    elif isinstance(data, getattr(sys.modules.get("xarray"), "Dataset", ())):
-        named = _matrices(dict(cast(Any, data).data_vars))
-        if len(named) > 1 and reading.get("sample_axis") is None:
-            shared = set.intersection(*(set(view.dims) for view in named.values()))
-            reading["sample_axis"] = shared.pop() if len(shared) == 1 else None
+    data = groups.opened(data, reading.get("storage_options"))
+    named = _views_in(data) if groups.is_group(data) else {}
+    if len(named) > 1 and reading.get("sample_axis") is None:
+        shared = set.intersection(*(set(dims_of(view) or ()) for view in named.values()))
+        reading["sample_axis"] = shared.pop() if len(shared) == 1 else None
     if named:
         inputs = list(named.values())
     elif isinstance(data, list | tuple) and data and not _is_row(data[0]):
@@ -96,6 +89,9 @@ def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> 
     if len({source.n_rows for source in sources}) > 1:
         counts = (f"{views.label(at)} has {source.n_rows}" for at, source in enumerate(sources))
         raise InputError(f"the views have different numbers of {what}: {', '.join(counts)}")
+    for at, source in enumerate(sources[1:], 1):
+        # The views of one group share its coordinates.
+        require_same_rows(source, sources[0], views.label(at), by_labels=not named)
     return replace(views, sources=tuple(sources))
 
 
@@ -114,22 +110,18 @@ def _is_row(item: Any) -> bool:
     return isinstance(item, int | float | complex | None) or getattr(item, "ndim", 2) < 2
 
 
-def _matrices(arrays: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(name): a for name, a in arrays.items() if a.ndim > 1 and a.dtype.kind in "biuf"}
-
-
-def _views_in_group(group: zarr.Group) -> dict[str, Any]:
+def _views_in(group: Any) -> dict[str, Any]:
+    if not isinstance(group, zarr.Group):
+        return groups.matrices_in(group)
     # Asking by name also works on servers that cannot list a folder.
     numbered = {}
     for name in map("view{}".format, itertools.count()):
         if not isinstance(array := group.get(name), zarr.Array):
             break
         numbered[name] = array
-    if not numbered and "X" in group:
-        return {}
-    listed = _matrices(dict(group.arrays()))
     if not numbered:
-        return {name: listed[name] for name in sorted(listed)}
+        return {} if groups.member(group, "X") is not None else groups.matrices_in(group)
+    listed = groups.matrices_in(group)
     if later := [name for name in listed.keys() - numbered if re.fullmatch(r"view\d+", name)]:
         raise InputError(f"the group has {min(later)} but no view{len(numbered)}")
     return numbered

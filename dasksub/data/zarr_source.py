@@ -1,21 +1,28 @@
 """Zarr arrays as rows, with none of the silent zeros that a missing store or chunk would give."""
 
-import base64
 import itertools
-import math
-import struct
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.codecs import Crc32cCodec
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore, StorePath, WrapperStore
+from zarr.storage import LocalStore, MemoryStore, StorePath
 
-from dasksub.data.location import redact
+from dasksub.data import coordinates
+from dasksub.data.axes import Axis, dims_of, first, sample_axes
+from dasksub.data.chunked import ChunkedSource
+from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
+from dasksub.data.grids import as_grid
+from dasksub.data.holes import ChunkGrid, Index
+from dasksub.data.location import Location, redact
 from dasksub.data.nodes import MARK
-from dasksub.data.retries import is_store_error, patiently
-from dasksub.data.source import ReadableSource
+from dasksub.data.retries import is_refusal, is_store_error, patiently
+from dasksub.data.source import Source
 from dasksub.errors import InputError
 
 # Zarr decodes up to ten chunks at once. Chunks above this size are read one after another.
@@ -27,153 +34,188 @@ def reopen(path: StorePath, zarr_format: Any = 3) -> zarr.Array:
     return zarr.Array(sync(zarr.AsyncArray.open(path, zarr_format=zarr_format)))
 
 
-def packing_of(array: zarr.Array) -> dict[str, Any]:
-    """The CF attributes that say how stored numbers become values, or nothing if they are."""
-    names = ("scale_factor", "add_offset", "missing_value", "_FillValue", "_Unsigned")
-    packing: dict[str, Any] = {name: array.attrs[name] for name in names if name in array.attrs}
-    if isinstance(packing.get("_FillValue"), str):  # how xarray stores a float in format 3
-        packing["_FillValue"] = struct.unpack("<d", base64.b64decode(packing["_FillValue"]))[0]
-    # In format 2 xarray keeps it as the fill value. Zero is just Zarr's default, and real data.
-    if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value:
-        packing.setdefault("_FillValue", array.fill_value)
-    return {name: value for name, value in packing.items() if value == value}  # drops NaN
-
-
-def unpack(stored: np.ndarray, packing: dict[str, Any]) -> np.ndarray:
-    if not packing:
-        return stored
-    import xarray
-
-    packed = xarray.Dataset({"values": (("row", "feature"), stored, packing)})
-    return xarray.decode_cf(packed)["values"].to_numpy()
-
-
-class _Misses(WrapperStore[Any]):
-    """Notes the files that a store did not have, which Zarr reads as the fill value."""
-
-    def __init__(self, store: Any) -> None:
-        super().__init__(store)
-        self.keys: set[str] = set()
-
-    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
-        return self._noted(key, await self._store.get(key, *args, **kwargs))
-
-    def get_sync(self, key: str, **kwargs: Any) -> Any:
-        return self._noted(key, self._store.get_sync(key, **kwargs))
-
-    def _noted(self, key: str, content: Any) -> Any:
-        if content is None:
-            self.keys.add(key)
-        return content
-
-
 @dataclass(frozen=True, kw_only=True)
-class ZarrSource(ReadableSource):
+class ZarrSource(ChunkedSource):
     path: StorePath = field(repr=False)
     zarr_format: int
-    axis: int  # where the samples lie in the stored array
-    chunks: tuple[int, ...]  # the units of decoding, samples first
-    packing: dict[str, Any]
-    allow_missing_chunks: bool
     mark: Any  # tells one of our arrays from a later one at the same place
 
     @property
     def on_driver(self) -> bool:  # type: ignore[override]
         return isinstance(self.path.store, MemoryStore)
 
-    @property
-    def grain(self) -> int:
-        return self.chunks[0]
-
-    @property
-    def _chunk_bytes(self) -> int:
-        return math.prod(self.chunks) * self.dtype.itemsize
-
-    @property
-    def read_overhead(self) -> int:
-        return 2 * self._chunk_bytes
-
-    def _open(self, store: Any) -> zarr.Array:
+    def _open(self) -> zarr.Array:
         try:
-            array = reopen(StorePath(store, self.path.path), self.zarr_format)
+            array = reopen(self.path, self.zarr_format)
         except FileNotFoundError:
             raise InputError(
                 f"a worker cannot see {self.name}: put it on storage that all workers share"
             ) from None
-        if self._samples_first(array.shape) != self.shape or array.attrs.get(MARK) != self.mark:
+        if first(array.shape, self.axis) != self.shape or array.attrs.get(MARK) != self.mark:
             raise InputError(f"{self.name} has been replaced since it was opened")
         return array
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        rows = np.ascontiguousarray(patiently(lambda: self._read_once(start, stop)))
-        return unpack(rows.reshape(stop - start, self.n_features), self.packing)
+    def _stored_rows(self, start: int, stop: int) -> np.ndarray:
+        return patiently(partial(self._read_once, start, stop))
 
     def _read_once(self, start: int, stop: int) -> np.ndarray:
-        misses = _Misses(self.path.store)
-        array = self._open(misses)
-        misses.keys.clear()
+        array = self._open()
         try:
-            stored = self._fetch(array, start, stop)
+            rows = self._fetch(array, start, stop)
+            self._check_blanks(array, rows, start)
         except Exception as error:  # each codec has its own exception for bytes it cannot decode
-            if is_store_error(error) or isinstance(error, MemoryError):
+            if is_store_error(error) or isinstance(error, MemoryError | InputError):
                 raise
             raise InputError(
                 f"{self.name} is damaged or half copied in rows {start} to {stop - 1}: "
                 + redact(str(error))
             ) from error
-        if any(sync(misses.exists(key)) for key in misses.keys):
-            raise OSError(f"{self.name} did not give a chunk that it has, in rows {start} onward")
-        if misses.keys and not self.allow_missing_chunks:
-            self._refuse_missing_chunks(array, misses.keys, start, stop)
-        return stored
+        return rows
 
     def _fetch(self, array: zarr.Array, start: int, stop: int) -> np.ndarray:
-        def part(*slices: slice) -> np.ndarray:
-            whole = [slice(None)] * (array.ndim - len(slices))
-            return np.moveaxis(np.asarray(array[self._as_stored((*slices, *whole))]), self.axis, 0)
+        if self.chunk_bytes < _LARGE_CHUNK or self.chunks[1:] == self.shape[1:]:
+            return self._part(array, (slice(start, stop),))
+        rows = np.empty((stop - start, *self.shape[1:]), array.dtype)
+        cuts = (
+            [slice(at, at + size) for at in range(0, length, size)]
+            for length, size in zip(self.shape[1:], self.chunks[1:], strict=True)
+        )
+        for features in itertools.product(*cuts):
+            rows[:, *features] = self._part(array, (slice(start, stop), *features))
+        return rows
 
-        corners = _corners(self.shape[1:], self.chunks[1:])
-        if self._chunk_bytes < _LARGE_CHUNK or len(corners) == 1:
-            return part(slice(start, stop))
-        stored = np.empty((stop - start, *self.shape[1:]), array.dtype)
-        for corner in corners:
-            features = [slice(at, at + n) for at, n in zip(corner, self.chunks[1:], strict=True)]
-            stored[:, *features] = part(slice(start, stop), *features)
-        return stored
+    def _check_blanks(self, array: zarr.Array, rows: np.ndarray, start: int) -> None:
+        fill = np.zeros((), array.dtype)[()] if array.fill_value is None else array.fill_value
+        fills = np.array([0, 1]).astype(array.dtype)
+        other_fill = fills[int(fills[0] == fill)]
 
-    def _refuse_missing_chunks(
-        self, array: zarr.Array, missing: set[str], start: int, stop: int
-    ) -> None:
-        """Zarr leaves all-fill chunks unwritten, so other people's stores may lack some of a
-        sample's chunks. Ours are written in full.
-        """
-        files = self._samples_first(array.shards or array.chunks)
-        corners = _corners(self.shape[1:], files[1:])
-        fill = array.fill_value if array.fill_value is not None else array.dtype.type()
-        lacking = any if self.mark else all
+        def has_file(index: Index) -> bool:
+            files = first(array.shards or array.chunks, self.axis)
+            number = (at * n // m for at, n, m in zip(index, self.chunks, files, strict=True))
+            key = array.metadata.encode_chunk_key(self._as_stored(tuple(number)))
+            return sync((self.path / key).exists())
 
-        def absent(corner: tuple[int, ...]) -> bool:
-            index = self._as_stored(tuple(at // n for at, n in zip(corner, files, strict=True)))
-            return (self.path / array.metadata.encode_chunk_key(index)).path in missing
+        @cache
+        def is_written(index: Index) -> bool:
+            if not (found := has_file(index)) or not array.shards:
+                return found
+            corner = tuple(slice(span.start, span.start + 1) for span in grid.slices(index))
+            # Only a hole follows the fill value, at any depth within a shard.
+            return any(self._part(_with_fill(array, v), corner).flat[0] != v for v in fills)
 
-        for first in range(start - start % files[0], stop, files[0]):
-            if lacking(absent((first, *corner)) for corner in corners):
-                advice = (
-                    f"If they really are all {fill}, pass allow_missing_chunks=True "
-                    "(--allow-missing-chunks)"
-                )
-                raise InputError(
-                    f"{self.name} has no data for rows {first} to "
-                    f"{min(first + files[0], self.n_rows) - 1}, as if half copied. "
-                    + ("dasksub wrote them all, so it is damaged" if self.mark else advice)
-                )
-
-    def _samples_first(self, stored: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (stored[self.axis], *stored[: self.axis], *stored[self.axis + 1 :])
-
-    def _as_stored(self, ours: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (*ours[1 : self.axis + 1], ours[0], *ours[self.axis + 1 :])
+        grid = ChunkGrid(self.shape, self.chunks, fill, partial(self._part, array), is_written)
+        for index, part in grid.blank_chunks(rows, start):
+            if not is_written(index):
+                self._judge(grid, index)
+            elif not grid.is_fill(self._part(_with_fill(array, other_fill), part)).all():
+                raise OSError(f"{self.name} did not give a chunk that it has, from row {start} on")
 
 
-def _corners(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return list(itertools.product(*(range(0, n, c) for n, c in zip(shape, chunks, strict=True))))
+def _with_fill(array: zarr.Array, fill: Any) -> zarr.Array:
+    metadata: Any = replace(array.metadata, fill_value=fill)
+    return zarr.Array(zarr.AsyncArray(metadata, array.store_path))
+
+
+def from_zarr(
+    array: zarr.Array, axis: Axis, allow_missing_chunks: bool, options: dict[str, Any] | None
+) -> Source:
+    path, location = array.store_path, Location.of_store(array.store_path)
+    if location and isinstance(path.store, LocalStore):
+        path = location.store()
+    dims = dims_of(array)
+    axes = sample_axes(axis, array.ndim, dims)
+    group = cache(partial(_group_of, array, options))
+    attrs = _attributes(array, group)
+    packing = packing_of(attrs, array.shape, array.dtype, axes)
+
+    def along(wanted: list[int]) -> coordinates.Coordinates:
+        if not dims or (parent := group()) is None:
+            return {}
+        return _beside(array, parent, tuple(dims[at] for at in wanted))
+
+    features = [at for at in range(array.ndim) if at not in axes]
+    may_be_named = dims and features and (MARK not in attrs or "coordinates" in attrs)
+    found = along(features) if may_be_named else {}
+    source = ZarrSource(
+        shape=first(array.shape, axes[0]),
+        dtype=decoded_dtype(array.dtype, array.ndim, packing),
+        masked_dtype=array.dtype if any(name in attrs for name in FILLS) else None,
+        name=str(location or "the Zarr array"),
+        dims=dims and first(dims, axes[0]),
+        feature_labels=coordinates.labels_along(found, [dims[at] for at in features])
+        if dims
+        else (),
+        locations=(location,) if location else (),
+        coordinates=partial(along, list(axes)),
+        path=path,
+        zarr_format=array.metadata.zarr_format,
+        axis=axes[0],
+        chunks=first(array.chunks, axes[0]),
+        packing=packing,
+        allow_missing_chunks=allow_missing_chunks,
+        written_whole=is_written_whole(array),
+        mark=attrs.get(MARK),
+    )
+    return as_grid(source, axes)
+
+
+def is_written_whole(array: zarr.Array) -> bool:
+    """xarray copies our mark to stores of its own, so the layout must be ours too."""
+    checked = any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
+    return MARK in array.attrs and checked and not array.shards
+
+
+def _attributes(array: zarr.Array, group: Callable[[], zarr.Group | None]) -> dict[str, Any]:
+    """In format 2, xarray keeps `_FillValue` as the fill value, and writes null for none.
+
+    Outside a group the array is not xarray's, and a zero is only Zarr's default.
+    """
+    attrs, fill = dict(array.attrs), array.fill_value
+    if "_ARRAY_DIMENSIONS" in attrs and fill is not None and (fill or group() is not None):
+        attrs.setdefault("_FillValue", fill)
+    return attrs
+
+
+def _beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> coordinates.Coordinates:
+    """The arrays of the same group that xarray would open as the coordinates along `dims`."""
+    listed = f"{array.attrs.get('coordinates', '')} {group.attrs.get('coordinates', '')}".split()
+    lengths = dict(zip(dims_of(array) or (), array.shape, strict=False))
+    found = {}
+    for name in dict.fromkeys([*dims, *listed]):
+        values = group.get(name)
+        along = dims_of(values) if isinstance(values, zarr.Array) else None
+        if along and isinstance(values, zarr.Array) and set(along) <= set(dims):
+            attrs = dict(values.attrs)
+            if values.dtype.kind in "iu" and values.fill_value:  # but a zero is a position
+                attrs = _attributes(values, lambda: group)
+            if values.shape == tuple(lengths[dim] for dim in along):
+                rows = _Checked(values) if is_written_whole(values) else values
+                found[name] = coordinates.Coordinate(along, rows, coordinates.plain(attrs))
+    return found
+
+
+class _Checked:
+    """One of our arrays, whose runs of rows are read with the checks of any input."""
+
+    def __init__(self, array: zarr.Array) -> None:
+        self.shape, self.dtype = array.shape, array.dtype
+        self._source = replace(from_zarr(array, 0, False, None), packing={})  # type: ignore[call-arg]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        assert isinstance(self._source, ZarrSource)
+        return self._source.read(start, stop).reshape(-1, *self.shape[1:])
+
+
+def _group_of(array: zarr.Array, options: dict[str, Any] | None) -> zarr.Group | None:
+    path = array.store_path
+    if path.path:
+        path = StorePath(path.store, path.path.rpartition("/")[0])
+    elif location := Location.of_store(path):
+        path = Location(os.path.dirname(location.url), options or location.options).store()
+    try:
+        return zarr.open_group(path, mode="r", use_consolidated=False)
+    except Exception as error:
+        if isinstance(error, ValueError) or is_refusal(error):  # the array stands alone
+            return None
+        raise

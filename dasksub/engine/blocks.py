@@ -9,10 +9,10 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from dasksub.data.columns import Column
 from dasksub.data.source import Graph, Source
+from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer
 from dasksub.engine.graphs import Pass, Recipe, Tree
 from dasksub.engine.plan import Plan, Worker
-from dasksub.errors import InputError
 
 if TYPE_CHECKING:
     from dasksub.engine.core import Engine
@@ -50,25 +50,12 @@ def add(parts: Sequence[Any]) -> Any:
 
 def make_block(start: int, require_finite: bool, *views: np.ndarray) -> Block:
     for at, view in enumerate(views):
-        if require_finite and view.dtype.kind == "f":
-            _require_finite(view, start, f"view {at}" if len(views) > 1 else "the data")
+        if require_finite:
+            require_usable(view, start, f"view {at}" if len(views) > 1 else "the data")
     views = tuple(view.view() for view in views)
     for view in views:
         view.flags.writeable = False
     return Block(start, views)
-
-
-def _require_finite(rows: np.ndarray, start: int, name: str) -> None:
-    # One dot product finds any NaN or infinity; a false alarm by overflow is sorted out below.
-    flat = rows.ravel(order="K")
-    with np.errstate(all="ignore"):
-        if np.isfinite(flat @ flat):
-            return
-    finite = np.isfinite(rows)
-    if not finite.all():
-        row, feature = divmod(int(finite.argmin()), rows.shape[1])
-        what = "NaN" if np.isnan(rows[row, feature]) else "infinity"
-        raise InputError(f"{name} has {what} in row {start + row} (feature {feature})")
 
 
 def block_nodes(

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from dasksub.data.codes import factorize
+from dasksub.data.inputs import open_values
+from dasksub.data.labels import values_for
 from dasksub.errors import InputError
 
 
@@ -26,7 +29,9 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     >>> clustering_accuracy([0, 0, 1, 1, -1], ["b", "b", "a", "b", "a"])
     0.75
     """
-    require_same_axes(getattr(truth, "dims", None), getattr(labels, "dims", None))
+    if all(hasattr(v, "dims") or isinstance(v, pd.Series) for v in (truth, labels)):
+        found = open_values(labels)
+        truth, labels = values_for(found, truth, "the truth"), values_for(found, labels, "labels")
     # In an array of text, a list's NaN would become the class "nan".
     truth, labels = (
         np.asarray(v, object if isinstance(v, list) else None) for v in (truth, labels)
@@ -38,12 +43,6 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
         )
     table = contingency(class_codes(truth)[0], class_codes(labels)[0])
     return float(table[linear_sum_assignment(table[:, :-1], maximize=True)].sum() / table.sum())
-
-
-def require_same_axes(truth: Any, labels: Any) -> None:
-    """A square scene has the right shape either way round."""
-    if truth and labels and set(truth) == set(labels) and tuple(truth) != tuple(labels):
-        raise InputError(f"the truth lies along {truth}, but the labels along {labels}")
 
 
 def class_codes(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from dasksub import features
+from dasksub.data.alignment import require_same_features
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
@@ -295,9 +296,7 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
                 f"the dictionary's atoms (its rows) have {atoms.n_features} features, but the "
                 f"samples have {source.n_features}"
             )
-        names = atoms.feature_names, source.feature_names
-        if names[0] is not None and names[1] is not None and (names[0] != names[1]).any():
-            raise InputError("the dictionary's columns differ from the samples' in name or order")
+        require_same_features(source.feature_labels, atoms.feature_labels, "in the dictionary")
         return atoms
 
 

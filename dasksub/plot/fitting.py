@@ -11,7 +11,7 @@ from dasksub.errors import InputError
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import BLUE, GREY, RED, axes_for, sampled
-from dasksub.plot.sampling import choose_values, take_values
+from dasksub.plot.sampling import choose, take_values
 
 _BINS = 80
 
@@ -43,7 +43,7 @@ def outliers(result: Any, *, n_samples: int = 200_000, ax: Axes | None = None) -
     require_count("n_samples", n_samples)
     result = results.opened(result)
     source = results.column(result, "outlier_score")
-    scores = take_values(source, choose_values(source, n_samples)).astype(float)
+    scores = take_values(source, choose(source, n_samples)).astype(float)
     # JSON has no infinity, so a stored result leaves that threshold out.
     threshold = results.fact(result, "outlier_threshold")
     threshold = np.inf if threshold is None else threshold

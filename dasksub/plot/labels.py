@@ -12,12 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from scipy.optimize import linear_sum_assignment
 
 from dasksub.conversion.names import natural_order
+from dasksub.data.alignment import arrange
 from dasksub.errors import InputError
-from dasksub.graph.metrics import class_codes, contingency, require_same_axes
+from dasksub.graph.metrics import class_codes, contingency
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import axes_for, class_colours, name_ticks, sampled
-from dasksub.plot.sampling import choose_values, take_values
+from dasksub.plot.sampling import choose, take_values
 from dasksub.report import times
 
 _MAP_SIDE = 1000  # pixels that are read, each way
@@ -33,10 +34,11 @@ def label_map(
     `result` may also be an array of labels, or a converted data set.
     """
     source = results.column(results.opened(result), "label", "y")
-    size = tuple(shape or source.shape)
-    if len(size) != 2 or math.prod(size) != math.prod(source.shape):
+    given = tuple(source.sample_axes.values())
+    size = tuple(shape or given)
+    if len(size) != 2 or math.prod(size) != source.n_rows:
         raise InputError(
-            f"{times(source.shape)} labels do not fill {times(size) if shape else 'a map'}: "
+            f"{times(given)} labels do not fill {times(size) if shape else 'a map'}: "
             "give its height and width as shape= (--shape)"
         )
     down, across = (np.arange(0, length, -(-length // _MAP_SIDE)) for length in size)
@@ -76,14 +78,12 @@ def confusion(
     require_count("n_samples", n_samples)
     result, truth = results.opened(result), results.opened(truth)
     found, known = results.column(result, "label"), results.column(truth, "y")
-    require_same_axes(known.dims, found.dims)
-    total = math.prod(found.shape)
-    if total != math.prod(known.shape) or (
-        len(found.shape) == len(known.shape) != 1 and found.shape != known.shape
-    ):
-        raise InputError(f"there are {times(found.shape)} labels for {times(known.shape)} samples")
-    positions = choose_values(found, n_samples)
-    rows, classes = _coded(take_values(known, positions))
+    if (total := found.n_rows) != known.n_rows:
+        sizes = [times(source.sample_axes.values()) for source in (found, known)]
+        raise InputError(f"there are {sizes[0]} labels for {sizes[1]} samples")
+    positions = choose(found, n_samples)
+    matching = arrange(known, found, "the truth").positions(positions)
+    rows, classes = _coded(take_values(known, matching))
     columns, labels = _coded(take_values(found, positions)[rows >= 0])
     table = contingency(rows[rows >= 0], columns)
 

@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
-import zarr
+import numpy as np
 
-from dasksub.data.inputs import open_source
+from dasksub.data import groups
+from dasksub.data.inputs import open_values
 from dasksub.data.location import Location
 from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import Source
@@ -46,15 +47,13 @@ def column(result: Any, *names: str) -> Source:
     """The first of these per-sample arrays that it has. A bare array stands for itself."""
     if is_model(result):
         found = [getattr(result, _ATTRIBUTES.get(name, ""), None) for name in names]
-    elif isinstance(result, zarr.Group) or hasattr(result, "data_vars"):
-        found = [result.get(name) for name in names]
+    elif groups.is_group(result):
+        found = [groups.member(result, name) for name in names]
     else:
         found = [result]
     for values in found:
         if values is not None:
-            # Other writers leave a chunk that is all of class 0 unwritten.
-            foreign = isinstance(values, zarr.Array) and MARK not in values.attrs
-            return open_source(values, sample_axis=0, allow_missing_chunks=foreign)
+            return open_values(values if hasattr(values, "shape") else np.asarray(values))
     raise lacks(result, names[0])
 
 

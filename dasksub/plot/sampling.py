@@ -40,20 +40,6 @@ def take(source: Source, rows: np.ndarray) -> np.ndarray:
 
 
 def take_values(source: Source, positions: np.ndarray) -> np.ndarray:
-    """Single values, counted through the whole array, as for the pixels of a label map."""
-    rows, within = np.divmod(positions, source.n_features)
-    distinct, at = np.unique(rows, return_inverse=True)
-    step = max(1, _RUN_BYTES // source.row_bytes)
-    parts = []
-    for first in range(0, len(distinct), step):
-        these = slice(*np.searchsorted(at, [first, first + step]))
-        parts.append(take(source, distinct[first : first + step])[at[these] - first, within[these]])
-    return np.concatenate(parts)
-
-
-def choose_values(source: Source, size: int) -> np.ndarray:
-    """Ascending positions of at most `size` values."""
-    total = source.n_rows * source.n_features
-    if source.n_features == 1 or total <= size:
-        return choose(source, size) if source.n_features == 1 else np.arange(total)
-    return np.sort(np.random.default_rng(0).choice(total, size, replace=False))
+    """The values of a source that has one for each sample, in any order."""
+    distinct, at = np.unique(positions, return_inverse=True)
+    return take(source, distinct)[at, 0]

@@ -102,6 +102,7 @@ def srmp(
     views = open_views(signals, **reading).matching(
         atoms.widths, atoms.names, "the dictionary", "the signal array"
     )
+    views.require_features([each.feature_labels for each in atoms.sources], "in the dictionary")
     require_atoms(n_nonzero, atoms.n_rows, "atom(s)")
     settings = Settings(
         n_nonzero=int(n_nonzero or min(atoms.n_rows, max(atoms.widths))),

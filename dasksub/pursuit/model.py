@@ -66,6 +66,7 @@ class PursuitModel(Model):
         self.n_views_, self.n_features_in_ = len(views.sources), sum(views.widths)
         self.view_widths_, self.view_names_ = views.widths, views.names
         self.view_feature_names_ = [source.feature_names for source in views.sources]
+        self.view_feature_labels_ = [source.feature_labels for source in views.sources]
         if self.n_views_ > 1:
             self.__dict__.pop("feature_names_in_", None)
 
@@ -74,12 +75,6 @@ class PursuitModel(Model):
             check_is_fitted(self, "gallery_")
         views = open_views(X, **reading)
         views = views.matching(self.view_widths_, self.view_names_, type(self).__name__)
-        for at, expected in enumerate(self.view_feature_names_):
-            given = views.sources[at].feature_names
-            if expected is not None and given is not None and (expected != given).any():
-                column = int((expected != given).argmax())
-                raise InputError(
-                    f"column {column} of {views.label(at)} is {given[column]!r}, but was "
-                    f"{expected[column]!r} in fit"
-                )
+        names = [[each] for each in self.view_feature_names_]  # all that format 1 need hold
+        views.require_features(getattr(self, "view_feature_labels_", names), "in fit")
         return views.sources

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksub.data.values import unusable
 from dasksub.engine.blocks import Block, Results
 from dasksub.scorer import Scorer
 from dasksub.scoring.ranking import best_classes
@@ -56,14 +57,14 @@ def scores_block(block: Block, request: Request) -> Results:
 
 
 def rank_block(block: Block, request: Request) -> Results:
-    """Batch scoring, in which a row with a NaN or an infinity is marked and given no class."""
+    """Batch scoring, in which a row with NaN, infinity or a fill value is given no class."""
     scorer, labels, top_k = request
     depth, n_rows = max(top_k, 2), len(block.rows)
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
     valid = np.empty(n_rows, bool)
     for span, views in _runs(block, scorer):
         given = views[:-1] if isinstance(scorer, AlreadyScored) else views
-        valid[span] = finite = np.logical_and.reduce([_finite(view) for view in given])
+        valid[span] = finite = np.logical_and.reduce([_usable(view) for view in given])
         rows: Any = span
         if not finite.all():
             rows, views = span.start + np.flatnonzero(finite), [view[finite] for view in views]
@@ -80,11 +81,6 @@ def count_invalid(results: Results) -> int:
     return int(np.count_nonzero(~results["valid"]))
 
 
-def _finite(rows: np.ndarray) -> np.ndarray:
-    if rows.dtype.kind != "f":
-        return np.ones(len(rows), bool)
-    with np.errstate(all="ignore"):
-        finite = np.isfinite(np.vecdot(rows, rows))
-    suspects = np.flatnonzero(~finite)  # some may only have overflowed
-    finite[suspects] = np.isfinite(rows[suspects]).all(axis=1)
-    return finite
+def _usable(rows: np.ndarray) -> np.ndarray:
+    found = unusable(rows)
+    return np.ones(len(rows), bool) if found is None else np.logical_not(found.any(axis=1))

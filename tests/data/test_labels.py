@@ -40,10 +40,10 @@ def test_text_of_any_kind_gives_sorted_classes_and_codes(y):
 
 def test_a_groups_y_is_found_and_its_unwritten_chunk_of_class_zero_is_read(tmp_path):
     group = zarr.create_group(tmp_path / "g")
-    write(tmp_path / "g/y", np.array([0, 0, 5, 5]), chunks=(2,))
+    write(tmp_path / "g/y", np.array([0, 0, 0, 5]), chunks=(2,))
     assert group["y"].nchunks_initialized == 1
     for y, X in (None, tmp_path / "g"), (None, group), (tmp_path / "g", None), (group["y"], None):
-        assert open_labels(y, SAMPLES, X).codes.tolist() == [0, 0, 1, 1]
+        assert open_labels(y, SAMPLES, X).codes.tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,12 @@ def test_only_minus_one_stands_for_no_class():
     assert clustering_accuracy([-2, -2, 0, 0, 1, 1], [0, 1, 0, 1, 2, 2]) == 4 / 6
 
 
-def test_a_square_scene_the_other_way_round_is_refused():
-    scene = xarray.DataArray(np.arange(9).reshape(3, 3), dims=("north", "east"))
-    with pytest.raises(InputError, match="lies along"):
-        clustering_accuracy(scene.T, scene)
+def test_labelled_arrays_are_matched_by_their_labels():
+    scene = xarray.DataArray([[0, 0, 0], [0, 1, 1], [2, 1, 1]], {"y": [3, 2, 1]}, ("y", "x"))
+    assert clustering_accuracy(scene.sortby("y").T, scene) == 1
+    assert clustering_accuracy(scene.sortby("y").T.values, scene) < 1
+    series = pd.Series([0, 0, 0, 1, 2], list("abcde"))
+    assert clustering_accuracy(series[::-1], series) == 1
 
 
 def test_either_byte_order_is_read():

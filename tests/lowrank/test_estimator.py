@@ -270,11 +270,13 @@ def test_a_large_constant_column_hides_no_outlier():
     assert np.mean(fitted.outliers_ == (truth < 0)) > 0.97
 
 
-@pytest.mark.parametrize("fill", [1e8, 9.97e36])
-def test_a_fill_value_is_named_by_row(fill):
+@pytest.mark.parametrize(
+    ("fill", "cause"), [(1e8, "row 1234 is .* times as long"), (9.97e36, "row 1234 .* fill value")]
+)
+def test_a_fill_value_is_named_by_row(fill, cause):
     data = X.copy()
     data[1234, 5] = fill
-    with pytest.raises(InputError, match=r"row 1234 is .* times as long"):
+    with pytest.raises(InputError, match=cause):
         dasksub.lrr(data)
 
 

@@ -162,10 +162,12 @@ def test_without_matplotlib_it_says_what_to_install(monkeypatch):
     assert failed.stderr == "Error: plotting needs matplotlib: pip install 'dasksub[plot]'\n"
 
 
-def test_a_truth_that_is_the_other_way_round_is_refused():
-    scene = xarray.DataArray(np.arange(9).reshape(3, 3), dims=("north", "east"))
-    with pytest.raises(InputError, match="lies along"):
-        plot.confusion(scene, scene.T)
+def test_a_truth_that_lies_another_way_is_matched_by_its_coordinates():
+    scene = xarray.DataArray(np.arange(12).reshape(3, 4), {"north": [3, 2, 1]}, ("north", "east"))
+    for truth in scene.T, scene.sortby("north"), scene.sortby("north").T:
+        assert "100.00%" in plot.confusion(scene, truth, match=False).axes[0].get_title()
+    with pytest.raises(InputError, match="differ along 'north'"):
+        plot.confusion(scene, scene.assign_coords(north=[4, 3, 2]))
 
 
 def test_a_store_names_its_classes_and_long_names_stay_apart():

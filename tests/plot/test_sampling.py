@@ -15,13 +15,13 @@ VALUES = np.arange(1, 3001).reshape(1000, 3)
 def test_rows_and_values_are_the_ones_chosen(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(sampling, "_RUN_BYTES", 500)
     stored = write(tmp_path / "x.zarr", VALUES, chunks=(170, 2))
-    source = open_source(
-        {"numpy": VALUES, "dask": da.from_array(VALUES, 170), "zarr": stored}[kind]
-    )
-    rows, positions = sampling.choose(source, 50), sampling.choose_values(source, 80)
+    given = {"numpy": VALUES, "dask": da.from_array(VALUES, 170), "zarr": stored}[kind]
+    source = open_source(given)
+    pixels = open_source(given, sample_axis=(0, 1))
+    rows, positions = sampling.choose(source, 50), sampling.choose(pixels, 80)[::-1]
     assert (len(set(rows)), len(set(positions))) == (50, 80)
     assert_array_equal(sampling.take(source, rows), VALUES[rows])
-    assert_array_equal(sampling.take_values(source, positions), positions + 1)
+    assert_array_equal(sampling.take_values(pixels, positions), positions + 1)
 
 
 def test_a_large_store_is_read_in_few_chunks_from_end_to_end(tmp_path, monkeypatch):

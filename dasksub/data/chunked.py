@@ -1,0 +1,67 @@
+"""What arrays in Zarr and in HDF5 share: chunks that may be missing, and values to decode."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dasksub.data.decoding import Packing, decode
+from dasksub.data.holes import ChunkGrid, Index
+from dasksub.data.source import ReadableSource
+from dasksub.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChunkedSource(ReadableSource):
+    axis: int  # where the samples lie in the stored array
+    chunks: tuple[int, ...]  # the units of decoding, samples first
+    packing: Packing
+    allow_missing_chunks: bool
+    written_whole: bool = False  # by dasksub, which leaves out no chunk
+
+    @property
+    def grain(self) -> int:
+        return self.chunks[0]
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @property
+    def read_overhead(self) -> int:
+        return 2 * self.chunk_bytes
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = self._stored_rows(start, stop)
+        if self.packing:
+            rows = np.moveaxis(decode(np.moveaxis(rows, 0, self.axis), self.packing), self.axis, 0)
+        return np.ascontiguousarray(rows).reshape(stop - start, self.n_features)
+
+    @abstractmethod
+    def _stored_rows(self, start: int, stop: int) -> np.ndarray:
+        """Those samples as they are stored, each of whose holes `_judge` has passed."""
+
+    def _judge(self, grid: ChunkGrid, hole: Index) -> None:
+        if self.allow_missing_chunks or (not self.written_whole and grid.is_ordinary(hole)):
+            return
+        rows, features = grid.stretch(hole), grid.slices(hole)[1:]
+        some = any(span != slice(0, n) for span, n in zip(features, self.shape[1:], strict=True))
+        doubt = "If they really are"
+        if self.written_whole:
+            doubt = "dasksub wrote them all, so it is damaged, unless copied by xarray. If they are"
+        raise InputError(
+            f"{self.name} has no data for {'part of ' if some else ''}rows {rows.start} to "
+            f"{rows.stop - 1}, as if half written or half copied. {doubt} all "
+            f"{np.asarray(grid.fill).tolist()!r}, pass allow_missing_chunks=True "
+            "(--allow-missing-chunks)"
+        )
+
+    def _as_stored(self, ours: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*ours[1 : self.axis + 1], ours[0], *ours[self.axis + 1 :])
+
+    def _part(self, array: Any, slices: tuple[slice, ...]) -> np.ndarray:
+        """A part of the stored array, asked for and given with the samples first."""
+        whole = (slice(None),) * (len(self.shape) - len(slices))
+        return np.moveaxis(np.asarray(array[self._as_stored(slices + whole)]), self.axis, 0)
