@@ -98,7 +98,7 @@ class ChunkGrid:
         return sides
 
     def _nearest(self, hole: Index, axis: int, step: int) -> Index | None:
-        """By doubling and then halving the distance, since a stretch of holes may be long."""
+        """By growing strides and then by halves, since a stretch of holes may be long."""
 
         def at(distance: int) -> Index:
             return _moved(hole, axis, hole[axis] + step * distance)
@@ -108,7 +108,7 @@ class ChunkGrid:
         while not self.is_written(at(far)):
             if far == room:
                 return None
-            near, far = far, min(2 * far, room)
+            near, far = far, min(far + 1 + far // 8, room)
         while far - near > 1:
             middle = (near + far) // 2
             near, far = (near, middle) if self.is_written(at(middle)) else (middle, far)
