@@ -1,48 +1,82 @@
-"""Store one small model of each kind, and its answers, as `python -m tests.formats.record`.
+"""Store one small model of each kind, with its outputs, as `python -m tests.formats.record`.
 
-Run it once for each new format version. The archives of earlier versions are never rewritten.
+Run it once for each format version, with the release that first writes it. Never rewrite one.
 """
 
-import json
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 from sklearn.pipeline import make_pipeline
 
 import dasksub
 from dasksub.data.outputs import FORMAT_VERSION
+from tests.formats.answers import answers_of, queries_for
+
+X, CODES = dasksub.make_subspaces(180, 12, n_clusters=3, subspace_dim=2, outliers=0.05)
+IMAGES, NAMES = X.reshape(-1, 3, 4), np.array(["oak", "ash", "elm"])[CODES]
 
 
-def fitted_models(images, y):
-    models = {
-        "lrr": dasksub.LRR(3),
+def unfitted_models(images):
+    return {
+        "lrr": dasksub.LRR(),
+        "lrr_paper": dasksub.LRR(3, lam=0.5, affinity_power=2, outlier_threshold=0.3),
         "lrr_flats": dasksub.LRR(3, affine=True, subspace_dim=2),
         "lrr_l1": dasksub.LRR(3, error="l1", dictionary=images[::2], affinity_power=4),
+        "lrr_fro": dasksub.LRR(3, error="fro", max_rank=8),
+        "lrr_alm": dasksub.LRR(3, lam=0.5, solver="alm"),
         "crc": dasksub.CRC(),
+        "crc_plain": dasksub.CRC(lam=0.01, regularized_residual=False),
         "abscrc": dasksub.AbsCRC(),
         "dsl": dasksub.DSL(),
-        "kernel_dsl": dasksub.DSL(kernel="rbf"),
+        "dsl_first": dasksub.DSL(mu=0.1, anchor="first"),
+        "rbf_dsl": dasksub.DSL(kernel="rbf"),
+        "poly_dsl": dasksub.DSL(kernel="poly"),
         "srmp_classifier": dasksub.SRMPClassifier(),
         "srmp_clustering": dasksub.SRMPClustering(n_clusters=3),
+        "views_classifier": dasksub.SRMPClassifier(n_neighbors=25, standardize=True),
+        "views_clustering": dasksub.SRMPClustering(n_clusters=3, loss="huber"),
+        "2dlpp": dasksub.TwoDLPP(2, project="both"),
         "2dlpp_pipeline": make_pipeline(dasksub.TwoDLPP(n_components=2), dasksub.CRC()),
     }
-    return {name: model.fit(images, y) for name, model in models.items()}
+
+
+def write_outputs(folder, models, queries):
+    """One of each kind of group that a job writes, from queries that have a coordinate."""
+    labelled = xr.DataArray(queries, {"time": 10 + np.arange(len(queries))}, ("time", "y", "x"))
+    dasksub.lrr(IMAGES[::2], out=folder / "lrr")
+    dasksub.SRMPClustering(n_clusters=3).fit(IMAGES[::2], out=folder / "srmp_clusters")
+    dasksub.score(models["crc"], labelled, top_k=2, out=folder / "scores")
+    dasksub.srmp(IMAGES[::6], labelled, n_nonzero=2, weights=True, out=folder / "codes")
+    models["2dlpp"].transform(labelled, out=folder / "features")
+    dasksub.make_subspaces(60, 6, n_clusters=2, subspace_dim=2, out=folder / "made")
+    rows = (f"s{at},{a:.3f},{b:.3f},{NAMES[at]}\n" for at, (a, b) in enumerate(X[:90, :2]))
+    table = folder / "table.csv"
+    table.write_text("id,length,width,label\n" + "".join(rows))
+    dasksub.convert(table, folder / "converted", quiet=True)
+    table.unlink()
 
 
 if __name__ == "__main__":
-    archive = Path(__file__).with_name(f"format_{FORMAT_VERSION}.tar.xz")
+    archive = Path(__file__).with_name(f"answers_{FORMAT_VERSION}.tar.xz")
     assert not archive.exists(), f"{archive.name} is already recorded"
-    X, codes = dasksub.make_subspaces(72, 12, n_clusters=3, subspace_dim=2, outliers=0)
-    images, y = X.reshape(-1, 3, 4), np.array(["oak", "ash", "elm"])[codes]
-    queries = images[1::12]
-    with tempfile.TemporaryDirectory() as folder:
-        answers = {}
-        for name, model in fitted_models(images[::2], y[::2]).items():
-            dasksub.save(model, Path(folder, name))
-            found = dasksub.score(model, queries)
-            answers[name] = {key: found[key].values.tolist() for key in ("label", "score")}
-        recorded = {"queries": queries.tolist(), "answers": answers}
-        Path(folder, "recorded.json").write_text(json.dumps(recorded))
+    gallery, queries, labels = IMAGES[::2], IMAGES[1::10], NAMES[1::10]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, recorded = Path(scratch), {"queries": queries, "labels": labels}
+        models = unfitted_models(gallery)
+        for name, model in models.items():
+            dasksub.save(
+                model.fit(queries_for(name, gallery), NAMES[::2]), folder / "models" / name
+            )
+            found = answers_of(dasksub.load(folder / "models" / name), name, queries, labels)
+            recorded |= {f"models/{name}/{key}": value for key, value in found.items()}
+        (folder / "outputs").mkdir()
+        write_outputs(folder / "outputs", models, queries)
+        for output in (folder / "outputs").iterdir():
+            for key, array in xr.open_zarr(output).variables.items():
+                values = array.values.astype(object) if array.dtype.kind == "T" else array.values
+                recorded[f"outputs/{output.name}/{key}"] = np.array(values.tolist())
+        np.savez(folder / "recorded.npz", **recorded)
         shutil.make_archive(str(archive).removesuffix(".tar.xz"), "xztar", folder)

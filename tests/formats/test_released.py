@@ -1,24 +1,83 @@
 """Models that a release stored open in every later one, and give the same answers."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import dasksub
+from dasksub.cli import main
+from dasksub.data.inputs import open_source
 from dasksub.data.outputs import FORMAT_VERSION
+from tests.formats.answers import answers_of
+from tests.formats.record import IMAGES, unfitted_models
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_stored_models_give_their_recorded_answers(version, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"format_{version}.tar.xz")) as archive:
+def unpacked(name, folder):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # since Python 3.11.4
-        archive.extractall(tmp_path)
+        archive.extractall(folder)
+    return folder
+
+
+def test_stored_models_give_their_recorded_scores(tmp_path):
+    unpacked("format_1", tmp_path)
     recorded = json.loads((tmp_path / "recorded.json").read_text())
     assert len(recorded["answers"]) >= 10
     for name, answer in recorded["answers"].items():
         found = dasksub.score(dasksub.load(tmp_path / name), np.float32(recorded["queries"]))
         assert found["label"].values.tolist() == answer["label"], name
         np.testing.assert_allclose(found["score"], answer["score"], 1e-2, 1e-4, err_msg=name)
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def release(request, tmp_path_factory):
+    folder = unpacked(f"answers_{request.param}", tmp_path_factory.mktemp("release"))
+    return folder, dict(np.load(folder / "recorded.npz"))
+
+
+def under(recorded, prefix):
+    found = {key.removeprefix(prefix): v for key, v in recorded.items() if key.startswith(prefix)}
+    assert found
+    return found
+
+
+def assert_same(found, expected, name):
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(found, expected, 1e-3, 1e-4, err_msg=name)
+    else:
+        assert np.asarray(found).tolist() == expected.tolist(), name
+
+
+@pytest.mark.parametrize("name", unfitted_models(IMAGES))
+def test_a_released_model_gives_every_answer_that_it_gave(release, name, tmp_path):
+    folder, recorded = release
+    dasksub.save(dasksub.load(folder / "models" / name), tmp_path / "saved again")
+    for path in folder / "models" / name, tmp_path / "saved again":
+        found = answers_of(dasksub.load(path), name, recorded["queries"], recorded["labels"])
+        for key, expected in under(recorded, f"models/{name}/").items():
+            assert_same(found[key], expected, key)
+
+
+@pytest.mark.parametrize(
+    "name", ["lrr", "srmp_clusters", "scores", "codes", "features", "made", "converted"]
+)
+def test_a_released_output_opens_whole(release, name):
+    folder, recorded = release
+    assert CliRunner().invoke(main, ["info", str(folder / "outputs" / name)]).exit_code == 0
+    for key, expected in under(recorded, f"outputs/{name}/").items():
+        source = open_source(folder / "outputs" / name / key, sample_axis=0)
+        assert_same(source.read(0, source.n_rows).reshape(source.shape), expected, key)
+
+
+def test_released_outputs_serve_as_inputs_and_can_be_overwritten(release, tmp_path):
+    outputs = shutil.copytree(release[0] / "outputs", tmp_path / "outputs")
+    model = dasksub.DSL().fit(outputs / "converted")
+    assert model.feature_names_in_.tolist() == ["length", "width"]
+    scores = dasksub.score(model, outputs / "converted", out=outputs / "scores", overwrite=True)
+    assert scores["id"].values.tolist() == [f"s{at}" for at in range(90)]
+    assert dasksub.CRC().fit(outputs / "made").classes_.tolist() == [0, 1]
