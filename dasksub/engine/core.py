@@ -58,7 +58,7 @@ class Engine:
             self.runner = self._connect()
             stack.callback(self.runner.close)
             stack.callback(self._release)
-            # A LocalCluster sets this process's thread count to one as a side effect.
+            # A BLAS that was loaded after a LocalCluster started has its workers' one thread.
             stack.enter_context(blas_threads(local_threads()))
             stack.enter_context(self._requiring_the_same_files())
             self._stack = stack.pop_all()

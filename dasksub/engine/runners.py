@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import dask
-import dask.system
 import dask.threaded
 from dask.task_spec import DataNode
 
 from dasksub.data.source import Graph
-from dasksub.engine.blas import blas_threads
+from dasksub.engine.blas import blas_threads, thread_limit
 from dasksub.engine.plan import Worker
 
 # Is given a key that has finished, and a function that fetches its value.
@@ -40,7 +39,8 @@ class Runner(Protocol):
 
 
 def local_threads() -> int:
-    return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+    """Dask's own setting comes first: with it, one BLAS thread is usually meant for each task."""
+    return int(dask.config.get("num_workers", None) or thread_limit())
 
 
 def this_process(threads: int, expected_bytes: int) -> Worker:
