@@ -33,7 +33,7 @@ from dasksub.cli.groups import main
 @click.option("--random-state", type=int, help="[default: 0]")
 @reading_options
 @cluster_options
-def lrr(data: str, model: str | None, **options: Any) -> None:
+def lrr(data: str, out: str | None, model: str | None, **options: Any) -> None:
     """Cluster the samples in a Zarr store, and find the outliers."""
     from dasksub.data.inputs import open_samples
     from dasksub.data.outputs import result_and_model
@@ -44,10 +44,10 @@ def lrr(data: str, model: str | None, **options: Any) -> None:
     if "outlier_share" in given:
         given.setdefault("lam", "theorem")
     with (
-        result_and_model(options["out"], model, options["overwrite"], [source], given),
+        result_and_model(out, model, options["overwrite"], [source], given) as place,
         connect() as client,
     ):
-        fitted = dasksub.lrr(source, client=client, **given)
+        fitted = dasksub.lrr(source, client=client, out=place, **given)
         if model:
             fitted.save(model, overwrite=options["overwrite"])
         show(fitted.summary())

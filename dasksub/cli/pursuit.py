@@ -88,9 +88,12 @@ def cluster(
 
     data, reading, given = _split(views, options)
     opened = open_views(data, **reading)
-    with result_and_model(out, model, overwrite, opened.sources, given), connect() as client:
+    with (
+        result_and_model(out, model, overwrite, opened.sources, given) as place,
+        connect() as client,
+    ):
         fitted = dasksub.SRMPClustering(**given)
-        fitted.fit(opened, client=client, out=out, overwrite=overwrite)
+        fitted.fit(opened, client=client, out=place, overwrite=overwrite)
         if model:
             fitted.save(model, overwrite=overwrite)
         show(fitted.summary())

@@ -103,9 +103,10 @@ def samples_in(group: Any) -> Any:
             f"{name_of(group)} holds several arrays that could be the samples: "
             f"{', '.join(sorted(found))}. Pass one of them, or add its name to the path"
         )
+    unlisted = "none that are listed; if it has one, add the array's name to the path"
     raise InputError(
         f"{name_of(group)} holds no numeric array of two or more dimensions "
-        f"(arrays: {', '.join(sorted(data_in(group))) or 'none'})"
+        f"(arrays: {', '.join(sorted(data_in(group))) or unlisted})"
     )
 
 

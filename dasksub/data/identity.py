@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -10,10 +11,23 @@ import numpy as np
 import scipy.sparse
 from dask.tokenize import tokenize
 
+from dasksub.data.folders import files_in
 from dasksub.data.location import Location
+from dasksub.data.retries import is_store_error
 
-# What file systems and object stores report that changes when a file is written again.
-_STAMPS = ("mtime", "created", "ino", "ETag", "etag", "LastModified", "last_modified", "generation")
+# What stores report that changes when a file is written again, and not with its permissions.
+_STAMPS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "modify",
+    "created",
+)
+# Zarr's metadata and chunks, in both formats, or a store that is one file.
+_STORE_FILE = re.compile(r"|(.*/)?(zarr\.json|\.z(array|attrs|group)|c|(c\.)?\d+(\.\d+)*)")
 _RUN_VALUES = 1 << 20
 
 
@@ -27,15 +41,19 @@ def digest(*values: Any) -> str:
 
 def files_digest(location: Location) -> str | None:
     """A hash of the sizes and dates of a store's files, or None if it does not tell them."""
-    filesystem, path = location.filesystem()
     try:
-        files = filesystem.find(path, detail=True)
-    except (OSError, NotImplementedError):  # readable, but not open to listing
-        return None
-    stamps = {name: [str(info[s]) for s in _STAMPS if s in info] for name, info in files.items()}
-    if not stamps or not all(stamps.values()):
-        return None
-    return digest(str(location), str(sorted((n, files[n]["size"], s) for n, s in stamps.items())))
+        files = files_in(location)
+    except Exception as error:
+        if is_store_error(error) or isinstance(error, NotImplementedError):
+            return None  # readable, but not open to listing
+        raise
+    stamped = []
+    for name in sorted(filter(_STORE_FILE.fullmatch, files)):
+        facts = files[name]
+        if (stamp := next((facts[key] for key in _STAMPS if key in facts), None)) is None:
+            return None
+        stamped.append((name, facts["size"], str(stamp), facts.get("target")))
+    return digest(str(location), str(stamped)) if stamped else None
 
 
 def _pieces(value: Any) -> Iterator[Any]:

@@ -20,8 +20,9 @@ def open_node(location: Location) -> zarr.Array | zarr.Group:
             node = _node_at(path)
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"cannot read {location}: {redact(str(error))}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
+        reason = redact(" ".join(str(error).split())) or "its metadata is damaged"
+        raise InputError(f"cannot read {location}: {reason}") from None
     if node is None and not location.exists():
         raise InputError(f"{location} does not exist")
     if node is None:

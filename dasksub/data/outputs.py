@@ -3,16 +3,15 @@
 A group is built beside its destination, marked complete, and only then moved into place, so a
 failed job neither looks finished nor costs the result that it was to replace. A job that states
 its identity builds under a name derived from it, where the same job, and no other, finds the
-chunks again. Those are the same whoever writes them, so two such jobs may even run at once.
+chunks again. Those are the same whoever writes them, so two such jobs at once cannot mix.
 """
 
 import itertools
 import json
 import math
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self
@@ -21,14 +20,13 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.errors import ContainsArrayError
 
 import dasksub
-from dasksub.data import staging
+from dasksub.data import folders, permissions, staging
 from dasksub.data.columns import Column, Frame
 from dasksub.data.coordinates import storable
+from dasksub.data.destination import WORKING, check_destination, mark_of
 from dasksub.data.identity import digest
 from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location, PathLike
@@ -36,15 +34,12 @@ from dasksub.data.nodes import MARK, open_node
 from dasksub.data.retries import is_full
 from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
-from dasksub.data.zarr_source import reopen
 from dasksub.errors import InputError
 
 FORMAT_VERSION = 1
 _COORDINATE_ROWS = 1 << 18
-# How long a job that has lost its folder waits for an identical one to put it in place.
-_TWIN_SECONDS = 2.0
 # Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
-_UNFOLDED = "unfolded"
+_UNFOLDED = f"{WORKING}unfolded"
 
 _signature: ContextVar[str | None] = ContextVar("dasksub-signature", default=None)
 
@@ -80,11 +75,7 @@ class Output:
                     f"{self.location} is, holds or lies inside the input {used}: write elsewhere"
                 )
         self._signature = _signature.get() if kind == "result" else None
-        if self._signature:
-            earlier = staging.finished_mark(self.location)
-            self.overwrite |= earlier.get("signature") == self._signature
-        replacing = staging.check_destination(self.location, kind, self.overwrite)
-        self._replaced = staging.finished_mark(self.location) if replacing else {}
+        check_destination(self.location, kind, overwrite)
         fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
         self.resumable = identity is not None and None not in fingerprints
         self.resumed = False
@@ -104,10 +95,11 @@ class Output:
         reading: Reading,
         identity: Any = None,
     ) -> Self | None:
-        """The output of a call that has an optional `out`, reached as its inputs are."""
+        """The output of a call that has an optional `out`, reached by default as its inputs are."""
         if out is None:
             return None
-        options = reading.get("storage_options")
+        if (options := reading.get("output_options")) is None:
+            options = reading.get("storage_options")
         return cls(
             out,
             kind,
@@ -118,21 +110,21 @@ class Output:
         )
 
     def __enter__(self) -> Self:
-        staging.sweep_abandoned(self.location)
-        # Names this folder's lifetime: one that was removed and made again has lost chunks.
-        self._folder = mine = uuid.uuid4().hex
-        content = _group_metadata(attributes=self._mark(False))
         with self.location.blamed("write"):
-            # Of two jobs that both find no group, `zarr.create_group` would let both make one.
-            sync((self.staging.store(read_only=False) / "zarr.json").set_if_not_exists(content))
-            self._group = self._reopen()
-        self._folder = _folder_of(self._group)
-        self.resumed = self._folder != mine
+            staging.sweep_abandoned(self.location)
+            permissions.make_working_folder(self.staging, self.location)
+            earlier = mark_of(self.staging).get("folder")
+            # Names this folder's lifetime: one that was removed and made again has lost chunks.
+            self.folder, self.resumed = earlier or uuid.uuid4().hex, bool(earlier)
+            if not self.resumed:
+                self._describe(attributes={MARK: self._mark(False)})
+            store = self.staging.store(read_only=False)
+            self._group = zarr.open_group(store, mode="r+", zarr_format=3, use_consolidated=False)
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> bool:
+    ) -> None:
         try:
             if error is not None:
                 raise error
@@ -140,15 +132,13 @@ class Output:
         except BaseException as failure:
             if isinstance(failure, OSError) and is_full(failure):
                 failure.filename = failure.filename or str(self.location)
-            if not (isinstance(failure, Exception) and self._twin_finishes()):
-                if not self.resumable or not (self.resumed or self._arrays):
-                    with suppress(OSError):
-                        staging.remove(self.staging)
-                if failure is error:
-                    return False
+            if not self.resumable or not (self.resumed or self._arrays):
+                staging.discard(self.staging)
+            elif isinstance(failure, Exception) and self._twin_has_finished():
+                staging.discard(self.staging)
+                raise staging.overtaken(self.location) from failure
+            if failure is not error:
                 raise
-            staging.discard(self.staging)
-        return True
 
     def create(
         self,
@@ -160,7 +150,8 @@ class Output:
         attrs: Mapping[str, Any] = {},
     ) -> zarr.Array:
         """Add an array whose chunks are whole rows, each with a checksum."""
-        chunks = tuple(max(1, length) for length in (min(chunk_rows, shape[0]), *shape[1:]))
+        rows = [min(chunk_rows, length) for length in shape[:1]]
+        chunks = tuple(max(1, length) for length in (*rows, *shape[1:]))
         try:
             array = self._group.create_array(
                 name,
@@ -175,7 +166,8 @@ class Output:
         except ContainsArrayError:
             if not self.resumable:
                 raise
-            array = reopen(self._group.store_path / name).with_config(WRITE_EVERY_CHUNK)
+            begun = zarr.open_array(self._group.store_path / name, mode="r+", zarr_format=3)
+            array = begun.with_config(WRITE_EVERY_CHUNK)
         self._arrays[name] = array
         return array
 
@@ -186,7 +178,7 @@ class Output:
 
     def start_afresh(self) -> None:
         """Give up what an earlier run wrote."""
-        staging.remove(self.staging)
+        folders.remove(self.staging)
         self.__enter__()
 
     def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
@@ -213,7 +205,7 @@ class Output:
     def published(self, name: str) -> Source:
         """One of the arrays as rows, once the group is in place."""
         axes = tuple(range(len(self._grid) or 1))
-        return open_source(self.location.suffixed(f"/{name}"), sample_axis=axes)
+        return open_source(self.location / name, sample_axis=axes)
 
     def _flat(self, name: str) -> str:
         return f"{_UNFOLDED}/{name}" if self._grid else name
@@ -235,72 +227,43 @@ class Output:
 
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
-        mark |= {"written_by": dasksub.__version__, "job": self._job, "folder": self._folder}
+        mark |= {"written_by": dasksub.__version__, "job": self._job, "folder": self.folder}
         mark |= {"signature": self._signature} if self._signature else {}
-        return {MARK: {**mark, "arrays": list(self._arrays)}}
+        return {**mark, "arrays": list(self._arrays)}
 
-    def _reopen(self) -> zarr.Group:
-        store = self.staging.store(read_only=False)
-        return zarr.open_group(store, mode="r+", zarr_format=3, use_consolidated=False)
-
-    def _twin_finished(self) -> bool:
-        """Whether the same job, run at the same time, has put this very result in place."""
-        mark = staging.finished_mark(self.location) if self.resumable else {}
-        return mark.get("job") == self._job and mark != self._replaced
-
-    def _twin_finishes(self) -> bool:
-        deadline = time.monotonic() + _TWIN_SECONDS
-        with suppress(OSError):
-            while not self._twin_finished():
-                # A folder that is complete, or gone, is about to be in place.
-                building = self.staging.exists() and not staging.finished_mark(self.staging)
-                if not self.resumable or building or time.monotonic() > deadline:
-                    return self._twin_finished()
-                time.sleep(0.05)
-            return True
-        return False
+    def _twin_has_finished(self) -> bool:
+        """Whether the same job, run at the same time, has put their folder in place."""
+        return mark_of(self.location).get("folder") == self.folder
 
     def _publish(self) -> None:
-        if self._twin_finished():
-            staging.discard(self.staging)
-            return
-        replacing = staging.check_destination(self.location, self.kind, self.overwrite)
-        try:
-            intact = _folder_of(self._reopen()) == self._folder
-        except FileNotFoundError:
-            intact = False
-        if not intact:
-            raise InputError(f"another job has written {self.location} in the meantime")
         if self._unfolded:
             self._fold()
+        replacing = check_destination(self.location, self.kind, self.overwrite)
+        if mark_of(self.staging).get("folder") != self.folder:
+            raise staging.overtaken(self.location)
         self._seal()
         staging.move_in(self.staging, self.location, self._arrays, replacing)
 
     def _seal(self) -> None:
         """Mark the group complete, with the summary of its arrays that xarray looks for.
 
-        Zarr would take two writes, between which an identical job could move the folder in.
+        `zarr.consolidate_metadata` would be a second write, and an identical job could move the
+        folder in between the two.
         """
-        prototype = default_buffer_prototype()
         arrays = {
-            name: json.loads(array.metadata.to_buffer_dict(prototype)["zarr.json"].to_bytes())
-            for name, array in sorted(self._arrays.items())
+            name: json.loads((self.staging / name / "zarr.json").read())
+            for name in sorted(self._arrays)
         }
-        content = _group_metadata(
-            attributes={**self.attrs, **self._mark(True)},
+        written = {"": self.attrs} | {name: array["attributes"] for name, array in arrays.items()}
+        listed = {node: [name for name in names if name != MARK] for node, names in written.items()}
+        self._describe(
+            attributes={**self.attrs, MARK: self._mark(True) | {"attributes": listed}},
             consolidated_metadata={"kind": "inline", "must_understand": False, "metadata": arrays},
         )
-        sync((self._group.store_path / "zarr.json").set(content))
 
-
-def _group_metadata(**fields: Any) -> Buffer:
-    text = json.dumps({"zarr_format": 3, "node_type": "group", **fields}, indent=2)
-    return default_buffer_prototype().buffer.from_bytes(text.encode())
-
-
-def _folder_of(group: zarr.Group) -> Any:
-    mark = group.attrs.get(MARK)
-    return mark.get("folder") if isinstance(mark, dict) else None
+    def _describe(self, **fields: Any) -> None:
+        text = json.dumps({"zarr_format": 3, "node_type": "group", **fields}, indent=2)
+        (self.staging / "zarr.json").write(text.encode())
 
 
 def check_destinations(
@@ -317,7 +280,7 @@ def check_destinations(
             raise InputError(f"the {one.kind} and the {other.kind} need separate paths")
     # A result is begun before the work, but a model only after it.
     for model in (output for output in outputs if output.kind == "model"):
-        staging.remove(model.__enter__().staging)
+        staging.discard(model.__enter__().staging)
 
 
 @contextmanager
@@ -327,19 +290,29 @@ def result_and_model(
     overwrite: bool,
     inputs: Sequence[Source],
     settings: Any,
-) -> Iterator[None]:
-    """Check both places for a job that writes them in turn, and may be killed between the two.
+) -> Iterator[PathLike | None]:
+    """Check both places for a job that writes them in turn, and give the `out` that it is to use.
 
-    The result is signed, so that the same job on the same data may replace it and go on.
+    A job that was killed between the two finds its own result, by its signature. That stays as it
+    is: the job goes on for the model's sake, and its second result is thrown away.
     """
     prints = [source.fingerprint() for source in inputs] if out and model else [None]
     signature = digest(dasksub.__version__, str(model), settings, prints) if all(prints) else None
+    finished = None
+    if out and signature and not overwrite:
+        location = Location.of(out)
+        with location.blamed("write"):
+            finished = location if mark_of(location).get("signature") == signature else None
+    if finished:
+        out = finished.suffixed(f".partial-{staging.new_job_name()}").url
+    check_destinations({"result": out, "model": model}, overwrite, inputs)
     token = _signature.set(signature)
     try:
-        check_destinations({"result": out, "model": model}, overwrite, inputs)
-        yield
+        yield out
     finally:
         _signature.reset(token)
+        for leftover in staging.leftovers(finished) if finished else ():
+            staging.discard(leftover)
 
 
 def open_result(location: Location, kind: str) -> zarr.Group:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksub.data.columns import Column, Frame
+from dasksub.data.finished import FinishedStore
 from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output
 from dasksub.data.source import Source
@@ -35,10 +36,10 @@ def in_memory(
 
 
 def open_dataset(output: Output) -> "xarray.Dataset":
-    """A published group, read lazily."""
+    """A published group, read lazily. It raises once the group is moved, replaced or damaged."""
     import xarray
 
-    dataset = xarray.open_zarr(output.location.store().store, consolidated=True)
+    dataset = xarray.open_zarr(FinishedStore(output.location, output.folder), consolidated=True)
     for holder in (dataset, *dataset.variables.values()):
         holder.attrs.pop(MARK, None)
     return dataset

@@ -2,23 +2,29 @@
 
 import asyncio
 import errno
+import ftplib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from zarr.storage import FsspecStore
-
 T = TypeVar("T")
 
 _PAUSES = (0.1, 0.5, 2.0, 6.0)
 _GAVE_UP = "dasksub tried again for ten seconds"
-_REFUSALS = (FileNotFoundError, FileExistsError, PermissionError)
-_REFUSAL_CODES = (errno.EISDIR, errno.ENOTDIR, errno.EROFS, errno.EINVAL, errno.ENAMETOOLONG)
+_REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, ftplib.error_perm)
+_REFUSAL_CODES = (
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ENOTEMPTY,
+    errno.EROFS,
+    errno.EINVAL,
+    errno.ENAMETOOLONG,
+)
 _REFUSAL_STATUSES = (400, 401, 403, 404, 405)
 _FULL_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Clients of object stores, whose errors are not all `OSError`.
-_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
+_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "ftplib", "gcsfs", "google")
 
 
 def is_store_error(error: BaseException) -> bool:
@@ -63,25 +69,12 @@ def patiently(action: Callable[[], T], attempt: int = 0) -> T:
     return patiently(action, attempt + 1)
 
 
-async def _awaited(action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
+async def awaited_patiently(action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
     try:
         return await action()
     except Exception as error:
         await asyncio.sleep(_pause_after(error, attempt))
-    return await _awaited(action, attempt + 1)
-
-
-class PatientStore(FsspecStore):
-    """Repeats each request by itself, so that Zarr's steps of several requests come through."""
-
-    async def get(self, *arguments: Any, **options: Any) -> Any:
-        return await _awaited(partial(super().get, *arguments, **options))
-
-    async def set(self, *arguments: Any, **options: Any) -> None:
-        await _awaited(partial(super().set, *arguments, **options))
-
-    async def exists(self, key: str) -> bool:
-        return await _awaited(partial(super().exists, key))
+    return await awaited_patiently(action, attempt + 1)
 
 
 class PatientFiles:

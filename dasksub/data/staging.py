@@ -1,150 +1,107 @@
-"""How a finished group takes its place, and what it may replace."""
+"""How a finished group takes its place, and how what jobs leave beside it is cleared away."""
 
+import logging
 import os
 import re
 import socket
 import uuid
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
 import zarr
 
+from dasksub.data import folders, permissions
+from dasksub.data.destination import COPYING, is_litter
 from dasksub.data.identity import digest
-from dasksub.data.location import Location
-from dasksub.data.nodes import MARK, open_node
+from dasksub.data.location import Location, redact
+from dasksub.data.retries import is_store_error
 from dasksub.errors import InputError
 
-# Lies in a group on an object store while it is copied into place.
-_COPYING = ".dasksub-copying"
-
-
-def finished_mark(location: Location) -> dict[str, Any]:
-    """What dasksub noted on the finished group that is there, or nothing."""
-    mark: Any = None
-    with suppress(InputError):
-        mark = open_node(location).attrs.get(MARK)
-    return mark if isinstance(mark, dict) else {}
-
-
-def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
-    """Whether an earlier result is there to be replaced. Anything else there is an error."""
-    filesystem, path = location.filesystem()
-    with location.blamed("write"):
-        listing = filesystem.ls(path, False) if filesystem.exists(path) else []
-    entries = {os.path.basename(entry.rstrip("/")) for entry in listing}
-    if not entries:
-        return False
-    if _COPYING in entries and "zarr.json" not in entries:  # its job was killed, or will be fenced
-        return False
-    if not overwrite:
-        raise InputError(f"{location} exists: pass overwrite=True (--overwrite) or write elsewhere")
-    mark = finished_mark(location)
-    if mark.get("kind") != kind:
-        raise InputError(f"{location} is not a dasksub {kind}, so overwrite will not replace it")
-    if foreign := entries - {"zarr.json", _COPYING, *mark.get("arrays", ())}:
-        raise InputError(
-            f"{location} holds {', '.join(sorted(foreign))}, which dasksub did not write, so "
-            "overwrite will not replace it"
-        )
-    return True
+_logger = logging.getLogger("dasksub")
 
 
 def move_in(
     staging: Location, location: Location, arrays: Mapping[str, zarr.Array], replacing: bool
 ) -> None:
     """Put a sealed group in place, and remove what unfinished jobs have left beside it."""
-    found, files = _files_in(staging), _files_of(arrays)
+    found, files = folders.files_in(staging).keys(), _files_of(arrays)
     if lost := files - found:
         raise OSError(
             f"{min(lost)} went missing before {location} was in place: the store lost it, or "
             "another job is writing there"
         )
-    if not location.is_local:
-        _copy_in(staging, location, files, replacing)
+    # Listed now, since what a later job sets aside may be this very result.
+    rivals = [rival for rival in leftovers(location) if rival != staging]
+    if not location.has_folders:
+        _copy_in(staging, location, files, rivals, replacing)
         discard(staging)
         return
-    leftovers = _set_aside_working_files(staging, location, arrays)
-    with suppress(OSError):  # listed now, since what a later job sets aside may be this very result
-        leftovers += [rival for rival in _leftovers(location) if rival != staging]
-    for stray in found - files - {"zarr.json"}:  # half-written chunks of a killed worker
-        with suppress(OSError):
-            os.remove(f"{staging.url}/{stray}")
-    old = _aside(location)
-    if replacing:
-        os.rename(location.url, old.url)
-    try:
-        # Fails, where a move would nest the folders, if another job has just finished here.
-        os.rename(staging.url, location.url)
-    except OSError as error:
-        with suppress(OSError):
-            os.rename(old.url, location.url)
-        if os.path.exists(location.url) and not replacing:
-            raise _overtaken(location) from error
-        raise
-    # An identical job may have been writing until the move.
-    for leftover in old, *leftovers, *_set_aside_working_files(location, location, arrays):
-        discard(leftover)
+    folders.remove_files(staging, found - files - {"zarr.json"})
+    for working in folders.names_in(staging) - {"zarr.json", *arrays}:
+        folders.remove(staging / working)
+    permissions.keep(location, staging)
+    _rename_in(staging, location, rivals, replacing)
 
 
 def _files_of(arrays: Mapping[str, zarr.Array]) -> set[str]:
     files = {f"{name}/zarr.json" for name in arrays}
     for name, array in arrays.items():
-        chunks = np.ndindex(array.cdata_shape)
-        files.update(f"{name}/{array.metadata.encode_chunk_key(at)}" for at in chunks)
+        files.update("/".join([name, "c", *map(str, at)]) for at in np.ndindex(array.cdata_shape))
     return files
 
 
-def _set_aside_working_files(
-    group: Location, location: Location, arrays: Collection[str]
-) -> list[Location]:
-    """`overwrite` would take them for the user's. Each goes in one step, to leave no part."""
-    moved = []
-    with suppress(OSError):
-        for name in set(os.listdir(group.url)) - {"zarr.json", *arrays}:
-            moved.append(_aside(location))
-            os.rename(f"{group.url}/{name}", moved[-1].url)
-    return moved
+def _rename_in(
+    staging: Location, location: Location, rivals: list[Location], replacing: bool
+) -> None:
+    earlier = _aside(location)
+    if replacing:
+        folders.rename(location, earlier)
+    try:
+        if not replacing and location.exists():  # only an empty folder may go
+            folders.remove_files(location, [*filter(is_litter, folders.names_in(location))])
+            filesystem, path = location.filesystem()
+            filesystem.rmdir(path)
+        folders.rename(staging, location)
+    except Exception as error:
+        if location.exists() and folders.names_in(location):
+            raise overtaken(location) from error
+        if replacing:
+            folders.rename(earlier, location)
+        raise
+    for leftover in earlier, *rivals:
+        discard(leftover)
 
 
-def _copy_in(staging: Location, location: Location, files: set[str], replacing: bool) -> None:
+def _copy_in(
+    staging: Location, location: Location, files: set[str], rivals: list[Location], replacing: bool
+) -> None:
     """Object stores cannot rename. The group's metadata goes first and comes back last.
 
     Every file is copied from the job's own folder, so removing the folders of other jobs first
     stops any of them from writing here. Two that arrive together may both fail, but never mix.
     """
+    for rival in rivals:
+        folders.remove(rival)
     filesystem, path = location.filesystem()
-    staged = staging.filesystem()[1]
-    for rival in _leftovers(location):
-        if rival != staging:
-            remove(rival)
-    found = _files_in(location)
-    overtaken = "zarr.json" in found and not replacing
-    if overtaken or not filesystem.exists(f"{staged}/zarr.json"):
-        raise _overtaken(location)
-    filesystem.pipe_file(f"{path}/{_COPYING}", b"")
-    if "zarr.json" in found:
-        filesystem.rm_file(f"{path}/zarr.json")
-    if stale := [f"{path}/{name}" for name in found - files - {"zarr.json", _COPYING}]:
-        filesystem.rm(stale)
+    staged, found = staging.filesystem()[1], folders.files_in(location).keys()
+    if ("zarr.json" in found and not replacing) or not filesystem.exists(f"{staged}/zarr.json"):
+        raise overtaken(location)
+    (location / COPYING).write(b"")
+    folders.remove_files(location, found & {"zarr.json"})
+    folders.remove_files(location, found - files - {"zarr.json", COPYING})
     try:
         for names in filter(None, [sorted(files), ["zarr.json"]]):
             sources, targets = ([f"{folder}/{name}" for name in names] for folder in (staged, path))
             filesystem.copy(sources, targets, on_error="raise")
     except FileNotFoundError:
-        raise _overtaken(location) from None
-    with suppress(OSError):
-        filesystem.rm_file(f"{path}/{_COPYING}")
+        raise overtaken(location) from None
+    with _tidying(location / COPYING):
+        folders.remove_files(location, [COPYING])
 
 
-def _files_in(location: Location) -> set[str]:
-    filesystem, path = location.filesystem()
-    return {name.removeprefix(f"{path}/") for name in filesystem.find(path)}
-
-
-def _overtaken(location: Location) -> InputError:
+def overtaken(location: Location) -> InputError:
     return InputError(f"another job has written {location} in the meantime")
 
 
@@ -152,22 +109,36 @@ def _aside(location: Location) -> Location:
     return location.suffixed(f".replaced-{uuid.uuid4().hex[:24]}")
 
 
-def _leftovers(location: Location) -> list[Location]:
-    filesystem, path = location.filesystem()
-    pattern = re.escape(os.path.basename(path)) + r"(\.(partial|replaced)-[0-9a-f]{24})"
-    entries = filesystem.ls(os.path.dirname(path), False)
-    found = (re.fullmatch(pattern, os.path.basename(entry.rstrip("/"))) for entry in entries)
+def leftovers(location: Location) -> list[Location]:
+    """The working folders beside an output, of this job and of others."""
+    pattern = re.escape(location.name) + r"((\.(partial|replaced)-[0-9a-f]{24})+)"
+    found = (re.fullmatch(pattern, name) for name in sorted(folders.names_in(location.parent)))
     return [location.suffixed(match[1]) for match in found if match]
 
 
 def discard(leftover: Location) -> None:
-    """Remove a folder that lies beside a group which is now in place."""
-    with suppress(OSError):
-        if leftover.is_local:  # in one step, in case its job is about to move it in
-            aside = _aside(Location(leftover.url.rpartition(".")[0]))
-            os.rename(leftover.url, aside.url)
+    """Remove a working folder, if it is still there."""
+    with _tidying(leftover):
+        if leftover.has_folders:  # in one step, in case its job is about to move it in
+            if not leftover.exists():
+                return
+            aside = _aside(Location(leftover.url.rpartition(".")[0], leftover.options))
+            folders.rename(leftover, aside)
             leftover = aside
-        remove(leftover)
+        folders.remove(leftover)
+
+
+@contextmanager
+def _tidying(leftover: Location) -> Iterator[None]:
+    """What cannot be cleared away costs only room, and must not fail a job or hide its error."""
+    try:
+        yield
+    except Exception as error:
+        if not is_store_error(error) and not isinstance(error, InputError):
+            raise
+        gone = isinstance(error, FileNotFoundError)  # another job was quicker
+        level = logging.DEBUG if gone else logging.WARNING
+        _logger.log(level, "cannot remove %s: %s", leftover, redact(str(error)))
 
 
 def new_job_name() -> str:
@@ -177,21 +148,11 @@ def new_job_name() -> str:
 
 def sweep_abandoned(location: Location) -> None:
     """Remove what such jobs left when they were killed on this machine."""
-    with suppress(OSError):
-        for leftover in _leftovers(location):
-            name = leftover.url[-24:]
-            if name[:8] == _this_machine() and not psutil.pid_exists(int(name[8:16], 16)):
-                remove(leftover)
+    for leftover in leftovers(location):
+        name = leftover.url[-24:]
+        if name[:8] == _this_machine() and not psutil.pid_exists(int(name[8:16], 16)):
+            discard(leftover)
 
 
 def _this_machine() -> str:
     return digest(socket.gethostname())[:8]
-
-
-def remove(location: Location) -> None:
-    filesystem, path = location.filesystem()
-    # The metadata goes first, so that what is left at any moment is not taken for a group.
-    with suppress(FileNotFoundError, NotADirectoryError):
-        filesystem.rm_file(f"{path}/zarr.json")
-    if filesystem.exists(path):
-        filesystem.rm(path, recursive=True)

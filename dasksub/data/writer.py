@@ -12,7 +12,6 @@ from zarr.storage import StorePath
 from dasksub.data.inputs import open_source
 from dasksub.data.retries import patiently
 from dasksub.data.source import ReadableSource
-from dasksub.data.zarr_source import reopen
 from dasksub.errors import InputError
 
 # Without this an all-zero chunk is left out, and cannot be told from a lost one.
@@ -51,7 +50,7 @@ class Writer:
 
     def _open(self, name: str) -> zarr.Array:
         try:
-            array = reopen(self.path / name)
+            array = zarr.open_array(self.path / name, mode="r+", zarr_format=3)
         except FileNotFoundError:
             raise InputError(
                 f"a worker cannot see {self.name}: write to storage that all workers share, and "

@@ -1,7 +1,6 @@
 """Zarr arrays as rows, with none of the silent zeros that a missing store or chunk would give."""
 
 import itertools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -11,7 +10,7 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from dasksub.data import coordinates
 from dasksub.data.axes import Axis, dims_of, first, sample_axes
@@ -19,7 +18,7 @@ from dasksub.data.chunked import ChunkedSource
 from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.holes import ChunkGrid, Index
-from dasksub.data.location import Location, redact
+from dasksub.data.location import Location, anchored, redact
 from dasksub.data.nodes import MARK
 from dasksub.data.retries import is_refusal, is_store_error, patiently
 from dasksub.data.source import Source
@@ -49,7 +48,8 @@ class ZarrSource(ChunkedSource):
             array = reopen(self.path, self.zarr_format)
         except FileNotFoundError:
             raise InputError(
-                f"a worker cannot see {self.name}: put it on storage that all workers share"
+                f"{self.name} has been moved or removed, or a worker cannot see it: put it on "
+                "storage that all workers share"
             ) from None
         if first(array.shape, self.axis) != self.shape or array.attrs.get(MARK) != self.mark:
             raise InputError(f"{self.name} has been replaced since it was opened")
@@ -119,9 +119,7 @@ def _with_fill(array: zarr.Array, fill: Any) -> zarr.Array:
 def from_zarr(
     array: zarr.Array, axis: Axis, allow_missing_chunks: bool, options: dict[str, Any] | None
 ) -> Source:
-    path, location = array.store_path, Location.of_store(array.store_path)
-    if location and isinstance(path.store, LocalStore):
-        path = location.store()
+    path, location = anchored(array.store_path), Location.of_store(array.store_path)
     dims = dims_of(array)
     axes = sample_axes(axis, array.ndim, dims)
     group = cache(partial(_group_of, array, options))
@@ -212,7 +210,7 @@ def _group_of(array: zarr.Array, options: dict[str, Any] | None) -> zarr.Group |
     if path.path:
         path = StorePath(path.store, path.path.rpartition("/")[0])
     elif location := Location.of_store(path):
-        path = Location(os.path.dirname(location.url), options or location.options).store()
+        path = Location(location.parent.url, options or location.options).store()
     try:
         return zarr.open_group(path, mode="r", use_consolidated=False)
     except Exception as error:

@@ -52,6 +52,11 @@ class ClusterRunner:
     def __init__(self, client: Client, locations: Sequence[Location], progress: Progress) -> None:
         if not isinstance(client, Client):
             raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
+        if client.asynchronous:
+            raise InputError(
+                "the Dask client is asynchronous, but dasksub waits for its results: pass "
+                "client=Client(address), and call dasksub by asyncio.to_thread"
+            )
         if client.status != "running":
             raise InputError(f"the Dask client is {client.status}")
         self._client, self._progress, self._timeout = client, progress, worker_timeout()

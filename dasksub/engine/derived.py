@@ -12,6 +12,8 @@ from typing import Any, Self
 import numpy as np
 from dask.task_spec import Task
 
+from dasksub.data import folders
+from dasksub.data.destination import WORKING
 from dasksub.data.location import Location
 from dasksub.data.source import Graph
 from dasksub.engine.blocks import Block, Blocks, make_block
@@ -57,7 +59,7 @@ class Carried:
         self._checkpointed = self._lineage is not None and self._workers_share_the_journal()
         if self._engine.runner.remote and not self._checkpointed:
             output = self._engine.output
-            folder = output.staging.suffixed("/state") if output else None
+            folder = output.staging / f"{WORKING}state" if output else None
             self._scratch = folder or Location.of(tempfile.mkdtemp(prefix="dasksub-"))
             if folder is None and not self._all_workers_see(self._scratch):
                 self.__exit__(None)
@@ -70,9 +72,8 @@ class Carried:
     def __exit__(self, *_: object) -> None:
         self._nodes = []
         if self._scratch is not None:
-            filesystem, path = self._scratch.filesystem()
             with suppress(FileNotFoundError):
-                filesystem.rm(path, recursive=True)
+                folders.remove(self._scratch)
             self._scratch = None
 
     def step(self, kernel: Callable[..., Arrays], *states: Any) -> None:
@@ -117,6 +118,7 @@ class Carried:
             self._park([self._scratch.suffixed(f"/{self._steps}-{at}.npz") for at in blocks])
         elif self._checkpointed:
             name = self._lineage or uuid.uuid4().hex
+            journal.make_folder()
             files = [journal.file(f"{name}-{at}") for at in blocks]
             slow = time.monotonic() > self._parked_at + _INTERVALS_PER_SNAPSHOT * journal.interval
             if self._lineage in journal and all(file.exists() for file in files):
@@ -146,6 +148,7 @@ class Carried:
             return True
         probe = self._journal.file(uuid.uuid4().hex)
         try:
+            self._journal.make_folder()
             _park(probe, ())
             return self._all_workers_see(probe)
         except OSError:
@@ -177,8 +180,7 @@ def _all(*answers: bool) -> bool:
 
 def _park(file: Location, arrays: Arrays) -> None:
     filesystem, path = file.filesystem()
-    if file.is_local:
-        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+    file.parent.make_folder()
     with filesystem.open(path, "wb") as stream:
         np.savez(stream, *arrays)
 

@@ -24,6 +24,7 @@ import numpy as np
 from dask.utils import parse_timedelta
 
 from dasksub.data.location import Location, PathLike, redact
+from dasksub.data.permissions import make_working_folder
 from dasksub.engine.plain import NotPlainError, flatten, rebuild
 from dasksub.errors import InputError
 
@@ -114,7 +115,16 @@ class Journal:
     def file(self, name: str) -> Location:
         """A place for arrays that the workers write themselves, which goes with the journal."""
         assert self.location
-        return self.location.suffixed(f"/{name}{_OURS}npz")
+        return self.location / f"{name}{_OURS}npz"
+
+    def make_folder(self) -> None:
+        """It may hold rows of the data, so beside an output it is as private as that is."""
+        assert self.location
+        if not self.location.url.endswith(SUFFIX):
+            self.location.make_folder()
+        elif self.location.has_folders and not self.location.exists():
+            output = Location(self.location.url.removesuffix(SUFFIX))
+            make_working_folder(self.location, output)
 
     @property
     def _age(self) -> float:
@@ -137,8 +147,7 @@ class Journal:
         """A zip file's index comes last and has checksums, so a torn one is never read."""
         assert self.location
         filesystem, folder = self.location.filesystem()
-        if self.location.is_local:
-            os.makedirs(folder, exist_ok=True)
+        self.make_folder()
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
             for name, data in members.items():
@@ -176,8 +185,8 @@ class Journal:
                 filesystem, folder = self.location.filesystem()
                 for path in self._list("zip") + self._list("npz"):
                     filesystem.rm_file(path)
-                if self.location.is_local and not self._is_users:
-                    os.rmdir(folder)
+                if self.location.has_folders and not self._is_users:
+                    filesystem.rmdir(folder)
 
 
 @contextmanager

@@ -311,7 +311,8 @@ def lrr(
     """Cluster `data` by low-rank representation, and return the fitted `LRR`.
 
     `options` are those of `LRR`, and `sample_axis`, `allow_missing_chunks` and `storage_options`
-    for reading. `out` names a Zarr group that receives `label`, `outlier_score` and `outlier`.
+    for reading. `out` names a Zarr group that receives `label`, `outlier_score` and `outlier`, and
+    is reached with `output_options` if those are given.
     """
     reading = {name: options.pop(name) for name in Reading.__annotations__ if name in options}
     return LRR(**options).fit(data, client=client, out=out, overwrite=overwrite, **reading)

@@ -46,7 +46,8 @@ def score(
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
 
     With `out`, the workers write to that Zarr group and the Dataset reads it lazily. A job that
-    was interrupted does only what is missing when it is run again.
+    was interrupted does only what is missing when it is run again. `output_options` are fsspec's
+    options for `out`, if they differ from `storage_options`.
 
     Examples
     --------

@@ -7,6 +7,7 @@ import signal
 import socket
 import socketserver
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ import xarray as xr
 import zarr
 
 import dasksub
+from dasksub.data.views import open_views
 from dasksub.engine.launch import local_client
 from testbeds.conftest import ENDLESS, SECRET
 from testbeds.results import assert_same_clusters
 from tests.processes import eventually
+from tests.servers import web_server
 
 
 def everything_in(s3, bucket):
@@ -37,6 +40,38 @@ def test_python_reads_and_writes_with_storage_options_alone(s3, samples):
         np.testing.assert_array_equal(labels, model.labels_)
     assert s3.names(bucket) == ["model", "out", "samples.zarr"]
     assert SECRET.encode() not in everything_in(s3, bucket)
+
+
+def test_brackets_in_a_path_are_not_a_pattern(s3, samples):
+    bucket, options = s3.bucket("brackets"), {"storage_options": s3.options}
+    X = zarr.open_array(samples[0] / "X", mode="r")[:3000]
+    zarr.create_array(f"{bucket}/x[1]", data=X, **options)
+    for name, n_clusters in ("out1", 2), ("out[1]", 3), ("out[1]", 4):
+        out = {"out": f"{bucket}/{name}", "overwrite": True, "lam": 0.01, **options}
+        model = dasksub.lrr(f"{bucket}/x[1]", n_clusters=n_clusters, **out)
+        assert len(np.unique(np.asarray(model.labels_))) == n_clusters
+    s3.files.invalidate_cache()
+    assert s3.names(bucket) == ["out1", "out[1]", "x[1]"]
+    assert xr.open_zarr(f"{bucket}/out1", **options).attrs["n_clusters"] == 2
+
+
+def test_a_view_that_another_process_adds_is_seen(s3, tmp_path):
+    bucket, options = s3.bucket("stale"), {"storage_options": s3.options}
+    group = zarr.create_group(tmp_path / "views")
+    for count, name in enumerate(["colour", "shape", "sound"], 1):
+        group.create_array(name, data=np.eye(8))
+        for file in filter(Path.is_file, (tmp_path / "views").rglob("*")):
+            s3.files.pipe_file(f"{bucket}/{file.relative_to(tmp_path)}", file.read_bytes())
+        assert len(open_views(f"{bucket}/views", **options).sources) == count
+
+
+def test_a_web_server_in_and_s3_out_have_options_of_their_own(s3, samples):
+    out = f"{s3.bucket('web')}/out"
+    with web_server(samples[0].parent) as url, local_client(2) as client:
+        with pytest.raises(dasksub.InputError, match="output's as output_options"):
+            dasksub.lrr(f"{url}/samples.zarr", out=out, storage_options=s3.options)
+        dasksub.lrr(f"{url}/samples.zarr", out=out, client=client, output_options=s3.options)
+    assert_same_clusters(out, samples[1], storage_options=s3.options)
 
 
 def test_a_killed_job_continues_from_its_checkpoint_on_s3(s3, samples, processes):

@@ -95,7 +95,10 @@ def test_a_job_stopped_between_its_result_and_its_model_continues(command, monke
         )
         assert run(f"{line} 3").exit_code == 130
     assert "out exists" in run(f"{line} 2").stderr
+    finished = {path: path.stat().st_ino for path in Path("out").rglob("*")}
     assert run(f"{line} 3").exit_code == 0
+    assert {path: path.stat().st_ino for path in Path("out").rglob("*")} == finished
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "out", "x.zarr"]
     np.testing.assert_array_equal(xr.open_zarr("out")["label"], dasksub.load("model").labels_)
     assert "model exists" in run(f"{line} 3").stderr
 

@@ -122,7 +122,7 @@ def test_a_job_killed_while_it_copies_into_place_can_be_run_again(moment, tmp_pa
     finish(begin(out, 2))
     killed = begin(out, 1, overwrite=True)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(staging, "remove", lambda _: None)
+        patch.setattr(staging, "discard", lambda _: None)
         at_each_change(patch, moment, kill)
         finish(killed)
     finish(begin(out, 3, overwrite=whole_value(out) is not None))

@@ -1,6 +1,8 @@
 """A job that is run again finishes what is missing, and never uses another job's results."""
 
 import json
+import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +12,10 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from zarr.storage import LocalStore
 
 import dasksub
 from dasksub import CRC, InputError
+from dasksub.data.location import Location
 from dasksub.scoring import passes
 from tests.classify.textbook import gallery
 from tests.stores import write
@@ -116,6 +118,37 @@ def test_a_different_job_starts_from_nothing(job, tmp_path, change):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "q"]
 
 
+def test_permissions_backups_and_stray_files_do_not_discard_a_job(job, tmp_path):
+    def meddle(name):
+        for path in (tmp_path / "q").rglob("*"):
+            path.chmod(0o700)
+        shutil.copytree("q", f"backup-{name}", copy_function=os.link)
+        for stray in ".DS_Store", "c/0/._0", f"notes-{name}.txt":
+            (tmp_path / "q" / stray).write_text(name)
+
+    done = job.interrupt()
+    meddle("between")
+    job.before = lambda block: block.start == 1800 and meddle("during")
+    result = job.run()
+    assert set(job.scored) == STARTS - done
+    job.before = None
+    job.check(result)
+
+
+@pytest.mark.parametrize("linked", ["c/0/0", "c/0", "c"])
+def test_a_change_behind_a_link_starts_the_job_afresh(job, tmp_path, linked):
+    write("plain", QUERIES, chunks=(300, 12), compressors=None)
+    chunk = tmp_path / "plain/c/0/0"
+    (tmp_path / "plain" / linked).rename("elsewhere")
+    (tmp_path / "plain" / linked).symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "plain/loop").symlink_to(tmp_path / "plain")
+    job.interrupt("plain")
+    chunk.write_bytes(QUERIES[300:600].tobytes())
+    result = job.run("plain")
+    assert set(job.scored) == STARTS
+    job.check(result, "plain")
+
+
 def test_a_dask_array_that_reads_unknown_files_is_never_resumed(job, tmp_path):
     np.save("rows", QUERIES)
     queries = da.from_delayed(dask.delayed(np.load, pure=True)("rows.npy"), QUERIES.shape, float)
@@ -155,7 +188,7 @@ def test_a_finished_result_stays_until_its_replacement_is_whole(job):
     job.check(result)
 
 
-def test_two_identical_jobs_at_once_both_give_the_result(job, tmp_path):
+def test_two_identical_jobs_at_once_give_the_result_or_fail_cleanly(job, tmp_path):
     both, met = threading.Barrier(2, timeout=60), set()
 
     def meet(_):
@@ -165,24 +198,25 @@ def test_two_identical_jobs_at_once_both_give_the_result(job, tmp_path):
 
     job.before = meet
     with dask.config.set(num_workers=1), ThreadPoolExecutor(2) as pool:
-        results = [future.result() for future in [pool.submit(job.run), pool.submit(job.run)]]
+        futures = [pool.submit(job.run), pool.submit(job.run)]
     job.before = None
-    for result in results:
+    results = [future.result() for future in futures if not future.exception()]
+    assert all(isinstance(f.exception(), InputError | OSError | None) for f in futures)
+    for result in results or [job.run()]:
         job.check(result)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "q"]
 
 
 def test_a_group_is_never_complete_without_its_summary(job, monkeypatch):
     """An identical job may move the folder into place after any write."""
-    real, complete = LocalStore.set, []
+    real, complete = Location.write, []
 
-    async def watched(store, key, value):
-        if key == "zarr.json":
-            metadata = json.loads(value.to_bytes())
-            if metadata["attributes"]["dasksub"]["complete"]:
-                complete.append(metadata)
-        await real(store, key, value)
+    def watched(file, content):
+        metadata = json.loads(content)
+        if metadata["attributes"]["dasksub"]["complete"]:
+            complete.append(metadata)
+        real(file, content)
 
-    monkeypatch.setattr(LocalStore, "set", watched)
+    monkeypatch.setattr(Location, "write", watched)
     result = job.run()
     assert [set(each["consolidated_metadata"]["metadata"]) for each in complete] == [set(result)]

@@ -1,0 +1,85 @@
+"""What a new group may replace: an earlier one of its kind, to which nobody has added anything."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dasksub.data import folders
+from dasksub.data.location import Location
+from dasksub.data.nodes import MARK
+from dasksub.errors import InputError
+
+# Starts the name of whatever lies in a group only while it is made.
+WORKING = ".dasksub-"
+# Lies in a group on an object store while it is copied into place.
+COPYING = f"{WORKING}copying"
+# What file managers, NFS and Zarr's interrupted writes leave behind.
+_LITTER = re.compile(
+    r"\.DS_Store|\._.*|\.directory|Thumbs\.db|ehthumbs\.db|[Dd]esktop\.ini|\.nfs[0-9a-f]+"
+    rf"|.*\.[0-9a-f]{{32}}\.partial|{re.escape(WORKING)}.*"
+)
+
+
+def is_litter(path: str) -> bool:
+    return any(map(_LITTER.fullmatch, path.split("/")))
+
+
+def attributes_of(node: Location) -> dict[str, Any]:
+    """Those of an array or group in format 3, and none if it is missing or damaged."""
+    try:
+        return dict(json.loads((node / "zarr.json").read())["attributes"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def mark_of(group: Location) -> dict[str, Any]:
+    """What dasksub noted on the group that is there, or nothing."""
+    mark = attributes_of(group).get(MARK)
+    return mark if isinstance(mark, dict) else {}
+
+
+def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
+    """Whether an earlier result is there to be replaced. Anything else there is an error."""
+    with location.blamed("write"):
+        entries = folders.names_in(location)
+        if all(map(is_litter, entries)):
+            return False
+        if COPYING in entries and "zarr.json" not in entries:  # its job was killed, or is fenced
+            return False
+        if not overwrite:
+            raise InputError(
+                f"{location} exists: pass overwrite=True (--overwrite) or write elsewhere"
+            )
+        if (mark := mark_of(location)).get("kind") != kind:
+            raise InputError(
+                f"{location} is not a dasksub {kind}, so overwrite will not replace it"
+            )
+        if added := next(_additions(location, entries, mark), None):
+            raise InputError(
+                f"{location} holds {added}, which dasksub did not write, so overwrite will not "
+                "replace it: remove that, or write elsewhere"
+            )
+    if location.is_local and not os.access(location.url, os.W_OK):
+        raise InputError(f"{location} is read-only: make it writable, or write elsewhere")
+    return True
+
+
+def _additions(group: Location, entries: set[str], mark: Mapping[str, Any]) -> Iterator[str]:
+    arrays = mark.get("arrays", [])
+    yield from sorted(name for name in entries - {"zarr.json", *arrays} if not is_litter(name))
+    for path in sorted(folders.files_in(group)):
+        if not re.fullmatch(r"([^/]+/)?zarr\.json|[^/]+/c(/\d+)*", path) and not is_litter(path):
+            yield path
+    for node in "", *arrays:
+        found = list(attributes_of(group / node))
+        written = mark["attributes"][node] if "attributes" in mark else _written_by_release(found)
+        for name in found:
+            if name != MARK and name not in written:
+                yield f"the attribute {name!r}" + (f" of {node}" if node else "")
+
+
+def _written_by_release(names: list[str]) -> list[str]:
+    """Release 0.1.0 did not list its attributes, but wrote all but one of them before its mark."""
+    return [*names[: names.index(MARK) if MARK in names else 0], "coordinates"]
