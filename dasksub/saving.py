@@ -10,12 +10,14 @@ import numpy as np
 import zarr
 
 import dasksub
+from dasksub.data.finished import FinishedStore
 from dasksub.data.inputs import open_source
-from dasksub.data.location import Location, PathLike
+from dasksub.data.location import Location, PathLike, redact
+from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output, open_result
+from dasksub.data.retries import is_refusal, is_store_error
 from dasksub.data.source import spans
-from dasksub.data.zarr_source import ZarrSource
-from dasksub.errors import InputError
+from dasksub.errors import InputError, NotEnoughMemoryError
 
 _KIND = "model"
 _CHUNK_BYTES = 16 << 20
@@ -46,17 +48,28 @@ def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> An
     Per-sample results of more than 256 MB, such as `labels_`, come as Dask arrays that read it.
     Raises `InputError` if the model is damaged, incomplete or from a newer release.
     """
+    from dasksub.pipeline import as_model
+
     location = Location.of(path, storage_options)
-    group = open_result(location, _KIND)
-    tree = group.attrs.get("model")
-    if _checksum(tree) != group.attrs.get("checksum"):
+    attrs: Any = open_result(location, _KIND).attrs
+    tree = attrs.get("model")
+    if _checksum(tree) != attrs.get("checksum"):
         raise InputError(f"{location} is damaged: its description does not match its checksum")
     try:
-        return _decode(tree, group, {})
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{location} is damaged or from a newer release: {error!r}") from None
+        arrays = _Arrays(location, attrs[MARK])
+        model = _decode(tree, "model", arrays, {})
+        if arrays.unread:
+            raise ValueError(f"its description leaves out {min(arrays.unread)}")
+        as_model(model)
+    except MemoryError:
+        raise NotEnoughMemoryError(f"{location} declares more than fits in memory") from None
+    except Exception as error:  # each codec has its own exception for bytes it cannot decode
+        named = isinstance(error, InputError) and str(location) in str(error)
+        if named or (is_store_error(error) and not is_refusal(error)):
+            raise
+        reason = redact(" ".join(f"{type(error).__name__}: {error}".split()))
+        raise InputError(f"{location} is damaged or from a newer release ({reason})") from None
+    return model
 
 
 def _checksum(tree: Any) -> int:
@@ -121,48 +134,88 @@ def _public_class(name: str) -> Any:
     return found if hasattr(found, "_records") else None
 
 
-def _decode(tree: Any, group: zarr.Group, records: Mapping[str, type]) -> Any:
+class _Arrays:
+    """A model's arrays. Their metadata has no checksum, so it must agree with the description."""
+
+    def __init__(self, location: Location, mark: Mapping[str, Any]) -> None:
+        self._store = FinishedStore(location, mark.get("folder"))
+        self.unread = set(mark["arrays"])
+
+    def open(self, name: str, dtype: np.dtype, shape: list[int]) -> zarr.Array:
+        array = zarr.open_array(self._store, path=name, mode="r", zarr_format=3)
+        is_text = dtype.kind in "OUT" and array.dtype.kind in "OT"
+        same_type = is_text or array.dtype == dtype.newbyteorder("=")
+        if list(array.shape) != shape or not same_type:
+            raise ValueError(f"{name} is {array.shape} {array.dtype}, not {tuple(shape)} {dtype}")
+        if array.size * array.dtype.itemsize > _CHUNK_BYTES:
+            # Before room is made for it: the last chunk must exist, and be as large as is declared.
+            array[(-1,) * array.ndim]
+        self.unread.discard(name)
+        return array
+
+
+def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) -> Any:
     """Rebuild a value. Only public estimators and the records that they declare can be made."""
 
     def members(items: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: _decode(item, group, records) for key, item in items.items()}
+        return {key: _decode(item, f"{name}.{key}", arrays, records) for key, item in items.items()}
+
+    def in_order(items: list[Any]) -> list[Any]:
+        return list(members({str(at): item for at, item in enumerate(items)}).values())
 
     match tree:
-        case {"float": text}:
+        case None | bool() | int() | float() | str():
+            return tree
+        case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
-        case {"list": items}:
-            return [_decode(item, group, records) for item in items]
-        case {"tuple": items}:
-            return tuple(_decode(item, group, records) for item in items)
+        case {"list": list(items)}:
+            return in_order(items)
+        case {"tuple": list(items)}:
+            return tuple(in_order(items))
         case {"objects": items}:
-            return np.array(_decode(items, group, records), object)
-        case {"array": name, "dtype": dtype, "shape": shape}:
-            source = open_source(group[name], sample_axis=0)
-            assert isinstance(source, ZarrSource)
-            return source.read(0, source.n_rows).reshape(shape).astype(dtype, copy=False)
-        case {"record": name, "fields": state}:
-            return records[name](**members(state))
-        case {"estimator": name, "options": options, "fitted": state}:
-            if (kind := _public_class(name)) is None:
-                raise KeyError(name)
-            records = {record.__name__: record for record in kind._records}
-            model = kind(**members(options))
+            return np.array(_decode(items, name, arrays, records), object)
+        case {"array": stored, "dtype": str(dtype), "shape": shape} if stored == name:
+            values = np.asarray(arrays.open(name, np.dtype(dtype), shape)[...])
+            return (
+                values.astype(dtype, copy=False)
+                if values.dtype.kind not in "OT"
+                else _text(values, dtype)
+            )
+        case {"record": kind, "fields": state}:
+            return records[kind](**members(state))
+        case {"estimator": kind, "options": options, "fitted": state}:
+            if (estimator := _public_class(kind)) is None:
+                raise KeyError(kind)
+            records = {record.__name__: record for record in estimator._records}
+            model = estimator(**members(options))
             for key, item in state.items():
-                vars(model)[key] = _decode_fitted(item, group, records)
+                if not key.endswith("_"):
+                    raise KeyError(key)
+                vars(model)[key] = _decode_fitted(item, f"{name}.{key}", arrays, records)
             return model
-        case {"pipeline": steps, "names": names}:
-            steps = [_decode(step, group, {}) for step in steps]
-            return _pipeline_class()(list(zip(names, steps, strict=True)))
-    return tree
+        case {"pipeline": list(steps), "names": list(names)}:
+            return _pipeline_class()(list(zip(names, in_order(steps), strict=True)))
+    raise ValueError(f"{name} is not described as a value")
 
 
-def _decode_fitted(tree: Any, group: zarr.Group, records: Mapping[str, type]) -> Any:
+def _text(values: np.ndarray, dtype: str) -> np.ndarray:
+    """Text of the declared type, or wider or narrower where that would cut it or waste memory."""
+    texts = values.astype(object)
+    if np.dtype(dtype).kind != "U":
+        return texts.astype(dtype)
+    needed, declared = texts.astype(str), np.dtype(dtype).itemsize
+    fits = needed.itemsize <= declared <= _CHUNK_BYTES // max(needed.size, 1)
+    return needed.astype(dtype) if fits else needed
+
+
+def _decode_fitted(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) -> Any:
     """An attribute that is one very long column of numbers is a result for each sample."""
     match tree:
-        case {"array": name, "dtype": dtype, "shape": [length]} if (
+        case {"array": _, "dtype": dtype, "shape": [length]} if (
             np.dtype(dtype).kind in "biuf" and length * np.dtype(dtype).itemsize > _LAZY_BYTES
         ):
             from dasksub.engine.lazy import lazy_column
 
-            return lazy_column(open_source(group[name], sample_axis=0))
-    return _decode(tree, group, records)
+            stored = arrays.open(name, np.dtype(dtype), [length])
+            return lazy_column(open_source(stored, sample_axis=0))
+    return _decode(tree, name, arrays, records)
