@@ -74,7 +74,7 @@ def _additions(group: Location, entries: set[str], mark: Mapping[str, Any]) -> I
             yield path
     for node in "", *arrays:
         found = list(attributes_of(group / node))
-        written = mark["attributes"][node] if "attributes" in mark else _written_by_release(found)
+        written = mark.get("attributes", {}).get(node, _written_by_release(found))
         for name in found:
             if name != MARK and name not in written:
                 yield f"the attribute {name!r}" + (f" of {node}" if node else "")

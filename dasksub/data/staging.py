@@ -112,7 +112,13 @@ def _aside(location: Location) -> Location:
 def leftovers(location: Location) -> list[Location]:
     """The working folders beside an output, of this job and of others."""
     pattern = re.escape(location.name) + r"((\.(partial|replaced)-[0-9a-f]{24})+)"
-    found = (re.fullmatch(pattern, name) for name in sorted(folders.names_in(location.parent)))
+    try:
+        names = folders.names_in(location.parent)
+    except PermissionError:
+        if not location.has_folders:  # copying into place is safe only once the rivals are gone
+            raise
+        return []  # a drop box, which takes files but does not show them
+    found = (re.fullmatch(pattern, name) for name in sorted(names))
     return [location.suffixed(match[1]) for match in found if match]
 
 

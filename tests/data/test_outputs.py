@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -114,6 +116,19 @@ def test_an_empty_folder_and_a_similar_name_are_free(tmp_path):
     (tmp_path / "x-out").mkdir()
     run(tmp_path / "x-out", write(tmp_path / "x", X))
     assert first_index(tmp_path / "x-out") == 0
+
+
+def test_a_folder_that_cannot_be_listed_takes_an_output(tmp_path, monkeypatch):
+    scandir = os.scandir
+
+    def unless_the_folder(path):
+        if path == str(tmp_path):
+            raise PermissionError(path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", unless_the_folder)
+    run(tmp_path / "out", offset=4)
+    assert first_index(tmp_path / "out") == 4
 
 
 def test_of_two_jobs_given_one_output_the_later_fails(tmp_path):
