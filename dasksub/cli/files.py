@@ -34,10 +34,17 @@ class Size(click.ParamType):
     "--sample-axis",
     metavar="AXIS",
     callback=parse_axis,
-    help="0 if samples are rows, 1 if columns, 0,1 for the pixels of a cube.",
+    help="0 if samples are rows, 1 if columns, 0,1 or y,x for the pixels of a cube.",
 )
 @click.option("--ids", metavar="COLUMN", help="A column's name or number (from 0), or none.")
-@click.option("--ignore", metavar="COLUMN", multiple=True, help="Leave it out; may be repeated.")
+@click.option(
+    "--ignore", metavar="NAME", multiple=True, help="A column or image to leave out; repeatable."
+)
+@click.option("--keep", metavar="COLUMN", multiple=True, help="It is a feature; repeatable.")
+@click.option("--case-sensitive", is_flag=True, help="Labels such as Aa and AA are two classes.")
+@click.option(
+    "--allow-missing-chunks", is_flag=True, help="Read what was never written as the fill value."
+)
 @click.option("--image-shape", type=Size(), help="Turn flat samples back into images.")
 @click.option("--resize", type=Size(), help="Bring a folder's images to one size.")
 @click.option("--colour/--grey", default=None, help="For images.  [default: as they are]")
@@ -47,12 +54,14 @@ class Size(click.ParamType):
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to pass over first.")
 @click.option("--encoding", help="Of a text file.  [default: UTF-8]")
 @click.option(
-    "--format", help="npy, npz, mat, hdf5, text, parquet or images.  [default: by the suffix]"
+    "--format",
+    help="npy, npz, mat, hdf5, netcdf, tiff, mtx, libsvm, arff, text, parquet or images.  "
+    "[default: by the suffix]",
 )
 @click.option("--dtype", type=click.Choice(["float32", "float64"]), help="[default: the file's]")
 @json_option
 def convert(source: str, out: str, **options: Any) -> None:
-    """Turn a NumPy, MATLAB, HDF5, CSV or Parquet file, or a folder of images, into Zarr."""
+    """Turn a table, a file of arrays, a scene or a folder of images into Zarr."""
     understood = dasksub.convert(source, out, quiet=True, **options).attrs["understood"]
     show(dict(understood))
 

@@ -2,69 +2,112 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, view_keys
-from dasksub.conversion.matrices import names_a_column, sort_out_columns
-from dasksub.conversion.request import NONE, Request, option
-from dasksub.conversion.stored import Stored
-from dasksub.conversion.variables import Variables
-from dasksub.data.source import spans
+from dasksub.conversion.limits import require_room
+from dasksub.conversion.options import NONE, Options, option, position
+from dasksub.conversion.roles import Field, doubts
+from dasksub.conversion.variables import Variable, Variables, read_rows
+from dasksub.data.coordinates import Coordinate
+from dasksub.data.source import Source, spans
 from dasksub.errors import InputError
 from dasksub.report import listed, times
 
 # A batch grows up to this size so as not to decompress a file's chunks more than once.
 _MAX_BATCH_BYTES = 256 << 20
+_ROWS_EXAMINED, _COLUMNS_EXAMINED = 2000, 200
+ARRAY_OPTIONS = ("variable", "sample_axis", "image_shape", "allow_missing_chunks")
 
 Axes = tuple[int, ...]
 
 
-def read_arrays(found: Variables, request: Request) -> Contents:
-    options = "variable", "sample_axis", "image_shape"
-    request.allow_only("a file of arrays", *options, "ids", "ignore")
-    chosen = found.samples(request.variable, request.labels)
+def array_contents(found: Variables, options: Options) -> Contents:
+    options.allow_only("a file of arrays", *ARRAY_OPTIONS, "ids", "ignore")
+    found.reading = {"allow_missing_chunks": bool(options.allow_missing_chunks)}
+    chosen = found.samples(options.variable, options.labels)
     views = [found.arrays[name] for name in chosen]
     for name, view in zip(chosen, views, strict=True):
         if view.dtype.kind not in "biuf" or len(view.shape) < 2 or not view.size:
             raise InputError(f"{name} is {times(view.shape)} {view.dtype}, not a real matrix")
-    is_table = len(views) == 1 and len(views[0].shape) == 2
-    if not is_table:
-        request.allow_only("several views, or an array of more than two axes", *options)
-    elif request.ids not in (None, NONE):
+        require_room(options.out, view.size, view.dtype, sparse=view.is_sparse)
+    is_matrix = len(views) == 1 and len(views[0].shape) == 2
+    if not is_matrix:
+        options.allow_only("several views, or an array of more than two axes", *ARRAY_OPTIONS)
+    elif options.ids not in (None, NONE):
         raise InputError(f"a matrix has no ids: leave a column out with {option('ignore')}")
-    in_a_column = is_table and names_a_column(request.labels)
-    labelled = ("", request.labels) if request.labels_given else None
-    if not (labelled or in_a_column):
-        labelled = found.labels(request.labels, chosen)
-    origin, labels = labelled or ("", None)
-    given = request.sample_axis or ((0,) if in_a_column else None)
+    in_a_column = is_matrix and position(options.label_key, views[0].size) is not None
+    origin, labels = "", options.given_labels
+    if labels is not None:
+        labels = np.asarray(labels)
+    elif not in_a_column:
+        origin, labels = found.labels(options.labels, chosen) or ("", None)
+    given = options.sample_axis or ((0,) if in_a_column else None)
     axes, reason = _orient(found, chosen, labels, given)
     shape = tuple(views[0].shape[axis] for axis in axes)
     if labels is not None and labels.shape == (math.prod(shape),):
         labels = labels.reshape(shape, order="F" if found.from_matlab else "C")
 
     facts = {"read": found.inventory(chosen), "orientation": f"{_in_words(axes, views)}, {reason}"}
-    projective = len(views) == 1 and _is_projective(views[0], axes)
-    if projective:
-        facts["coordinates"] = "homogeneous; each sample is x1, y1, x2, y2, ... without the ones"
-    contents = Contents(
-        _batches(views, axes, projective, found.from_matlab, request.image_shape),
-        facts,
-        n_samples=shape[0],
-        sample_ndim=len(axes),
-        labels=labels,
-        label_origin=origin,
-    )
+    batches = _batches(found, views, axes, options, facts)
+    contents = Contents(batches, facts, shape[0], len(axes), labels, origin)
     used = {*chosen, origin, *_add_names(contents, found, chosen, origin)}
     left = [name for name in found.arrays if name not in used]
     if left := left + [f"{name} ({why})" for name, why in found.unread.items()]:
         facts["left out"] = listed(left)
-    if is_table:
-        sort_out_columns(contents, views[0], axes[0], request)
+    if is_matrix:
+        take_columns(contents, views[0].shape[1 - axes[0]], options, in_a_column)
     return contents
+
+
+def batch_spans(sources: Sequence[Source], line: int = 1) -> list[tuple[int, int]]:
+    """Runs of whole lines of so many samples, and of whole chunks if those are not too large."""
+    line_bytes = line * sum(source.row_bytes for source in sources)
+    lines, grain = max(1, BATCH_BYTES // line_bytes), max(1, max(s.grain for s in sources) // line)
+    lines = min(max(1, lines // grain) * grain, max(lines, _MAX_BATCH_BYTES // line_bytes))
+    return spans(sources[0].n_rows, lines * line)
+
+
+def shaped(values: np.ndarray, n_axes: int, image_shape: Any, order: Any = "C") -> np.ndarray:
+    """Samples along the first so many axes, as images if asked, and without axes of length one."""
+    features = [length for length in values.shape[n_axes:] if length > 1] or [1]
+    if image_shape and math.prod(image_shape) != math.prod(features):
+        raise InputError(f"{times(features)} features are not {times(image_shape)} pixels")
+    return values.reshape(*values.shape[:n_axes], *(image_shape or features), order=order)
+
+
+def take_columns(contents: Contents, width: int, options: Options, labelled: bool) -> None:
+    """Take the labels, if `labelled`, and the ignored columns out of a matrix."""
+    keys = [*(options.ignore or ()), *[options.labels] * labelled]
+    if None in (places := [position(key, width) for key in keys]):
+        key = keys[places.index(None)]
+        raise InputError(f"{key!r} is not the number of one of the {width} columns")
+    if places and options.image_shape:
+        raise InputError(f"{option('image_shape')} cannot go with a column that is not a pixel")
+    if not len(kept := np.delete(np.arange(width), np.array(places, int))):
+        raise InputError("no column is left to be a feature")
+
+    def without_them(batches: Iterable[Batch]) -> Iterator[Batch]:
+        for at, rows in enumerate(batch["X"] for batch in batches):
+            if at == 0 and rows.ndim == 2:
+                some = kept[np.unique(np.linspace(0, len(kept) - 1, _COLUMNS_EXAMINED).astype(int))]
+                head = rows[:_ROWS_EXAMINED, some].T.astype(float)
+                contents.facts.update(doubts(list(map(Field, some, [None] * len(some), head))))
+            batch = {"X": rows.take(kept, 1) if places else rows}
+            yield batch | ({"y": rows[:, places[-1]]} if labelled else {})
+
+    contents.batches = without_them(contents.batches)
+    if contents.feature_names:
+        contents.feature_names = [contents.feature_names[at] for at in kept]
+    if places and (found := contents.coordinates.get("feature")):
+        contents.coordinates["feature"] = found._replace(values=found.values[kept])
+    if labelled:
+        contents.label_origin = f"column {places[-1]}"
+    if options.ignore:
+        contents.facts["columns left out"] = listed(places[: len(options.ignore)])
 
 
 def _orient(
@@ -98,9 +141,8 @@ def _orient(
         raise InputError(f"no axis of {held} matches {what}")
     if len(choices) == 1:
         return choices[0], reason
-    other = option("sample_axis", (0, 1) if ndim == 3 and labels is None else choices[1][0])
-    if choices[0] == (0,) and not found.from_matlab:
-        return (0,), f"as is usual; otherwise pass, say, {other}"
+    if (usual := found.usual_axes) and (usual in choices or (labels is None and usual[1:])):
+        return usual, f"as is usual; otherwise pass {option('sample_axis')}"
     raise InputError(f"nothing says which way the samples lie in {held}: {_advice(ndim)}")
 
 
@@ -116,45 +158,37 @@ def _advice(ndim: int) -> str:
     )
 
 
-def _in_words(axes: Axes, views: list[Stored]) -> str:
+def _in_words(axes: Axes, views: list[Variable]) -> str:
     if len(views[0].shape) == 2:
         return "samples are " + ("rows", "columns")[axes[0]]
     return f"samples lie along {'axis' if len(axes) == 1 else 'axes'} {listed(axes)}"
 
 
-def _is_projective(view: Stored, axes: Axes) -> bool:
-    """Whether it is (x, y, 1) by point by frame, as trackers store trajectories."""
-    fits = len(view.shape) == 3 and view.shape[0] == 3 and axes == (1,)
-    return fits and bool((view.slab(0, 2, 3) == 1).all())
-
-
 def _batches(
-    views: list[Stored],
-    axes: Axes,
-    projective: bool,
-    from_matlab: bool,
-    image_shape: tuple[int, int] | None,
+    found: Variables, views: list[Variable], axes: Axes, options: Options, facts: dict[str, str]
 ) -> Iterator[Batch]:
-    lead, k = axes[0], len(axes)
-    n = views[0].shape[lead]
-    row_bytes = sum(view.size * view.dtype.itemsize for view in views) // n
-    rows = max(1, BATCH_BYTES // row_bytes)
-    grain = max(view.chunks[lead] if view.chunks else 1 for view in views)
-    rows = min(max(1, rows // grain) * grain, max(rows, _MAX_BATCH_BYTES // row_bytes))
+    sources = [view.along(axes[0], found.reading) for view in views]
+    for view, source in zip(views, sources, strict=True):
+        require_room(options.out, view.size, source.dtype, source.n_rows, view.is_sparse)
+    # Trackers store trajectories as (x, y, 1) by point by frame.
+    shape = views[0].shape
+    homogeneous = len(views) == 1 and len(shape) == 3 and shape[0] == 3 and axes == (1,)
+    if homogeneous := homogeneous and bool((views[0].whole(found.reading)[2] == 1).all()):
+        facts["coordinates"] = "homogeneous; each sample is x1, y1, x2, y2, ... without the ones"
+    order = "F" if found.from_matlab and options.image_shape else "C"
 
-    def samples(view: Stored, start: int, stop: int) -> np.ndarray:
-        values = np.moveaxis(view.slab(lead, start, stop), axes, range(k))
-        if projective:
+    def samples(view: Variable, source: Source, start: int, stop: int) -> np.ndarray:
+        values = read_rows(source, start, stop)
+        if view.is_transposed:
+            values = values.transpose(0, *range(values.ndim - 1, 0, -1))
+        values = np.moveaxis(np.moveaxis(values, 0, axes[0]), axes, range(len(axes)))
+        if homogeneous:
             return values[:, :2].mT.reshape(len(values), -1)
-        features = [length for length in values.shape[k:] if length > 1] or [1]
-        if image_shape and math.prod(image_shape) != math.prod(features):
-            raise InputError(f"{times(features)} features are not {times(image_shape)} pixels")
-        # MATLAB flattens an image column by column.
-        order: Any = "F" if from_matlab and image_shape else "C"
-        return values.reshape(*values.shape[:k], *(image_shape or features), order=order)
+        return shaped(values, len(axes), options.image_shape, order)
 
-    for span in spans(n, rows):
-        yield dict(zip(view_keys(len(views)), (samples(v, *span) for v in views), strict=True))
+    for span in batch_spans(sources):
+        parts = (samples(*view, *span) for view in zip(views, sources, strict=True))
+        yield dict(zip(view_keys(len(views)), parts, strict=True))
 
 
 def _add_names(contents: Contents, found: Variables, chosen: list[str], origin: str) -> list[str]:
@@ -177,5 +211,5 @@ def _add_names(contents: Contents, found: Variables, chosen: list[str], origin: 
         if classes := texts(count, "class", "classes", "target", "label"):
             contents.attrs["class_names"] = classes
     if contents.sample_ndim == 1 and (ids := texts(n, "id", "ids", "names", "files", "filenames")):
-        contents.ids = np.array(ids, object)
+        contents.coordinates = {"id": Coordinate(("sample",), np.array(ids))}
     return used

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dasksub.conversion.names import natural_order
-from dasksub.conversion.request import NONE, option
+from dasksub.conversion.options import NONE, option
 from dasksub.data.codes import factorize
 from dasksub.errors import InputError
 from dasksub.report import listed
@@ -18,7 +18,7 @@ from dasksub.report import listed
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 
 
-class Labels:
+class LabelCoder:
     """Whole numbers with -1 for an unlabelled sample, or else text with "" for one."""
 
     def __init__(self, origin: str, unlabelled: Any, gaps: Sequence[str]) -> None:
@@ -43,6 +43,16 @@ class Labels:
     @property
     def has_gaps(self) -> bool:
         return None in self._code_of or self._unlabelled is not None
+
+    def refuse_case_variants(self) -> None:
+        """Single letters are let be: in handwriting, a and A are two classes."""
+        first: dict[str, str] = {}
+        for name in (name for name in self._code_of if isinstance(name, str) and len(name) > 1):
+            if (other := first.setdefault(name.casefold(), name)) != name:
+                raise InputError(
+                    f"the labels {other!r} and {name!r} differ only in letter case: spell them "
+                    f"alike, or pass {option('case_sensitive', True)} if they are two classes"
+                )
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, str]:
         """Each sample's code, each code's label, and a description."""
@@ -72,7 +82,7 @@ def _tidy(value: Any, gaps: Sequence[str]) -> str | int | None:
     if pd.isna(value):
         return None
     text = value.decode() if isinstance(value, bytes) else str(value)
-    text = unicodedata.normalize("NFC", text).strip()
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     if whole := re.fullmatch(r"([-+]?(?:0|[1-9][0-9]{0,17}))(?:[.,]0*)?", text):
         return int(whole[1])
     # As numpy.savetxt and MATLAB write whole numbers.

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from dasksub.conversion.classes import MISSING
+from dasksub.data.coordinates import Coordinate
+from dasksub.data.location import Location
 
 # About this much is read at a time.
 BATCH_BYTES = 32 << 20
+_FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
 
 Batch = Mapping[str, np.ndarray]
 
@@ -22,18 +26,24 @@ class Contents:
     """
 
     batches: Iterable[Batch]
-    facts: dict[str, str]  # how the file was understood; a reader may add more as it goes
-    n_samples: int | None = (
-        None  # along the first axis; for text, only an estimate to show progress
-    )
+    facts: dict[str, str]  # how the source was understood; a reader may add more as it goes
+    n_samples: int | None = None  # along the first axis; for text, an estimate to show progress
     sample_ndim: int = 1
-    labels: np.ndarray | None = None
+    labels: Any = None  # an array, or a Series to be matched with the ids
     label_origin: str = ""
     label_gaps: tuple[str, ...] = MISSING  # the words that stand for no label
-    ids: np.ndarray | None = None
+    labels_may_be_mistyped: bool = False
+    coordinates: dict[str, Coordinate] = field(default_factory=dict)  # along the stored axes' names
     feature_names: list[str] | None = None
     attrs: dict[str, list[str]] = field(default_factory=dict)
+    locations: list[Location] = field(default_factory=list)  # the stores that it reads
 
 
 def view_keys(count: int) -> list[str]:
     return ["X"] if count == 1 else [f"view{at}" for at in range(count)]
+
+
+def feature_dims(key: str, count: int) -> tuple[str, ...]:
+    """The names of one sample's axes. xarray wants axes of one name to be of one length."""
+    names = _FEATURE_DIMS.get(count) or tuple(f"axis_{at + 1}" for at in range(count))
+    return tuple(name if key == "X" else f"{key}_{name}" for name in names)

@@ -3,23 +3,20 @@
 import re
 from collections.abc import Collection
 
-_LABEL_WORDS = frozenset(
+_LABEL_NAMES = frozenset(
     {"label", "labels", "class", "classes", "target", "targets", "gnd", "gt", "truth", "cluster"}
+    | {"y", "category", "diagnosis", "species", "outcome", "groundtruth", "truelabel"}
+    | {"truelabels", "classlabel", "classname", "classid"}
 )
-_LABEL_NAMES = _LABEL_WORDS | {
-    *("y", "category", "diagnosis", "species", "outcome", "groundtruth", "truelabel"),
-    *("truelabels", "classlabel", "classname", "classid"),
-}
 # Words that leave "class" meaning the class, as in class_id but not in class_size.
 _QUALIFIERS = frozenset(
     {"id", "ids", "name", "no", "index", "true", "ground", "input", "train", "test", "sample"}
 )
-_OWNERS = ("case", "customer", "image", "item", "patient", "person", "record", "subject", "user")
-_ID_NAMES = frozenset(
-    {"id", "ids", "index", "idx", "name", "names", "no", "nr", "row", "sample", "key", "uuid"}
-    | {"file", "filename", "path", "rownames", "sampleid", "rowid", "indexlevel0"}
-    | {"serial", "accession"}
-    | {owner + ending for owner in (*_OWNERS, "serial") for ending in ("id", "no", "number")}
+# The whole name, as its words: "patient id" is one, but not the gene ID1 or the gas NO.
+_ID_NAME = re.compile(
+    r"(.+ )?(id|uuid)|ids|idx|index|names?|file ?(name)?|path|row ?names|accession|unnamed 0.*"
+    r"|(case|customer|image|item|patient|person|record|row|sample|serial|subject|user)"
+    r" ?(id|no|number)"
 )
 _SAMPLE_NAMES = frozenset({"x", "fea", "data", "features", "samples", "images", "views"})
 
@@ -51,14 +48,11 @@ def label_names(titles: Collection[str]) -> set[str]:
 
 
 def means_ids(name: str) -> bool:
-    parts = words(name)
-    identifies = "".join(parts) in _ID_NAMES or "id" in (*parts[:1], *parts[-1:])
-    identifies |= parts[:2] == ["unnamed", "0"]  # an index that pandas has saved and read again
-    return identifies and not means_labels(name)
-
-
-def means_dates(name: str) -> bool:
-    return not {"date", "datetime", "timestamp"}.isdisjoint(words(name)[:1] + words(name)[-1:])
+    """
+    >>> [means_ids(name) for name in ("patientID", "ID1", "NO", "class_id")]
+    [True, False, False, False]
+    """
+    return bool(_ID_NAME.fullmatch(" ".join(words(name)))) and not means_labels(name)
 
 
 def means_bookkeeping(name: str) -> bool:

@@ -1,17 +1,18 @@
 """Writes a data set as it is read, in chunks of whole samples."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 
-from dasksub.conversion.classes import Labels
-from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
+from dasksub.conversion.classes import LabelCoder
+from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, feature_dims
 from dasksub.data.axes import grid_dims
-from dasksub.data.coordinates import FEATURE_NAME
-from dasksub.data.labels import UNLABELLED
+from dasksub.data.coordinates import FEATURE_NAME, storable
+from dasksub.data.inputs import open_source
+from dasksub.data.labels import UNLABELLED, values_for
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
 from dasksub.engine.progress import Progress
@@ -22,8 +23,6 @@ from dasksub.report import times
 CHUNK_BYTES = 4 << 20
 _COLUMNS, _COLUMN_CHUNK = ("y", "id"), 1 << 17
 _TILE_ROWS, _TILE_COLUMNS = 1024, 32
-
-_FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
 
 
 class _Appender:
@@ -72,16 +71,42 @@ class _Appender:
             array.resize((rows, *array.shape[1:]))
 
 
+class _Ids:
+    """Whole numbers are held back, because a later id may be a word and make them all text."""
+
+    def __init__(self, output: Output) -> None:
+        self._appender = _Appender(output, "id", _COLUMN_CHUNK, grid_dims(1))
+        self._held: list[np.ndarray] = []
+        self._is_text = False
+
+    def add(self, values: np.ndarray) -> None:
+        self._is_text |= values.dtype == object
+        self._held.append(values)
+        if self._is_text:
+            self._flush()
+
+    def close(self) -> zarr.Array:
+        self._flush()
+        return self._appender.close()
+
+    def _flush(self) -> None:
+        for values in self._held:
+            as_text = self._is_text and values.dtype != object
+            self._appender.add(values.astype(str).astype(object) if as_text else values)
+        self._held.clear()
+
+
 def write(
     contents: Contents, output: Output, unlabelled: Any, progress: Progress
 ) -> dict[str, str]:
     """Store everything, and return the facts about what was stored."""
     k = contents.sample_ndim
     sample_dims = grid_dims(k)
-    labels = Labels(contents.label_origin, unlabelled, contents.label_gaps)
-    if contents.labels is not None:
-        labels.add(contents.labels)
-    ids = _Appender(output, "id", _COLUMN_CHUNK, sample_dims)
+    labels = LabelCoder(contents.label_origin, unlabelled, contents.label_gaps)
+    given = contents.labels
+    if given is not None and not isinstance(given, pd.Series):
+        labels.add(np.asarray(given))
+    ids = _Ids(output)
     views: dict[str, _Appender] = {}
     present: set[str] = set()
     done = not_finite = 0
@@ -108,15 +133,25 @@ def write(
     arrays = {key: view.close() for key, view in views.items()}
     sample_shape = next(iter(arrays.values())).shape[:k]
     facts = {"samples": times(sample_shape), **_describe(arrays, k), "labels": "none"}
-    if contents.labels is not None or "y" in present:
+    stored_ids = ids.close() if "id" in present else None
+    if isinstance(given, pd.Series):
+        index = (
+            pd.RangeIndex(done)
+            if stored_ids is None
+            else pd.Index(np.asarray(stored_ids[:]).tolist())
+        )
+        labels.add(values_for(open_source(pd.Series(0, index)), given, "the labels"))
+    if given is not None or "y" in present:
+        if contents.labels_may_be_mistyped:
+            labels.refuse_case_variants()
         facts["labels"] = _write_labels(output, labels, sample_shape, sample_dims)
     elif unlabelled is not None:
         raise InputError("unlabelled was given, but there are no labels")
-    if contents.ids is not None:
-        ids.add(contents.ids)
-    coordinates = []
-    if contents.ids is not None or "id" in present:
-        ids.close()
+    coordinates = [name for name, found in contents.coordinates.items() if found.dims != (name,)]
+    for name, (dims, values, attrs) in contents.coordinates.items():
+        values = storable(values[...])
+        output.create(name, values.shape, values.dtype, _COLUMN_CHUNK, dims, attrs)[...] = values
+    if stored_ids is not None:
         coordinates.append("id")
     if (names := contents.feature_names) and arrays["X"].shape[k:] == (len(names),):
         stored = output.create(FEATURE_NAME, (len(names),), str, len(names), ("feature",))
@@ -158,14 +193,8 @@ def _start_views(
 ) -> dict[str, _Appender]:
     """Views share their chunks' rows, so that a block of samples reads whole chunks of each."""
     chunk_rows = max(1, CHUNK_BYTES // max(values[0].nbytes for values in samples.values()))
-    views = {}
-    for key, values in samples.items():
-        n = values.ndim - len(sample_dims)
-        names: Iterable[str] = _FEATURE_DIMS.get(n) or (f"axis_{at + 1}" for at in range(n))
-        # xarray wants axes of one name to be of one length.
-        dims = tuple(name if key == "X" else f"{key}_{name}" for name in names)
-        views[key] = _Appender(output, key, chunk_rows, sample_dims + dims)
-    return views
+    dims = {key: feature_dims(key, samples[key].ndim - len(sample_dims)) for key in samples}
+    return {key: _Appender(output, key, chunk_rows, sample_dims + dims[key]) for key in samples}
 
 
 def _describe(arrays: dict[str, zarr.Array], k: int) -> dict[str, str]:
@@ -174,7 +203,7 @@ def _describe(arrays: dict[str, zarr.Array], k: int) -> dict[str, str]:
 
 
 def _write_labels(
-    output: Output, labels: Labels, shape: tuple[int, ...], dims: tuple[str, ...]
+    output: Output, labels: LabelCoder, shape: tuple[int, ...], dims: tuple[str, ...]
 ) -> str:
     codes, table, description = labels.finish()
     if codes.shape != shape:

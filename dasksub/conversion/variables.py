@@ -1,23 +1,89 @@
 """Which of a file's arrays are the samples, the labels and the names."""
 
+import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from dasksub.conversion import names
-from dasksub.conversion.request import NONE, option
-from dasksub.conversion.stored import Stored
+from dasksub.conversion.limits import checked_sparse, require_memory
+from dasksub.conversion.options import NONE, option
+from dasksub.data.inputs import Reading, open_source
+from dasksub.data.source import DaskSource, ReadableSource, Source
 from dasksub.errors import InputError
 from dasksub.report import listed, times
 
 
+@dataclass(frozen=True)
+class Variable:
+    """An array in a file, whose axis of samples is not yet known."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    open: Callable[[int, Reading], Source]  # along one of the file's axes
+    is_transposed: bool = False  # whether the file has the axes in the opposite order
+    is_sparse: bool = False
+
+    @classmethod
+    def of(cls, array: Any) -> "Variable":
+        """Anything that dasksub reads."""
+        if is_sparse := scipy.sparse.issparse(array):
+            checked_sparse(array)
+
+        def along(axis: int, reading: Reading) -> Source:
+            return open_source(array, **{**reading, "sample_axis": axis})
+
+        return cls(array.shape, array.dtype, along, is_sparse=is_sparse)
+
+    @property
+    def long_axes(self) -> list[int]:
+        """Axes of length one mean nothing: MATLAB has no vectors without them."""
+        return [axis for axis, length in enumerate(self.shape) if length != 1]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind in "OSTU"
+
+    def transposed(self) -> "Variable":
+        return replace(self, shape=self.shape[::-1], is_transposed=not self.is_transposed)
+
+    def along(self, axis: int, reading: Reading) -> Source:
+        return self.open(len(self.shape) - 1 - axis if self.is_transposed else axis, reading)
+
+    def whole(self, reading: Reading | None = None) -> np.ndarray:
+        require_memory(self.shape, self.dtype)
+        source = self.open(0, reading or {})
+        values = read_rows(source, 0, source.n_rows)
+        return (
+            values.reshape(self.shape[::-1]).T if self.is_transposed else values.reshape(self.shape)
+        )
+
+
+def read_rows(source: Source, start: int, stop: int) -> np.ndarray:
+    """Those samples, each in its own shape."""
+    if isinstance(source, DaskSource):
+        rows = source.array[start:stop].compute()
+        return np.ma.filled(rows.astype(float), np.nan) if np.ma.isMaskedArray(rows) else rows
+    assert isinstance(source, ReadableSource)
+    return source.read(start, stop).reshape(stop - start, *source.shape[1:])
+
+
 @dataclass
 class Variables:
-    arrays: dict[str, Stored]
+    arrays: dict[str, Variable]
     unread: dict[str, str] = field(default_factory=dict)  # with the reasons
-    from_matlab: bool = False  # where samples are as often columns as rows
+    usual_axes: tuple[int, ...] | None = (0,)  # of the samples, if the format has a custom
+    from_matlab: bool = False  # which flattens arrays column by column
+    reading: Reading = field(default_factory=lambda: Reading())
 
     def inventory(self, chosen: list[str] | None = None) -> str:
         shapes = [f"{name} ({times(self.arrays[name].shape)})" for name in chosen or self.arrays]
@@ -64,7 +130,7 @@ class Variables:
             return None
         if wanted is not None:
             name = self.named(str(wanted))[0]
-            return name, label_values(self.arrays[name])
+            return name, self.label_values(name)
         for name, why in self.unread.items():
             if names.means_labels(_leaf(name)):
                 raise InputError(
@@ -104,6 +170,15 @@ class Variables:
                 return choice[0]
         raise InputError(f"it must hold one array of labels, but holds {self.inventory()}")
 
+    def label_values(self, name: str) -> np.ndarray:
+        """The values without axes of length one. A one-hot matrix gives the place of each 1."""
+        values = np.atleast_1d(np.squeeze(self.arrays[name].whole(self.reading)))
+        if values.ndim == 2 and values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all():
+            for axis in 1, 0:
+                if (values.sum(axis) == 1).all():
+                    return values.argmax(axis)
+        return values
+
     def texts(self, length: int, *cues: str) -> tuple[str, list[str]] | None:
         """A list of so many words, whose name has one of the cues in it."""
         for name, array in self.arrays.items():
@@ -116,22 +191,12 @@ class Variables:
         found: dict[str, np.ndarray] = {}
         for name in candidates:
             if set(self.arrays[name].shape) & set(shape) - {1}:
-                values = label_values(self.arrays[name])
+                values = self.label_values(name)
                 whole = values.dtype.kind != "f" or not (values % 1 > 0).any()
                 fits = values.ndim < len(shape) and values.shape in combinations(shape, values.ndim)
                 if whole and fits and not any(np.array_equal(values, v) for v in found.values()):
                     found[name] = values
         return found
-
-
-def label_values(array: Stored) -> np.ndarray:
-    """The values without axes of length one. A one-hot matrix gives the place of each 1."""
-    values = np.atleast_1d(np.squeeze(array.whole()))
-    if values.ndim == 2 and not array.is_text and np.isin(values, (0, 1)).all():
-        for axis in 1, 0:
-            if (values.sum(axis) == 1).all():
-                return values.argmax(axis)
-    return values
 
 
 def _repeats(values: np.ndarray) -> bool:

@@ -50,7 +50,7 @@ def test_an_option_for_another_format_is_refused(source, convert):
 
 def test_a_missing_library_says_what_to_install(tmp_path, convert, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    monkeypatch.delitem(sys.modules, "dasksub.conversion.hdf5", raising=False)
+    monkeypatch.delitem(sys.modules, "dasksub.conversion.readers.hdf5", raising=False)
     (tmp_path / "a.h5").touch()
     with pytest.raises(InputError, match=r"needs h5py: pip install 'dasksub\[convert\]'"):
         convert(tmp_path / "a.h5")

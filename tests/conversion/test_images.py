@@ -22,7 +22,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("threaded", [False, True])
 def test_subfolders_are_classes_in_natural_order(folder, convert, monkeypatch, threaded):
     if threaded:
-        monkeypatch.setattr("dasksub.conversion.images._PIXELS_WORTH_THREADS", 1)
+        monkeypatch.setattr("dasksub.conversion.readers.images._PIXELS_WORTH_THREADS", 1)
     names = ["s2/2.pgm", "s2/10.PNG", "s10/1.bmp"]
     path = folder({name: GREY // (at + 1) for at, name in enumerate(names)})
     (path / "s2/Thumbs.db").touch()

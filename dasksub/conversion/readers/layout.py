@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from dasksub.conversion import names
 from dasksub.conversion.classes import MISSING
-from dasksub.conversion.columns import Column
-from dasksub.conversion.request import Request, option
+from dasksub.conversion.options import Options, option
+from dasksub.conversion.roles import Field
 from dasksub.errors import InputError
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
@@ -22,8 +23,8 @@ _LINES_COMPARED = 40
 _ORDERED_BY_DESIGN = 10
 # A first row that is this many times the size of all other values is not one of them.
 _FAR_ABOVE = 3
-_YEARS = range(1800, 2200)
-COMMENT_MARKS = ("# ", "## ", "% ", "// ", "```", "@attribute", "@ATTRIBUTE")
+COMMENT_MARKS = ("# ", "## ", "% ", "// ", "```")
+TRUTH = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FALSE": 0, "false": 0}
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I | re.A)
 # A number with a unit or in some other dress, which must not pass for a word.
@@ -40,7 +41,7 @@ class Layout:
     decimal: str
     first_line: int  # of data, from 0
     header_line: int | None
-    columns: list[Column]
+    columns: list[Field]
 
     def __str__(self) -> str:
         parts = [f"text separated by {DELIMITERS.get(self.delimiter, repr(self.delimiter))}"]
@@ -87,11 +88,11 @@ def plain_number(cell: str, decimal: str) -> str | None:
     return None
 
 
-def find_layout(lines: list[str], request: Request) -> Layout:
+def find_layout(lines: list[str], options: Options) -> Layout:
     """`lines` are whole records, so one with a quoted line break in it is a single item."""
-    skipped = request.skip_rows or 0
+    skipped = options.skip_rows or 0
     kept = {at: line for at, line in enumerate(lines) if at >= skipped and line.strip()}
-    delimiter = _delimiter(list(kept.values()), request.delimiter)
+    delimiter = _delimiter(list(kept.values()), options.delimiter)
     rows = {at: cells for at, line in kept.items() if (cells := split(_bare(line), delimiter))}
     body = {at: cells for at, cells in rows.items() if not is_comment(kept[at], cells)}
     if not body:
@@ -104,23 +105,23 @@ def find_layout(lines: list[str], request: Request) -> Layout:
     if not any(numeric):
         raise InputError(f"it has no rows of numbers; if it should, see {option('delimiter')}")
 
-    data = _data_lines(body, numeric)
+    data = [at for at, cells in body.items() if _is_data(cells, numeric)]
     above = {at: cells for at, cells in rows.items() if at < min(data, default=len(lines))}
     # A comment names the columns only if it comes last.
     above = {
         at: above[at] for at in above if at + 1 in data[:1] or not is_comment(kept[at], rows[at])
     }
-    header_line = _header_line(above, width) if request.header is not False else None
-    if header_line is None and data and request.header is not False:
+    header_line = _header_line(above, later) if options.header is not False else None
+    if header_line is None and data and options.header is not False:
         first, *below = (body[at] for at in data)
-        if request.header or _names_columns(first, below, data[0]):
-            header_line = data.pop(0)
+        with np.errstate(all="ignore"):
+            if options.header or _names_columns(first, below, data[0]):
+                header_line = data.pop(0)
     if not data:
         raise InputError("there are no samples in it")
-    if header_line is not None:
-        # A line of units has no numbers. One that has is a sample, however damaged.
-        under = (at for at in body if at > header_line and any(map(is_number, body[at])))
-        data[0] = min(data[0], next(under, data[0]))
+    top = -1 if header_line is None else header_line
+    under = (at for at in body if at > top and not _is_units(body[at], later))
+    data[0] = min(data[0], next(under, data[0]))
     for at, cells in above.items():
         is_title = is_comment(kept[at], cells) or at < (header_line or 0) or at >= data[0]
         if at != header_line and not is_title and 2 * sum(map(is_number, cells)) > len(cells):
@@ -132,8 +133,8 @@ def find_layout(lines: list[str], request: Request) -> Layout:
     if header_line is not None:
         titles = _fit_header(rows[header_line], later, header_line)
     table = list(zip(*(cells for at, cells in body.items() if at >= data[0]), strict=True))
-    decimal = request.decimal or _decimal_mark(table, numeric, delimiter)
-    columns = [_column(at, titles[at], cells, decimal) for at, cells in enumerate(table)]
+    decimal = options.decimal or _decimal_mark(table, numeric, delimiter)
+    columns = [_field(at, titles[at], cells, decimal) for at, cells in enumerate(table)]
     return Layout(delimiter, decimal, data[0], header_line, columns)
 
 
@@ -174,32 +175,21 @@ def _delimiter(lines: list[str], given: str | None) -> str:
 
 def _mostly_numbers(cells: tuple[str, ...]) -> bool:
     present = [cell for cell in cells if cell not in MISSING]
-    numbers = sum(is_number(cell) or bool(_DRESSED.fullmatch(cell)) for cell in present)
+    numbers = sum(bool(is_number(c) or c in TRUTH or _DRESSED.fullmatch(c)) for c in present)
     return bool(present) and 2 * numbers >= len(present)
 
 
 def _holds_numbers(column: tuple[str, ...]) -> bool:
     """Also where most cells are one mark, such as "-", and the rest are numbers."""
-    numbers = sum(map(is_number, distinct := set(column).difference(MISSING)))
-    grades = all(cell.isalpha() or (cell.isdigit() and len(cell) == 1) for cell in distinct)
-    return _mostly_numbers(column) or (numbers > 2 * (len(distinct) - numbers) and not grades)
+    return _mostly_numbers(column) or _mostly_numbers(
+        tuple(cell for cell in set(column) if not (cell.isdigit() and len(cell) == 1))
+    )
 
 
-def _data_lines(body: dict[int, list[str]], numeric: list[bool]) -> list[int]:
-    """Rows of numbers, and rows that have lost their numbers but share a class with those."""
-    plain = {at for at, cells in body.items() if _is_data(cells, numeric)}
-    texts = [at for at, wanted in enumerate(numeric) if not wanted]
-    seen = {(i, body[at][i]) for at in plain for i in texts if body[at][i] not in MISSING}
-    seen = {(i, cell) for i, cell in seen if any(map(str.isalnum, cell))}  # "-" is also a unit
-    found = [at for at in body if at in plain or any((i, body[at][i]) in seen for i in texts)]
-    # A column may be called after one of its classes, as "spam" is.
-    titles = body[found[0]] if found and found[0] not in plain else [""]
-    is_header = all(map(_is_title, titles)) and len(set(titles)) == len(titles)
-    return found[is_header:]
-
-
-def _is_title(cell: str) -> bool:
-    return cell not in MISSING and not is_number(cell) and any(map(str.isalpha, cell))
+def _is_units(cells: list[str], rows: list[list[str]]) -> bool:
+    """A line with a number, or with a word of the samples', is a sample, however damaged."""
+    words = [at for at, cell in enumerate(cells) if any(map(str.isalnum, cell))]
+    return not any(is_number(cells[at]) or cells[at] in {r[at] for r in rows} for at in words)
 
 
 def _is_data(cells: list[str], numeric: list[bool]) -> bool:
@@ -208,20 +198,20 @@ def _is_data(cells: list[str], numeric: list[bool]) -> bool:
     return only_gaps or (any(cell for cell in telling) and _mostly_numbers(telling))
 
 
-def _header_line(above: dict[int, list[str]], width: int) -> int | None:
+def _header_line(above: dict[int, list[str]], rows: list[list[str]]) -> int | None:
     """The line that names the most columns. A line of units may follow it, and titles precede."""
-    named = {at: len(set(cells) - {""}) for at, cells in above.items() if _may_head(cells, width)}
+    width, named = len(rows[0]), {}
+    for at, cells in above.items():
+        filled = [cell for cell in cells if cell]
+        fits = abs(len(cells) - width) <= 1 and 2 * len(filled) > width - (width == 2)
+        # A sample whose numbers are all one mark is not a header.
+        if fits and not all(map(is_number, filled)) and len(set(filled)) + 1 >= min(len(filled), 5):
+            named[at] = len(set(filled))
     return max(named, key=named.__getitem__, default=None)
 
 
-def _may_head(cells: list[str], width: int) -> bool:
-    filled = [cell for cell in cells if cell]
-    wordy = not all(map(is_number, filled))
-    return wordy and abs(len(cells) - width) <= 1 and 2 * len(filled) > width - (width == 2)
-
-
 def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
-    """Whether a row of numbers is a header: wavelengths, or the 0, 1, 2 of pandas."""
+    """Whether a row of numbers is a header: wavelengths, years, or the 0, 1, 2 of pandas."""
     for at, cell in enumerate(cells):
         named = len(cell) > 1 and (names.means_ids(cell) or names.means_labels(cell))
         if named and cell.isalpha() and all(row[at] != cell for row in below):
@@ -232,35 +222,29 @@ def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
     )
     if len(first) < 2 or not others or not _direction(first):
         return False
-    if not cells[0] and all(row[0] for row in below):  # above an index
-        return True
-    unlike = 2 * sum(_direction(row) == _direction(first) for row in others) < len(others)
+
+    def alone(trait: Callable[[np.ndarray], bool]) -> bool:
+        return trait(first) and 2 * sum(map(trait, others)) < len(others)
+
+    ordered = alone(lambda row: _direction(row) == _direction(first))
     far_above = first.min() > _FAR_ABOVE * max(np.abs(row).max(initial=0) for row in others)
-    if len(first) >= _ORDERED_BY_DESIGN and unlike:
+    even = first[1] > first[0] and alone(lambda row: len(set(np.diff(row))) == 1)
+    whole = alone(lambda row: not (row % 1).any())
+    over_an_index = not cells[0] and all(row[0] for row in below)
+    by_design = len(first) > 2 and whole and (even or far_above)
+    if over_an_index or by_design or (ordered and len(first) >= _ORDERED_BY_DESIGN):
         return True
-    even = len(set(np.diff(first))) == 1 and first[1] > first[0]
-    whole = not (first % 1).any() and 2 * sum((row % 1).any() for row in others) > len(others)
-    if len(first) > 2 and ((whole and even) or (far_above and (whole or unlike))):
-        return True
-    years = _are_years(first) and not any(map(_are_years, others))
-    odd_corner = _spelling(cells[0]) not in {_spelling(row[0]) for row in below}
-    worded = cells[0][:1].isalpha() and all(row[0] != cells[0] for row in below)
-    if years and worded:
-        return True
-    ordered = even and ((len(first) > 2 and unlike) or (whole and first[0] == 0))
-    if far_above or ordered or years or (worded and (whole or odd_corner)):
+    # The names in a first column tend to be spelled alike, and unlike their heading.
+    corner = cells[0][:1].isalpha() and _spelling(cells[0]) not in {_spelling(r[0]) for r in below}
+    years = alone(lambda row: bool(((row >= 1800) & (row < 2200) & (row % 1 == 0)).all()))
+    if far_above or even or corner or years or (whole and first[0] == 0):
         raise InputError(
             f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
         )
     return False
 
 
-def _are_years(row: np.ndarray) -> bool:
-    return all(value % 1 == 0 and int(value) in _YEARS for value in row[np.isfinite(row)])
-
-
 def _spelling(cell: str) -> tuple[bool, ...]:
-    """What the names in one column tend to share, and their heading does not."""
     return cell[:1].isupper(), cell.isupper(), any(map(str.isdigit, cell))
 
 
@@ -295,12 +279,14 @@ def _decimal_mark(table: list[tuple[str, ...]], numeric: list[bool], delimiter: 
     return "."
 
 
-def _column(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> Column:
+def _field(at: int, name: str | None, cells: tuple[str, ...], decimal: str) -> Field:
     present = [cell for cell in cells if cell not in MISSING]
     with suppress(ValueError):
-        return Column(at, name, np.array(present, float))
-    text = Column(at, name, np.array(present, object))
+        return Field(at, name, np.array(present, float))
+    if 2 * sum(cell in TRUTH for cell in present) > len(present):
+        return Field(at, name, np.array([TRUTH.get(cell, 0) for cell in present], bool))
+    text = Field(at, name, np.array(present, object))
     if text.is_dates or not _holds_numbers(cells):
         return text
     plain = filter(None, (plain_number(cell, decimal) for cell in present))
-    return Column(at, name, np.array([cell.replace(",", ".") for cell in plain] or ["nan"], float))
+    return Field(at, name, np.array([cell.replace(",", ".") for cell in plain] or ["nan"], float))

@@ -11,16 +11,17 @@ from typing import IO, Any
 import numpy as np
 
 from dasksub.conversion.classes import MISSING
-from dasksub.conversion.columns import Roles
-from dasksub.conversion.layout import (
+from dasksub.conversion.readers.layout import (
     COMMENT_MARKS,
     SPACES,
+    TRUTH,
     Layout,
     is_comment,
     is_number,
     plain_number,
     split,
 )
+from dasksub.conversion.roles import Roles
 from dasksub.conversion.tables import pa, pc
 from dasksub.errors import InputError
 
@@ -52,8 +53,12 @@ class Parser:
         # Arrow parses blocks of this size in parallel. Each costs a little for every column.
         self.block_size = min(max(1 << 20, 256 * max(map(len, head))), 1 << 30)
         self._reading = csv.ReadOptions(column_names=keys, block_size=self.block_size)
-        types = {keys[column.at]: pa.float64() for column in roles.features}
-        types |= {keys[column.at]: pa.string() for column in (roles.label, roles.ids) if column}
+        types = {keys[c.at]: pa.bool_() if c.is_boolean else pa.float64() for c in roles.features}
+        types |= {
+            keys[column.at]: pa.string()
+            for column in (roles.label, roles.ids, roles.counter)
+            if column
+        }
         # A column that starts empty must stay so, or its values would be lost.
         self._empty = [c for c in layout.columns if not len(c.head) and keys[c.at] not in types]
         self._empty = [c for c in self._empty if c.at not in roles.ignored]
@@ -139,13 +144,17 @@ class Parser:
             )
         for column in self._roles.features:
             cell = cells[column.at]
-            if plain := plain_number(cell, layout.decimal):
-                cells[column.at] = plain
-            elif cell not in MISSING:
+            if column.is_boolean:
+                plain, wanted = cell if cell in (*TRUTH, "0", "1") else None, "True or False"
+            else:
+                plain = plain_number(cell, layout.decimal)
+                wanted = f"a plain number like 1234{layout.decimal}5"
+            if not plain and cell not in MISSING:
                 raise InputError(
-                    f"line {number} has {cell[:40]!r} in {column}, which is not a plain number "
-                    f"like 1234{layout.decimal}5: mend it, or pass {column.as_option('ignore')}"
+                    f"line {number} has {cell[:40]!r} in {column}, which is not {wanted}: mend "
+                    f"it, or pass {column.as_option('ignore')}"
                 )
+            cells[column.at] = plain or cell
         for column in self._empty:
             if cells[column.at] not in MISSING:
                 raise InputError(

@@ -1,0 +1,169 @@
+"""Whatever dasksub's methods read: tables, arrays, groups and lists of views. Also NetCDF."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from dasksub.conversion.arrays import ARRAY_OPTIONS, batch_spans, shaped, take_columns
+from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, feature_dims, view_keys
+from dasksub.conversion.limits import checked_sparse, require_room
+from dasksub.conversion.options import Options, option
+from dasksub.conversion.variables import read_rows
+from dasksub.data import groups
+from dasksub.data.axes import grid_dims
+from dasksub.data.coordinates import Coordinate, counts_rows
+from dasksub.data.groups import is_a
+from dasksub.data.inputs import Reading, open_source
+from dasksub.data.labels import UNLABELLED, values_for
+from dasksub.data.source import Source
+from dasksub.data.views import open_views
+from dasksub.errors import InputError
+from dasksub.extras import needing
+from dasksub.report import listed
+
+_TABLES = [
+    *((library, "DataFrame") for library in ("pandas", "dask.dataframe", "polars")),
+    *(("pyarrow", name) for name in ("Table", "RecordBatch")),
+]
+
+
+def read_netcdf(path: Path, options: Options, stack: ExitStack) -> Contents:
+    import xarray
+
+    with path.open("rb") as file:
+        is_classic = file.read(3) == b"CDF"
+    if not is_classic:
+        with needing("convert", "reading NetCDF-4"):
+            import h5netcdf  # noqa: F401
+    engine = "scipy" if is_classic else "h5netcdf"
+    dataset = stack.enter_context(xarray.open_dataset(path, engine=engine, decode_timedelta=False))
+    for name, array in groups.matrices_in(dataset).items():
+        if name in (options.variable or [name]):
+            require_room(options.out, array.size, array.dtype)
+            dataset[name] = array.chunk("auto")
+    return read_object(dataset, options, {})
+
+
+def read_object(data: Any, options: Options, reading: Reading) -> Contents:
+    if options.sample_axis in (None, (0,)) and any(is_a(data, *table) for table in _TABLES):
+        return _read_table(data, replace(options, sample_axis=None))
+    options.allow_only("arrays", *ARRAY_OPTIONS, "ignore")
+    reading = {**reading, "allow_missing_chunks": bool(options.allow_missing_chunks)}
+    data = groups.opened(data, reading.get("storage_options"))
+    group = data if groups.is_group(data) else None
+    chosen = options.variable or ()
+    if chosen:
+        data = [_member(group, name) for name in chosen]
+    elif group is not None and options.label_key in (matrices := groups.matrices_in(group)):
+        chosen = [name for name in matrices if name != options.label_key]
+        data = [matrices[name] for name in chosen]
+    parts = data if isinstance(data, list | tuple) else [data]
+    sparse = [checked_sparse(part) for part in parts if scipy.sparse.issparse(part)]
+    try:
+        views = open_views(data, **{**reading, "sample_axis": options.sample_axis})
+    except InputError as error:
+        hint = f"; {option('variable')} names the samples" * (group is not None and not chosen)
+        raise InputError(f"{error}{hint}") from None
+    sources, first = views.sources, views.sources[0]
+    count, *line = first.sample_axes.values()
+    for source in sources:
+        size = source.n_rows * source.n_features
+        require_room(options.out, size, source.dtype, count, bool(sparse))
+
+    def batches() -> Iterator[Batch]:
+        for span in batch_spans(sources, first.n_rows // count):
+            blocks = (read_rows(source, *span) for source in sources)
+            grids = (rows.reshape(-1, *line, *rows.shape[1:]) for rows in blocks)
+            samples = (shaped(grid, 1 + len(line), options.image_shape) for grid in grids)
+            yield dict(zip(view_keys(len(sources)), samples, strict=True))
+
+    names = [*map(str, chosen or views.names or ())]
+    facts = {"read": listed(names) or first.name}
+    facts["orientation"] = f"samples lie along {listed(first.sample_axes)}"
+    contents = Contents(batches(), facts, count, 1 + len(line))
+    contents.locations = [location for source in sources for location in source.locations]
+    contents.coordinates = _sample_coordinates(first)
+    if len(names) > 1:
+        contents.attrs["view_names"] = names
+    if not options.image_shape:
+        _add_feature_labels(contents, sources, options)
+    in_a_column = group is None and options.label_key is not None
+    if len(sources) == 1 and len(first.shape) == 2 and not line:
+        take_columns(contents, first.n_features, options, in_a_column)
+    elif in_a_column or options.ignore:
+        raise InputError("only a matrix has columns to take labels from or to leave out")
+    if not in_a_column:
+        _add_labels(contents, first, group, options)
+    return contents
+
+
+def _member(group: Any, name: str) -> Any:
+    if group is None:
+        raise InputError(f"{option('variable')} applies only to a group or a Dataset")
+    if (array := groups.member(group, str(name))) is None:
+        raise InputError(f"there is no {name!r} in it, only {listed(groups.data_in(group))}")
+    return array
+
+
+def _add_labels(contents: Contents, samples: Source, group: Any, options: Options) -> None:
+    labels = options.given_labels
+    if options.label_key is not None:
+        labels, contents.label_origin = _member(group, options.labels), options.labels
+    elif options.labels is None and group is not None:
+        labels, contents.label_origin = groups.member(group, "y"), "y"
+    if labels is not None:
+        values = values_for(samples, labels, "the labels")
+        if (blank := getattr(labels, "attrs", {}).get(UNLABELLED)) is not None:
+            values = np.where(values == blank, None, values.astype(object))  # type: ignore[call-overload]
+        contents.labels = values.reshape(*samples.sample_axes.values())
+
+
+def _sample_coordinates(samples: Source) -> dict[str, Coordinate]:
+    """An axis's own coordinate takes the axis's new name, and none takes that of the labels."""
+    axes = dict(zip(samples.sample_axes, grid_dims(len(samples.sample_axes)), strict=True))
+    renamed = {"X": "X_coordinate", "y": "y_coordinate", **axes}
+    return {
+        renamed.get(name, name): found._replace(dims=tuple(axes[dim] for dim in found.dims))
+        for name, found in samples.coordinates().items()
+    }
+
+
+def _add_feature_labels(contents: Contents, sources: tuple[Source, ...], options: Options) -> None:
+    if len(sources) == 1 and (names := sources[0].feature_names) is not None:
+        contents.feature_names = names.tolist()
+        return
+    for key, source in zip(view_keys(len(sources)), sources, strict=True):
+        long = [at for at, length in enumerate(source.shape[1:]) if length > 1]
+        for at, dim in zip(long, feature_dims(key, len(long)), strict=True):
+            if source.feature_labels and (values := source.feature_labels[at]) is not None:
+                contents.coordinates[dim] = Coordinate((dim,), values)
+
+
+def _read_table(table: Any, options: Options) -> Contents:
+    from dasksub.conversion.tables import pa, typed_contents
+
+    def as_arrow(part: Any) -> pa.Table:
+        try:
+            if isinstance(part, pd.DataFrame):
+                return pa.Table.from_pandas(part, preserve_index=has_ids)
+            return pa.table(part)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"cannot read the table: {listed(error.args)}") from None
+
+    is_lazy, index = is_a(table, "dask.dataframe", "DataFrame"), pd.RangeIndex(0)
+    if is_lazy or isinstance(table, pd.DataFrame):
+        index = table.index.compute() if is_lazy else table.index
+    has_ids, n_rows = not counts_rows(index), len(index) or len(table)
+    if options.given_labels is not None:
+        rows = open_source(pd.Series(0, index if has_ids else pd.RangeIndex(n_rows)))
+        options = replace(options, labels=values_for(rows, options.labels, "the labels"))
+    parts = (part.compute() for part in table.partitions) if is_lazy else [table]
+    batch_rows = max(256, BATCH_BYTES // (8 * max(1, len(table.columns))))
+    tables = (batch for part in parts for batch in as_arrow(part).to_batches(batch_rows))
+    return typed_contents(tables, n_rows, options, f"a {type(table).__name__}")

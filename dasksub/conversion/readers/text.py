@@ -1,0 +1,167 @@
+"""CSV and other delimited text, parsed by Arrow a block of lines at a time."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from fsspec.utils import infer_compression
+
+from dasksub.conversion.arrays import array_contents
+from dasksub.conversion.contents import BATCH_BYTES, Contents
+from dasksub.conversion.names import label_names, means_ids, means_labels
+from dasksub.conversion.options import NONE, Options
+from dasksub.conversion.readers.files import open_text
+from dasksub.conversion.readers.layout import Layout, find_layout, is_number, split
+from dasksub.conversion.readers.parsing import Parser, close_quotation
+from dasksub.conversion.roles import Roles, assign
+from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
+from dasksub.conversion.variables import Variable, Variables
+from dasksub.data.coordinates import Coordinate
+from dasksub.errors import InputError
+
+_OPTIONS = ("sample_axis", "delimiter", "decimal", "header", "skip_rows", "encoding")
+# The layout is judged from this many characters, or lines if that is more.
+_HEAD_CHARACTERS, _HEAD_LINES = 1 << 19, 50
+_BLOCK_CHARACTERS = BATCH_BYTES // 2
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average)( ?\(.*\))?:?", re.I)
+_SUMMARY_ROWS = 8
+_NAME_CHARACTERS = 200
+
+
+def read_text(path: Path, options: Options, stack: ExitStack) -> Contents:
+    options.allow_only("text", *_OPTIONS, *TABLE_OPTIONS)
+    if options.sample_axis not in (None, (0,), (1,), (-1,)):
+        raise InputError("sample_axis must be 0 or 1 for a table")
+    file = stack.enter_context(open_text(path, options.encoding))
+    head: list[str] = []
+    size = 0
+    while (size < _HEAD_CHARACTERS or len(head) < _HEAD_LINES + (options.skip_rows or 0)) and (
+        line := file.readline()
+    ):
+        if "\0" in line:
+            raise UnicodeError
+        head.append(close_quotation(line, file))
+        size += len(line)
+    layout = find_layout(head, options)
+    if options.sample_axis not in (None, (0,)):
+        return _read_by_columns([*head, *file], len(head), layout, options)
+    roles = assign(layout.columns, options, is_all=not line)
+    if not line:
+        _refuse_sums(roles)
+    contents = _contents(file, head, layout, roles, options)
+    if not infer_compression(path.name):
+        contents.n_samples = path.stat().st_size * len(head) // size
+    return contents
+
+
+def _contents(
+    file: IO[str], head: list[str], layout: Layout, roles: Roles, options: Options
+) -> Contents:
+    keys = [str(column.at) for column in layout.columns]
+    parser = Parser(layout, roles, keys, head)
+
+    def tables() -> Iterator[pa.RecordBatch]:
+        block, last = "".join(head[layout.first_line :]) + _block(file), ""
+        while block:
+            yield from parser.parse(block)
+            last = block[-parser.block_size :].rstrip(f" \n{layout.delimiter}") or last
+            block = _block(file)
+        lines = last.rsplit("\n", _SUMMARY_ROWS)[-_SUMMARY_ROWS:]
+        _refuse_totals([split(line, layout.delimiter) for line in lines], layout, roles)
+        counts = {"row(s) with no values": parser.n_empty_rows, "comment(s)": parser.n_comments}
+        if passed := [f"{count:,} {what}" for what, count in counts.items() if count]:
+            facts["passed over"] = ", ".join(passed)
+
+    facts = {"read": str(layout)}
+    return table_contents(tables(), keys, roles, options, facts, is_text=True)
+
+
+def _block(file: IO[str]) -> str:
+    return close_quotation(file.read(_BLOCK_CHARACTERS) + file.readline(), file)
+
+
+def _refuse_sums(roles: Roles) -> None:
+    """A row of totals, in any language."""
+    heads = [column.head for column in roles.features if not column.is_boolean]
+    with np.errstate(all="ignore"):
+        sums = [len(h) > 4 and h[-1] and np.isclose(h[:-1].sum(), h[-1], 1e-4, 0) for h in heads]
+    if len(heads) > 1 and all(sums):
+        raise InputError("its last row is the sum of the others, not a sample: delete it")
+
+
+def _refuse_totals(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
+    """A word that recurs outside the ids is let be: "average" may be a grade."""
+    for column in layout.columns:
+        cells = [row[column.at] for row in rows if len(row) == len(layout.columns)]
+        for word in filter(_TOTAL.fullmatch, cells if cells != [column.name] else ()):
+            recurs = max(cells.count(word), column.head.tolist().count(word)) > 1
+            if word != column.name and (column is roles.ids or not recurs):
+                raise InputError(f"its last rows include {word!r}, which is no sample: delete it")
+
+
+def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Options) -> Contents:
+    """No sample is complete before the last line. The rows' names find the labels and ids."""
+    origin, cells = _take_label_line(lines, layout, options)
+    layout = find_layout(lines[:n_head], options) if origin else layout
+    plain = replace(options, labels=NONE, image_shape=None)
+    roles = assign(layout.columns, plain, is_all=False)
+    table = _contents(io.StringIO("".join(lines[n_head:])), lines[:n_head], layout, roles, plain)
+    batches = list(table.batches)
+    titles = [str(title) for batch in batches for title in batch.get("id", ())]
+    labels = [cells[column.at] for column in roles.features if column.at < len(cells)]
+    turned = Options(
+        options.out,
+        np.array(labels, object) if origin else options.labels,
+        sample_axis=1,
+        image_shape=options.image_shape,
+        ignore=[at for at, title in enumerate(titles) if means_ids(title) and options.ids != NONE],
+    )
+    arrays = {"the table": Variable.of(np.concatenate([batch["X"] for batch in batches]))}
+    arrays |= {"features": Variable.of(np.array(titles))} if titles else {}
+    contents = array_contents(Variables(arrays), turned)
+    contents.facts["read"], contents.label_origin = str(layout), origin or contents.label_origin
+    if table.feature_names:
+        contents.coordinates = {"id": Coordinate(("sample",), np.array(table.feature_names))}
+    return contents
+
+
+def _take_label_line(lines: list[str], layout: Layout, options: Options) -> tuple[str, list[str]]:
+    """The origin and the cells of the row whose name says that it is the labels. It is blanked."""
+    if options.labels is not None and options.label_key is None:
+        return "", []
+    starts = (split(line[:_NAME_CHARACTERS], layout.delimiter)[:1] for line in lines)
+    titles = ["".join(start).casefold() for start in starts]
+    wanted = label_names(titles) if options.labels is None else {str(options.labels).casefold()}
+    for at in (at for at, title in enumerate(titles) if title in wanted):
+        cells = split(lines[at], layout.delimiter)
+        # A header of names that all differ is the samples' ids, whatever its corner says.
+        if at != layout.header_line or len(set(cells)) < len(cells):
+            lines[at] = lines[at] if at == layout.header_line else "\n"
+            return f"row {cells[0]!r}", cells
+    return "", []
+
+
+def read_label_lines(path: Path, encoding: str | None) -> np.ndarray:
+    """One label on each line, perhaps under a header; all on one line; or a map of numbers."""
+    with open_text(path, encoding) as file:
+        lines = [line for line in map(str.strip, file) if line]
+    if not lines:
+        raise InputError("there are no labels in it")
+    rows = [re.split(r"\s*[,;]\s*|\s+", line) for line in lines]
+    if len(rows) == 1:
+        lines = rows[0]
+    elif all(len(row) == len(rows[0]) > 2 and all(map(is_number, row)) for row in rows):
+        return np.array(rows, object)
+    elif all(re.search("[,;\t]", line) for line in lines[:5]) or (
+        len(set(lines)) == len(lines) and all(len(row) > 1 for row in rows)
+    ):
+        raise InputError("a file of labels must have one column")
+    labels = [line.strip('"') for line in lines if line]
+    numbers_follow = all(map(is_number, labels[1:50])) and not is_number(labels[0])
+    has_header = (numbers_follow or means_labels(labels[0])) and labels[0] not in labels[1:]
+    return np.array(labels[has_header:], object)
