@@ -10,7 +10,7 @@ import numpy as np
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, view_keys
 from dasksub.conversion.limits import require_room
 from dasksub.conversion.options import NONE, Options, option, position
-from dasksub.conversion.roles import Field, doubts
+from dasksub.conversion.roles import Field, doubts, refuse_hidden_labels
 from dasksub.conversion.variables import Variable, Variables, read_rows
 from dasksub.data.coordinates import Coordinate
 from dasksub.data.source import Source, spans
@@ -94,8 +94,11 @@ def take_columns(contents: Contents, width: int, options: Options, labelled: boo
         for at, rows in enumerate(batch["X"] for batch in batches):
             if at == 0 and rows.ndim == 2:
                 some = kept[np.unique(np.linspace(0, len(kept) - 1, _COLUMNS_EXAMINED).astype(int))]
-                head = rows[:_ROWS_EXAMINED, some].T.astype(float)
-                contents.facts.update(doubts(list(map(Field, some, [None] * len(some), head))))
+                head = rows[:: -(-len(rows) // _ROWS_EXAMINED), some].T.astype(float)
+                columns = list(map(Field, some.tolist(), [None] * len(some), head))
+                if options.labels is None and contents.labels is None:
+                    refuse_hidden_labels(columns)
+                contents.facts.update(doubts(columns))
             batch = {"X": rows.take(kept, 1) if places else rows}
             yield batch | ({"y": rows[:, places[-1]]} if labelled else {})
 

@@ -12,9 +12,9 @@ from dasksub.conversion.options import NONE, Options, option, position
 from dasksub.errors import InputError
 from dasksub.report import listed
 
-# Whole numbers look like classes if they take at most this many values,
+# Whole numbers with more values than this are never taken for classes unasked.
 MAX_CLASSES = 100
-# and stand out if the typical other column takes this many times more.
+# Whole numbers that repeat stand out if the typical column takes this many times more values.
 STANDOUT_RATIO = 2.5
 # In fewer rows than this, values are all different by chance.
 MIN_ROWS_FOR_IDS = 30
@@ -141,6 +141,12 @@ def find(columns: list[Field], key: Any) -> Field:
     )
 
 
+def refuse_hidden_labels(columns: list[Field]) -> None:
+    """For a bare matrix, whose last or first column may be classes."""
+    if odd := _standing_out([c for c in (columns[-1], columns[0]) if c.distinct > 1], columns):
+        raise _which(odd)
+
+
 def doubts(features: list[Field]) -> dict[str, str]:
     """A line of the summary for the few features that may be labels or ids after all."""
     whole = [column for column in features if column.is_whole and column.distinct > 1]
@@ -172,7 +178,7 @@ def _identifies(column: Field) -> bool:
     if column.is_index or column.is_dates:
         return True
     if column.is_fractions or column.is_boolean:
-        return False
+        return names.words(column.name or "")[-1:] == ["id"]  # an "index" may be a measure
     named = names.means_ids(column.name or "") or (column.at, column.name) == (0, "")
     return named or (column.is_text and column.distinct == len(column.head) > 1)
 
@@ -187,18 +193,22 @@ def _evident_labels(free: list[Field], is_all: bool) -> Field | None:
     scattered = any(2 * c.distinct > len(c.head) >= MIN_ROWS_FOR_IDS for c in texts)
     if len(texts) > 1 or scattered or (texts and odd and texts[0].name is None):
         raise _which(texts + odd)
-    if texts or (len(odd) == 1 and odd[0].name is None):
+    if texts or (len(odd) == 1 and odd[0].name is None and odd[0].distinct <= MAX_CLASSES):
         return (texts or odd)[0]
     # A table sorted by class shows a single class in its first rows.
     odd = odd if is_all else _standing_out(ends, free)
-    alike = [c for c in ends if _is_classes(c) and c.distinct > 1 and (odd or c.name is None)]
+    alike = [
+        c
+        for c in ends
+        if _is_classes(c) and 1 < c.distinct <= MAX_CLASSES and (odd or c.name is None)
+    ]
     if odd or alike:
         raise _which(list(dict.fromkeys(alike + odd)))
     return None
 
 
 def _is_classes(column: Field) -> bool:
-    return column.is_whole and column.distinct <= min(MAX_CLASSES, len(column.head) / 2)
+    return column.is_whole and column.distinct <= len(column.head) / 2
 
 
 def _standing_out(these: list[Field], among: list[Field]) -> list[Field]:

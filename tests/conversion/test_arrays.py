@@ -137,7 +137,7 @@ def test_stray_bytes_after_a_mat_file_are_reported_but_a_cut_one_is_refused(save
     assert_array_equal(found["X"], X)
     assert "last 11 bytes" in found["understood"]["left out"]
     path.write_bytes(whole[:-100])
-    with pytest.raises(InputError, match="cannot read"):
+    with pytest.raises(InputError, match="cut short"):
         convert(path)
 
 
@@ -191,7 +191,7 @@ def test_classes_saved_as_a_column_do_not_pass_for_a_feature(saved, convert):
 
 def test_classes_in_the_last_row_or_in_sorted_order_are_found(saved, convert):
     path = saved("v5.mat", table=np.column_stack([X, Y]).T)
-    with pytest.raises(InputError, match="row 7 may hold the labels"):
+    with pytest.raises(InputError, match="column 7 may hold the labels"):
         convert(path, sample_axis=1)
     assert_array_equal(convert(path, sample_axis=1, labels=-1)["X"], X)
     pixels = np.random.default_rng(0).integers(0, 256, (9000, 5))
@@ -199,25 +199,12 @@ def test_classes_in_the_last_row_or_in_sorted_order_are_found(saved, convert):
         convert(saved("a.npz", table=np.column_stack([pixels, np.arange(9000) // 3000])))
 
 
-def test_a_counter_and_a_copy_of_the_labels_are_left_out_of_a_matrix(saved, convert):
+def test_no_column_leaves_a_matrix_unasked(saved, convert):
     path = saved("a.npz", X=np.column_stack([np.arange(len(X)), X, Y]), y=Y)
     found = convert(path)
-    assert_array_equal(found["X"], X)
-    assert "a counter" in found["understood"]["columns left out"]
-    assert_array_equal(convert(path, ids="none", ignore=[1])["X"][:, 1:-1], X[:, 1:])
-
-
-def test_a_column_that_only_begins_as_a_counter_is_not_dropped(saved, convert):
-    rows = np.random.default_rng(0).random((3000, 4))
-    rows[:2500, 0] = np.arange(2500)
-    with pytest.raises(InputError, match="column 0 is a counter only at first"):
-        convert(saved("a.npz", X=rows))
-
-
-def test_classes_like_the_features_beside_them_are_pointed_out(saved, convert):
-    counts = np.random.default_rng(0).integers(0, 17, (200, 6))
-    found = convert(saved("a.npz", table=np.column_stack([counts, np.arange(200) % 10])))
-    assert "column 6" in found["understood"]["check"]
+    assert found["X"].shape == (50, 9)
+    assert "column 0, column 8 are features" in found["understood"]["check"]
+    assert_array_equal(convert(path, ignore=[0, -1])["X"], X)
 
 
 def test_homogeneous_coordinates_lose_their_ones(saved, convert):
@@ -245,15 +232,6 @@ def test_a_cast_never_overflows(saved, convert):
     assert convert(saved("a.npz", X=X), dtype=np.float32)["X"].dtype == np.float32
     with pytest.raises(InputError, match="too large for float32"):
         convert(saved("a.npz", X=X * 1e300), dtype="float32")
-
-
-@pytest.mark.parametrize("labels", [Y, np.sort(Y), np.array(["p", "q", "r"])[Y - 1]])
-def test_a_column_that_recodes_the_labels_is_asked_about(tmp_path, convert, labels):
-    codes = np.unique(labels, return_inverse=True)[1]
-    np.savez(tmp_path / "x.npz", X=np.c_[X, codes], y=labels)
-    with pytest.raises(InputError, match="column 7 may be the labels again"):
-        convert(tmp_path / "x.npz")
-    assert_array_equal(convert(tmp_path / "x.npz", ignore=7)["X"], X)
 
 
 def test_shuffled_ids_in_a_labelled_matrix_are_named(tmp_path, convert):

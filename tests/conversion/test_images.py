@@ -1,5 +1,7 @@
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -34,7 +36,7 @@ def test_subfolders_are_classes_in_natural_order(folder, convert, monkeypatch, t
 
 
 def test_sizes_must_agree_unless_resized(folder, convert):
-    path = folder({"1.png": GREY, "2.png": np.full((9, 9), 77, np.uint8)})
+    path = folder({"1.png": GREY, "2.png": np.full((9, 9), 77, np.uint8), "3.png": GREY})
     with pytest.raises(InputError, match=r"2\.png: it is 9 x 9.*--resize 6,4"):
         convert(path)
     found = convert(path, resize=(3, 2))
@@ -85,3 +87,39 @@ def test_sets_that_each_have_the_classes_are_asked_about(folder, convert):
 
 def test_a_folder_called_na_is_a_class(folder, convert):
     assert convert(folder({"EU/1.png": GREY, "NA/1.png": GREY}))["y"].tolist() == ["EU", "NA"]
+
+
+def test_one_image_of_an_odd_size_can_be_left_out(folder, convert):
+    path = folder({"a/0.png": GREY.T, "a/1.png": GREY, "b/1.png": GREY})
+    with pytest.raises(InputError, match=r"a/0\.png: it is 4 x 6.*--ignore a/0\.png"):
+        convert(path)
+    found = convert(path, ignore="a/0.png")
+    assert (found["y"].tolist(), found["understood"]["left out"]) == (["a", "b"], "a/0.png")
+
+
+def test_sixteen_bit_colour_is_kept(tmp_path, convert):
+    deep = np.dstack([GREY, GREY // 2, GREY // 3]).astype(np.uint16) * 201
+    (tmp_path / "im").mkdir()
+    (tmp_path / "im/1.png").write_bytes(imagecodecs.png_encode(deep))
+    assert_array_equal(convert(tmp_path / "im")["X"], deep[None], strict=True)
+    assert convert(tmp_path / "im", colour=False, resize=(3, 2))["X"].max() > 255
+    (tmp_path / "im/1.png").unlink()
+    (tmp_path / "im/1.ppm").write_bytes(b"P6 4 6 65535\n" + deep.astype(">u2").tobytes())
+    with pytest.raises(InputError, match="more than 8 bits"):
+        convert(tmp_path / "im")
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (GREY.view(np.int8), {}),
+        (GREY.astype(np.uint32) << 24, {"compression": "lzw"}),
+        (np.dstack([GREY] * 3).astype(np.uint16) * 201, {}),
+        (np.dstack([GREY] * 4), {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        (np.dstack([GREY] * 5), {"photometric": "minisblack", "planarconfig": "contig"}),
+    ],
+)
+def test_a_tiff_keeps_its_values_and_bands(tmp_path, convert, pixels, options):
+    (tmp_path / "im").mkdir()
+    tifffile.imwrite(tmp_path / "im/1.tif", pixels, **options)
+    assert_array_equal(convert(tmp_path / "im")["X"], pixels[None], strict=True)

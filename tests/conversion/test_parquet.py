@@ -58,4 +58,20 @@ def test_an_index_that_repeats_is_no_feature(tmp_path, convert):
     table.to_parquet(tmp_path / "t.parquet")
     found = convert(tmp_path / "t.parquet")
     assert_array_equal(found["X"], X)
-    assert found["id"][5] == "2"
+    assert found["id"][5] == 2
+
+
+@pytest.mark.parametrize("gap", [None, [1.0, None], [1.0]])
+def test_a_list_that_is_missing_is_refused_with_its_row(tmp_path, convert, gap):
+    table = pd.DataFrame({"v": [[1.0, 2.0]] * 7 + [gap] + [[3.0, 4.0]]})
+    table.to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="column 'v' .* row 7 "):
+        convert(tmp_path / "t.parquet")
+    assert convert(table.drop(7))["X"].shape == (8, 2)
+
+
+def test_a_delta_table_is_not_read_as_its_files(tmp_path, convert):
+    (tmp_path / "t/_delta_log").mkdir(parents=True)
+    FRAME.to_parquet(tmp_path / "t/removed.parquet")
+    with pytest.raises(InputError, match="Delta table"):
+        convert(tmp_path / "t")

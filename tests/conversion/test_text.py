@@ -49,7 +49,7 @@ AS_SAVED = {
     "line breaks first": FRAME.assign(note=[f"a\nb{i}" for i in range(60)])[
         ["note", *FRAME]
     ].to_csv(index=False),
-    "dates": FRAME.assign(date=np.arange(45000, 45060) % 7).to_csv(index=False),
+    "dates": FRAME.assign(date=["2020-01-31", "2020-02-01"] * 30).to_csv(index=False),
 }
 
 
@@ -58,7 +58,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, small_batches, form):
     found = read(AS_SAVED[form])
     assert_array_equal(found["X"], X)
     assert found["y"].tolist() == Y
-    assert found["id"].tolist() == FRAME["ID"].astype(str).tolist()
+    assert found["id"].tolist() == FRAME["ID"].tolist()
     assert found["feature_name"].tolist() == ["a", "b", "c"]
 
 
@@ -94,8 +94,8 @@ def test_row_names_from_r_are_ids(read):
 
 
 @pytest.mark.parametrize("last", [True, False])
-def test_classes_and_serial_numbers_are_found_without_a_header(read, last):
-    classes, serials = np.arange(60) % 3, np.random.default_rng(0).permutation(9000)[:60]
+def test_classes_and_a_counter_are_found_without_a_header(read, last):
+    classes, serials = np.arange(60) % 3, np.arange(1, 61)
     text = numbers(np.column_stack([serials, X, classes] if last else [serials, classes, X]))
     found = read(text)
     assert_array_equal(found["X"], X)
@@ -144,7 +144,7 @@ def test_a_bad_line_is_named_and_nothing_is_left(read, small_batches, tmp_path, 
     [
         ("", "no samples"),
         (LINES[0], "no rows of numbers"),
-        (CLEAN + "Total,1,2,3,\n", "last row is 'Total'"),
+        (CLEAN + "Total,1,2,3,\n", "last rows include 'Total'"),
         ("a;b\n1,234;5\n2,500;6\n", "thousands separator.*--decimal"),
         ("1.5,2\n" + numbers(X), "line 1 has 2 values.*--skip-rows 1"),
         (CLEAN.replace("Rosa", '"Rosa', 1), "quotation mark .* never closed"),
@@ -225,11 +225,13 @@ def test_ids_and_dates_are_neither_features_nor_labels(read, name, values):
     assert "y" not in found
 
 
-def test_serial_numbers_are_told_from_pixels(read):
+def test_serial_numbers_stay_features_and_are_pointed_out(read):
     rng = np.random.default_rng(0)
     pixels = rng.integers(0, 256, (300, 6))
-    for serials in rng.permutation(100_000)[:300], rng.permutation(300):
-        assert_array_equal(read(numbers(np.column_stack([serials, pixels])))["X"], pixels)
+    text = numbers(np.column_stack([rng.permutation(100_000)[:300], pixels]))
+    found = read(text)
+    assert (found["X"].shape[1], "column 0" in found["understood"]["check"]) == (7, True)
+    assert_array_equal(read(text, ids=0)["X"], pixels)
     assert_array_equal(read(numbers(pixels))["X"], pixels)
 
 
@@ -282,7 +284,7 @@ def test_a_gap_among_signed_labels_is_not_the_negative_class(read):
 def test_a_damaged_first_row_is_a_sample_like_any_other(read, header):
     with pytest.raises(InputError, match=f"line {1 + bool(header)} has 'n.d.'"):
         read("".join([header, "999,n.d.,n.d.,n.d.,Rosa\n", *LINES[1:]]))
-    found = read("".join([header, ",,,,Rosa\n", *LINES[1:]]))
+    found = read("".join([header, ",,,,Rosa\n", *LINES[1:]]), ids=0)
     assert_array_equal(found["X"], [[np.nan] * 3, *X])
 
 
@@ -318,12 +320,12 @@ def test_a_first_column_is_no_serial_number_beside_named_ids(read):
     assert read(table.to_csv(index=False))["feature_name"][0] == "income"
 
 
-def test_the_labels_under_other_codes_are_asked_about(read):
-    text = FRAME.assign(code=[7, 5, 9] * 20).to_csv(index=False)
-    with pytest.raises(InputError, match="'code' may be the labels again"):
-        read(text)
-    assert_array_equal(read(text, ignore="code")["X"], X)
-    assert read(text, ids="none")["X"].shape == (60, 5)
+def test_a_second_column_named_for_labels_is_asked_about(read):
+    text = FRAME.assign(target=[7, 5, 9] * 20).to_csv(index=False)
+    with pytest.raises(InputError, match=r"--ignore target.*--keep target"):
+        read(text, labels="kind")
+    assert_array_equal(read(text, labels="kind", ignore="target")["X"], X)
+    assert read(text, labels="kind", keep="target")["X"].shape == (60, 4)
 
 
 @pytest.mark.parametrize(
@@ -345,20 +347,20 @@ def test_y_is_the_labels_unless_it_is_beside_x(read):
     assert_array_equal(read(points.T.add_prefix("s").to_csv(), sample_axis=1)["X"], X)
 
 
-def test_serial_numbers_beside_names_are_asked_about(read):
-    table = FRAME.rename(columns={"ID": "code"}).assign(name=[f"p{at}" for at in range(60)])
-    with pytest.raises(InputError, match="'code' may hold serial numbers"):
-        read(table.to_csv(index=False))
-    assert_array_equal(read(table.to_csv(index=False), ignore="code")["X"], X)
-    assert read(table.to_csv(index=False), ids="name")["X"].shape == (60, 4)
+def test_only_a_whole_name_makes_numbers_ids(read):
+    names = ["ID1", "ID2", "NO", "id_current", "date", "sample_weight", "sample_id"]
+    counts = np.random.default_rng(0).poisson(400, (60, 7))
+    text = pd.DataFrame(counts, columns=names).to_csv(index=False)
+    assert read(text)["feature_name"].tolist() == names[:-1]
+    assert_array_equal(read(text, keep="sample_id")["X"], counts)
 
 
 def test_a_row_of_fractions_is_not_the_labels(read):
     text = FRAME[["a", "b", "c"]].rename(columns={"b": "class"}).T.add_prefix("s").to_csv()
-    with pytest.raises(InputError, match="row 'class' holds fractions"):
+    with pytest.raises(InputError, match="row 'class' include .* no class"):
         read(text, sample_axis=1)
     assert_array_equal(read(text, sample_axis=1, labels="none")["X"], X)
-    assert_array_equal(read(text)["X"], X.T)
+    assert_array_equal(read(text, sample_axis=0)["X"], X.T)
 
 
 def test_an_ignored_sample_of_a_transposed_table_takes_its_label_along(read):
@@ -405,5 +407,40 @@ def test_a_transposed_table_may_be_headed_by_its_labels(read, classes):
 
 def test_a_mean_under_each_group_is_refused(read):
     table = FRAME.assign(ID=["Mean" if at % 20 == 19 else f"s{at}" for at in range(60)])
-    with pytest.raises(InputError, match="its last row is 'Mean'"):
+    with pytest.raises(InputError, match="its last rows include 'Mean'"):
         read(table.to_csv(index=False))
+
+
+def test_a_column_that_only_begins_as_a_counter_is_not_dropped(read, small_batches):
+    text = FRAME.rename(columns={"ID": "t"}).assign(t=np.arange(60) % 55).to_csv(index=False)
+    with pytest.raises(InputError, match=r"counts the rows only at first.*--keep t"):
+        read(text)
+    assert read(text, keep="t")["X"].shape == (60, 4)
+    assert_array_equal(read(text, ignore="t")["X"], X)
+
+
+@pytest.mark.parametrize("spell", [str, str.upper])
+def test_true_and_false_are_features(read, spell):
+    flags = np.arange(60) % 4 == 0
+    table = FRAME.assign(red=[spell(str(flag)) for flag in flags])
+    assert_array_equal(read(table.to_csv(index=False))["X"], np.c_[X, flags])
+    assert read(table.to_csv(index=False), labels="red")["y"][0] == spell("True")
+
+
+@pytest.mark.parametrize("last", ["413", "0413", "A13"])
+def test_ids_are_numbers_only_if_they_all_are(read, small_batches, last):
+    ids = [*map(str, FRAME["ID"][:-1]), last]
+    found = read(FRAME.assign(ID=ids).to_csv(index=False))["id"].tolist()
+    assert found == (FRAME["ID"].tolist() if last == "413" else ids)
+
+
+def test_a_label_typed_another_way_is_no_new_class(read):
+    assert read(CLEAN.replace("Iris setosa", "Iris\xa0 setosa", 1))["y"].tolist() == Y
+    with pytest.raises(InputError, match=r"'ROSA' and 'Rosa' differ.*--case-sensitive"):
+        read(CLEAN.replace("Rosa", "ROSA", 1))
+    assert read(CLEAN.replace("Rosa", "ROSA", 1), case_sensitive=True)["y"][2] == "ROSA"
+
+
+def test_a_series_of_labels_is_matched_with_the_ids(read):
+    labels = FRAME.set_index("ID")["kind"][::-1]
+    assert read(CLEAN, labels=labels)["y"].tolist() == Y

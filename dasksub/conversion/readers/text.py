@@ -14,11 +14,11 @@ from fsspec.utils import infer_compression
 from dasksub.conversion.arrays import array_contents
 from dasksub.conversion.contents import BATCH_BYTES, Contents
 from dasksub.conversion.names import label_names, means_ids, means_labels
-from dasksub.conversion.options import NONE, Options
+from dasksub.conversion.options import NONE, Options, option
 from dasksub.conversion.readers.files import open_text
 from dasksub.conversion.readers.layout import Layout, find_layout, is_number, split
 from dasksub.conversion.readers.parsing import Parser, close_quotation
-from dasksub.conversion.roles import Roles, assign
+from dasksub.conversion.roles import Field, Roles, assign
 from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
 from dasksub.conversion.variables import Variable, Variables
 from dasksub.data.coordinates import Coordinate
@@ -50,6 +50,8 @@ def read_text(path: Path, options: Options, stack: ExitStack) -> Contents:
     layout = find_layout(head, options)
     if options.sample_axis not in (None, (0,)):
         return _read_by_columns([*head, *file], len(head), layout, options)
+    if options.sample_axis is None:
+        _refuse_label_row(layout.columns[0])
     roles = assign(layout.columns, options, is_all=not line)
     if not line:
         _refuse_sums(roles)
@@ -97,11 +99,24 @@ def _refuse_sums(roles: Roles) -> None:
 def _refuse_totals(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
     """A word that recurs outside the ids is let be: "average" may be a grade."""
     for column in layout.columns:
-        cells = [row[column.at] for row in rows if len(row) == len(layout.columns)]
-        for word in filter(_TOTAL.fullmatch, cells if cells != [column.name] else ()):
+        cells = [row[column.at] for row in rows if len(row) > max(column.at, 1)]
+        for word in filter(_TOTAL.fullmatch, cells):
             recurs = max(cells.count(word), column.head.tolist().count(word)) > 1
             if word != column.name and (column is roles.ids or not recurs):
                 raise InputError(f"its last rows include {word!r}, which is no sample: delete it")
+    *others, last = [row for row in rows if len(row) > 1] or [[""]]
+    unnamed = roles.ids is layout.columns[0] and others and all(row[0] for row in others)
+    if unnamed and not last[0] and not (roles.label and any(last[roles.label.at :][:1])):
+        raise InputError("its last row has no id, as a row of totals has: delete it or give it one")
+
+
+def _refuse_label_row(first: Field) -> None:
+    names = first.head if first.is_text and first.distinct == len(first.head) else ()
+    if found := [name for name in names if name.isalpha() and name[1:] and means_labels(name)]:
+        raise InputError(
+            f"a row is called {found[0]!r}, so the samples may be columns: pass "
+            f"{option('sample_axis', 1)} if so, or else 0"
+        )
 
 
 def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Options) -> Contents:
