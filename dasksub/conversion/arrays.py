@@ -156,8 +156,9 @@ def _advice(ndim: int) -> str:
             f"classes, give it as {option('labels')} when converting its cube"
         )
     return (
-        f"pass {option('sample_axis', (0, 1))} for a cube of pixels, one axis for a stack of "
-        f"images, or the file of labels as {option('labels')}"
+        f"for a cube of pixels pass {option('sample_axis', (0, 1))} if its bands are last, "
+        f"{option('sample_axis', (1, 2))} if first, or its map as {option('labels')}; for a stack "
+        "of images pass one axis"
     )
 
 

@@ -149,7 +149,7 @@ def write(
         raise InputError("unlabelled was given, but there are no labels")
     coordinates = [name for name, found in contents.coordinates.items() if found.dims != (name,)]
     for name, (dims, values, attrs) in contents.coordinates.items():
-        values = storable(values[...])
+        values = storable(values[:])
         output.create(name, values.shape, values.dtype, _COLUMN_CHUNK, dims, attrs)[...] = values
     if stored_ids is not None:
         coordinates.append("id")

@@ -36,7 +36,7 @@ class Variable:
             checked_sparse(array)
 
         def along(axis: int, reading: Reading) -> Source:
-            return open_source(array, **{**reading, "sample_axis": axis})
+            return open_source(array, **(reading | Reading(sample_axis=axis)))
 
         return cls(array.shape, array.dtype, along, is_sparse=is_sparse)
 
@@ -83,7 +83,7 @@ class Variables:
     unread: dict[str, str] = field(default_factory=dict)  # with the reasons
     usual_axes: tuple[int, ...] | None = (0,)  # of the samples, if the format has a custom
     from_matlab: bool = False  # which flattens arrays column by column
-    reading: Reading = field(default_factory=lambda: Reading())
+    reading: Reading = field(default_factory=Reading)
 
     def inventory(self, chosen: list[str] | None = None) -> str:
         shapes = [f"{name} ({times(self.arrays[name].shape)})" for name in chosen or self.arrays]

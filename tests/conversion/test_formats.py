@@ -78,7 +78,7 @@ def test_the_pixels_of_a_geotiff_are_its_samples(tmp_path, convert, planar):
     write("s.tif", stored, CUBE[0, 0, 0], planarconfig=planar, compression="lzw")
     write("map.tif", Y.reshape(6, 5).astype(np.uint8), 2)
     assert_array_equal(
-        convert(tmp_path / "s.tif")["X"], np.where(CUBE == CUBE[0, 0, 0], np.nan, CUBE)
+        convert(tmp_path / "s.tif")["X"], np.where(CUBE[0, 0, 0] == CUBE, np.nan, CUBE)
     )
     labels = convert(tmp_path / "s.tif", labels=tmp_path / "map.tif")["y"]
     assert_array_equal(labels.ravel(), np.where(Y == 2, -1, Y))

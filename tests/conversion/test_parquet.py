@@ -65,7 +65,7 @@ def test_an_index_that_repeats_is_no_feature(tmp_path, convert):
 def test_a_list_that_is_missing_is_refused_with_its_row(tmp_path, convert, gap):
     table = pd.DataFrame({"v": [[1.0, 2.0]] * 7 + [gap] + [[3.0, 4.0]]})
     table.to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(InputError, match="column 'v' .* row 7 "):
+    with pytest.raises(InputError, match=r"column 'v' .* row 7 "):
         convert(tmp_path / "t.parquet")
     assert convert(table.drop(7))["X"].shape == (8, 2)
 

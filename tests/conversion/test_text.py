@@ -357,7 +357,7 @@ def test_only_a_whole_name_makes_numbers_ids(read):
 
 def test_a_row_of_fractions_is_not_the_labels(read):
     text = FRAME[["a", "b", "c"]].rename(columns={"b": "class"}).T.add_prefix("s").to_csv()
-    with pytest.raises(InputError, match="row 'class' include .* no class"):
+    with pytest.raises(InputError, match="row 'class' holds fractions"):
         read(text, sample_axis=1)
     assert_array_equal(read(text, sample_axis=1, labels="none")["X"], X)
     assert_array_equal(read(text, sample_axis=0)["X"], X.T)

@@ -31,7 +31,7 @@ def test_columns_in_another_order_are_refused(stored, tmp_path, opened):
         model.predict(opened(stored("test", TABLE[sorted(TABLE)])))
 
 
-def test_lost_names_are_damage_and_periods_are_no_names(stored):
+def test_lost_names_are_damage_and_other_periods_are_other_features(stored):
     data = stored("data", TABLE)
     (data / "feature_name/c/0").unlink()
     with pytest.raises(InputError, match=r"feature_name has no data .* damaged"):
@@ -40,7 +40,8 @@ def test_lost_names_are_damage_and_periods_are_no_names(stored):
         xr.DataArray(X, {"month": pd.period_range(year, periods=12, freq="M")}, ("sample", "month"))
         for year in ("2020", "2021")
     )
-    assert CRC().fit(one, Y).score(other, Y) == 1
+    with pytest.raises(InputError, match="'2021-01', but was '2020-01'"):
+        CRC().fit(one, Y).score(other, Y)
 
 
 def test_results_carry_the_ids(stored, tmp_path):

@@ -18,7 +18,7 @@ from dasksub.conversion.options import NONE, Options, option
 from dasksub.conversion.readers.files import open_text
 from dasksub.conversion.readers.layout import Layout, find_layout, is_number, split
 from dasksub.conversion.readers.parsing import Parser, close_quotation
-from dasksub.conversion.roles import Field, Roles, assign
+from dasksub.conversion.roles import Roles, assign
 from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
 from dasksub.conversion.variables import Variable, Variables
 from dasksub.data.coordinates import Coordinate
@@ -51,7 +51,7 @@ def read_text(path: Path, options: Options, stack: ExitStack) -> Contents:
     if options.sample_axis not in (None, (0,)):
         return _read_by_columns([*head, *file], len(head), layout, options)
     if options.sample_axis is None:
-        _refuse_label_row(layout.columns[0])
+        _refuse_label_row(head, layout)
     roles = assign(layout.columns, options, is_all=not line)
     if not line:
         _refuse_sums(roles)
@@ -110,8 +110,15 @@ def _refuse_totals(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
         raise InputError("its last row has no id, as a row of totals has: delete it or give it one")
 
 
-def _refuse_label_row(first: Field) -> None:
-    names = first.head if first.is_text and first.distinct == len(first.head) else ()
+def _row_names(lines: list[str], layout: Layout) -> list[str]:
+    return ["".join(split(line[:_NAME_CHARACTERS], layout.delimiter)[:1]) for line in lines]
+
+
+def _refuse_label_row(head: list[str], layout: Layout) -> None:
+    first = layout.columns[0]
+    if not first.is_text or first.distinct < len(first.head):
+        return
+    names = [name for name in _row_names(head, layout) if name != first.name]
     if found := [name for name in names if name.isalpha() and name[1:] and means_labels(name)]:
         raise InputError(
             f"a row is called {found[0]!r}, so the samples may be columns: pass "
@@ -149,11 +156,15 @@ def _take_label_line(lines: list[str], layout: Layout, options: Options) -> tupl
     """The origin and the cells of the row whose name says that it is the labels. It is blanked."""
     if options.labels is not None and options.label_key is None:
         return "", []
-    starts = (split(line[:_NAME_CHARACTERS], layout.delimiter)[:1] for line in lines)
-    titles = ["".join(start).casefold() for start in starts]
+    titles = [name.casefold() for name in _row_names(lines, layout)]
     wanted = label_names(titles) if options.labels is None else {str(options.labels).casefold()}
     for at in (at for at, title in enumerate(titles) if title in wanted):
         cells = split(lines[at], layout.delimiter)
+        if any(float(cell.replace(",", ".")) % 1 > 0 for cell in cells if is_number(cell)):
+            raise InputError(
+                f"row {cells[0]!r} holds fractions, not classes: pass {option('labels', NONE)} to "
+                "keep it as a feature"
+            )
         # A header of names that all differ is the samples' ids, whatever its corner says.
         if at != layout.header_line or len(set(cells)) < len(cells):
             lines[at] = lines[at] if at == layout.header_line else "\n"
