@@ -55,6 +55,10 @@ def means_ids(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(" ".join(words(name)))) and not means_labels(name)
 
 
+def means_dates(name: str) -> bool:
+    return words(name)[-1:] in (["date"], ["datetime"], ["timestamp"])
+
+
 def means_bookkeeping(name: str) -> bool:
     """An id, or a split into training and test samples."""
     return means_ids(name) or not {"train", "test", "split", "fold", "mask"}.isdisjoint(words(name))

@@ -104,6 +104,10 @@ def assign(columns: list[Field], options: Options, is_all: bool, vectors: bool =
         if found and not ids:
             roles.ids = found.pop(0)
         left += [f"{column} (ids or dates)" for column in found]
+        # Spreadsheets may save dates as counts of days.
+        for column in () if vectors else free:
+            if not column.is_text and names.means_dates(column.name or ""):
+                raise _feature_or_not(column, "dates, by its name")
     if options.labels is None and not roles.label and (label := _evident_labels(free, is_all)):
         roles.label, free = label, [column for column in free if column is not label]
         if not label.is_text:
@@ -167,11 +171,15 @@ def _named_labels(free: list[Field], options: Options, vectors: bool) -> Field |
     for column in () if vectors else found:
         if column.is_fractions or not (options.labels is None or column.is_text):
             why = "fractions, not classes" if column.is_fractions else "other labels, by its name"
-            raise InputError(
-                f"{column} holds {why}: pass {column.as_option('ignore')} to drop it, or "
-                f"{column.as_option('keep')} to keep it as a feature"
-            )
+            raise _feature_or_not(column, why)
     return found[0] if found and options.labels is None else None
+
+
+def _feature_or_not(column: Field, content: str) -> InputError:
+    return InputError(
+        f"{column} holds {content}: pass {column.as_option('ignore')} to drop it, or "
+        f"{column.as_option('keep')} to keep it as a feature"
+    )
 
 
 def _identifies(column: Field) -> bool:

@@ -20,6 +20,7 @@ with needing("convert", "reading tables"):
 
 TABLE_OPTIONS = ("ids", "ignore", "keep", "case_sensitive", "image_shape")
 HEAD_ROWS = 2000
+_WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})([.,]0)?$"
 
 
 def typed_contents(
@@ -159,9 +160,8 @@ def _ids(column: pa.Array, is_text: bool) -> np.ndarray:
     if any(test(column.type) for test in tests) and not column.null_count:
         return column.to_numpy(zero_copy_only=False)
     text = pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
-    with contextlib.suppress(pa.ArrowInvalid):
-        if is_text and (numbers := text.cast(pa.int64())).cast(pa.string()).equals(text):
-            return numbers.to_numpy()
+    if is_text and pc.all(pc.match_substring_regex(text, _WHOLE_NUMBER)).as_py():
+        return pc.replace_substring_regex(text, r"[.,]0$", "").cast(pa.int64()).to_numpy()
     return text.to_numpy(zero_copy_only=False)
 
 

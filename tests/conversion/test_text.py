@@ -348,7 +348,7 @@ def test_y_is_the_labels_unless_it_is_beside_x(read):
 
 
 def test_only_a_whole_name_makes_numbers_ids(read):
-    names = ["ID1", "ID2", "NO", "id_current", "date", "sample_weight", "sample_id"]
+    names = ["ID1", "ID2", "NO", "id_current", "date_gap", "sample_weight", "sample_id"]
     counts = np.random.default_rng(0).poisson(400, (60, 7))
     text = pd.DataFrame(counts, columns=names).to_csv(index=False)
     assert read(text)["feature_name"].tolist() == names[:-1]
@@ -427,11 +427,11 @@ def test_true_and_false_are_features(read, spell):
     assert read(table.to_csv(index=False), labels="red")["y"][0] == spell("True")
 
 
-@pytest.mark.parametrize("last", ["413", "0413", "A13"])
+@pytest.mark.parametrize("last", ["413", "413.0", "0413", "A13"])
 def test_ids_are_numbers_only_if_they_all_are(read, small_batches, last):
     ids = [*map(str, FRAME["ID"][:-1]), last]
     found = read(FRAME.assign(ID=ids).to_csv(index=False))["id"].tolist()
-    assert found == (FRAME["ID"].tolist() if last == "413" else ids)
+    assert found == (FRAME["ID"].tolist() if last.startswith("413") else ids)
 
 
 def test_a_label_typed_another_way_is_no_new_class(read):
@@ -444,3 +444,11 @@ def test_a_label_typed_another_way_is_no_new_class(read):
 def test_a_series_of_labels_is_matched_with_the_ids(read):
     labels = FRAME.set_index("ID")["kind"][::-1]
     assert read(CLEAN, labels=labels)["y"].tolist() == Y
+
+
+def test_dates_saved_as_numbers_are_asked_about(read):
+    text = FRAME.assign(date=np.arange(45000, 45060)).to_csv(index=False)
+    with pytest.raises(InputError, match=r"'date' holds dates.*--ignore date.*--keep date"):
+        read(text)
+    assert_array_equal(read(text, ignore="date")["X"], X)
+    assert read(text, keep="date")["X"].shape == (60, 4)
