@@ -452,3 +452,8 @@ def test_dates_saved_as_numbers_are_asked_about(read):
         read(text)
     assert_array_equal(read(text, ignore="date")["X"], X)
     assert read(text, keep="date")["X"].shape == (60, 4)
+
+
+def test_a_header_may_repeat_a_name(read):
+    found = read("mm,mm,mm,label\n" + numbers(np.c_[X, np.arange(60) % 2]))
+    assert found["feature_name"].tolist() == ["mm"] * 3

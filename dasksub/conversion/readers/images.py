@@ -22,7 +22,7 @@ from dasksub.errors import InputError
 from dasksub.report import listed, times
 
 # So many images, spread over the folder, decide its size, and between grey and colour.
-_PROBES = 16
+_PROBES = 64
 # Smaller files are decoded faster by one thread than by several that wait for the interpreter.
 _PIXELS_WORTH_THREADS = 128 * 128
 

@@ -205,7 +205,8 @@ def _header_line(above: dict[int, list[str]], rows: list[list[str]]) -> int | No
         filled = [cell for cell in cells if cell]
         fits = abs(len(cells) - width) <= 1 and 2 * len(filled) > width - (width == 2)
         # A sample whose numbers are all one mark is not a header.
-        if fits and not all(map(is_number, filled)) and len(set(filled)) + 1 >= min(len(filled), 5):
+        is_sample = len(set(filled)) < len(filled) <= width and not _is_units(cells[:width], rows)
+        if fits and not is_sample and not all(map(is_number, filled)):
             named[at] = len(set(filled))
     return max(named, key=named.__getitem__, default=None)
 
