@@ -98,3 +98,10 @@ def option(name: str, value: Any = ...) -> str:
         return f"{name}=True ({flag})"
     typed = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return f"{name}={value!r} ({flag} {repr(typed) if ' ' in typed else typed})"
+
+
+def anndata_advice(reader: str) -> str:
+    return (
+        f"it is AnnData: in Python, take data = anndata.{reader}(path), and convert data.X with "
+        "labels=data.obs[name], or data.to_df() to keep the names"
+    )

@@ -9,6 +9,7 @@ import scipy.io
 import scipy.sparse
 import tifffile
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
@@ -114,6 +115,8 @@ def test_anndata_is_refused_with_advice_that_works(tmp_path, convert):
     cells.write_h5ad(tmp_path / "a.h5ad")
     with pytest.raises(InputError, match=r"anndata\.read_h5ad"):
         convert(tmp_path / "a.h5ad")
+    with pytest.raises(InputError, match=r"anndata\.read_zarr"):
+        convert(zarr.create_group({}, attributes={"encoding-type": "anndata"}))
     data = anndata.read_h5ad(tmp_path / "a.h5ad")
     for source in data.X, data.to_df():
         found = convert(source, labels=data.obs["kind"])

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import dask.dataframe as dd
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -73,3 +74,10 @@ def test_a_store_converts_to_its_like_but_not_onto_itself(tmp_path, convert):
 def test_the_output_may_be_a_url(tmp_path):
     group = dasksub.convert(X, f"memory://{tmp_path.name}/a.zarr", storage_options={}, quiet=True)
     assert_array_equal(group["X"][:], X)
+
+
+def test_a_file_at_a_url_is_to_be_downloaded(tmp_path, convert):
+    with fsspec.open(url := f"memory://{tmp_path.name}/t.csv", "w") as file:
+        FRAME.to_csv(file)
+    with pytest.raises(InputError, match="only Zarr is read from a URL"):
+        convert(url)

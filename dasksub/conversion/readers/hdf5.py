@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from dasksub.conversion.limits import require_memory
+from dasksub.conversion.options import anndata_advice
 from dasksub.conversion.readers.cells import Cell, flatten
 from dasksub.conversion.variables import Variable, Variables
 from dasksub.data.inputs import open_source
@@ -23,10 +24,7 @@ def open_hdf5(path: Path, stack: ExitStack) -> Variables:
 
     def visit(name: str, node: Any) -> None:
         if "encoding-type" in node.attrs:
-            raise InputError(
-                "it is AnnData: in Python, take data = anndata.read_h5ad(path), and convert data.X "
-                "with labels=data.obs[name], or data.to_df() to keep the names"
-            )
+            raise InputError(anndata_advice("read_h5ad"))
         # A dimension's scale is a coordinate, and never data or classes.
         if not isinstance(node, h5py.Dataset) or not node.shape or node.is_scale:
             return

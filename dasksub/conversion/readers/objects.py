@@ -13,7 +13,7 @@ import scipy.sparse
 from dasksub.conversion.arrays import ARRAY_OPTIONS, batch_spans, shaped, take_columns
 from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, feature_dims, view_keys
 from dasksub.conversion.limits import checked_sparse, require_room
-from dasksub.conversion.options import Options, option
+from dasksub.conversion.options import Options, anndata_advice, option
 from dasksub.conversion.variables import read_rows
 from dasksub.data import groups
 from dasksub.data.axes import grid_dims
@@ -55,7 +55,7 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
         return _read_table(data, replace(options, sample_axis=None))
     options.allow_only("arrays", *ARRAY_OPTIONS, "ignore")
     reading = {**reading, "allow_missing_chunks": bool(options.allow_missing_chunks)}
-    data = groups.opened(data, reading.get("storage_options"))
+    data = _opened(data, reading)
     group = data if groups.is_group(data) else None
     chosen = options.variable or ()
     if chosen:
@@ -84,7 +84,7 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
             yield dict(zip(view_keys(len(sources)), samples, strict=True))
 
     names = [*map(str, chosen or views.names or ())]
-    facts = {"read": listed(names) or first.name}
+    facts = {"read": listed(names) or "one array"}
     facts["orientation"] = f"samples lie along {listed(first.sample_axes)}"
     contents = Contents(batches(), facts, count, 1 + len(line))
     contents.locations = [location for source in sources for location in source.locations]
@@ -101,6 +101,19 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     if not in_a_column:
         _add_labels(contents, first, group, options)
     return contents
+
+
+def _opened(data: Any, reading: Reading) -> Any:
+    try:
+        data = groups.opened(data, reading.get("storage_options"))
+    except InputError as error:
+        if "://" not in str(data):
+            raise
+        cause = str(error).partition(" (`dasksub convert`")[0]
+        raise InputError(f"{cause}; only Zarr is read from a URL, so download a file") from None
+    if groups.is_group(data) and data.attrs.get("encoding-type") == "anndata":
+        raise InputError(f"{groups.name_of(data)}: {anndata_advice('read_zarr')}")
+    return data
 
 
 def _member(group: Any, name: str) -> Any:
