@@ -97,6 +97,11 @@ def _n_samples(default: int) -> Decorator:
     return click.option("--n-samples", type=int, help=f"How many to draw.  [default: {default}]")
 
 
+_missing_chunks = click.option(
+    "--allow-missing-chunks",
+    is_flag=True,
+    help="Read labels that were never written as the fill value.",
+)
 _result, _model = click.argument("result"), click.argument("model")
 _add_picture(
     "affinity",
@@ -124,6 +129,7 @@ _add_picture(
     "The labels of a scene's pixels.",
     _result,
     click.option("--shape", type=Size(), help="The scene's, if the labels are flat."),
+    _missing_chunks,
 )
 _add_picture(
     "confusion",
@@ -136,4 +142,5 @@ _add_picture(
         help="Pair the labels with classes first.  [default: if they are clusters]",
     ),
     _n_samples(1_000_000),
+    _missing_chunks,
 )

@@ -151,7 +151,7 @@ class Output:
     ) -> zarr.Array:
         """Add an array whose chunks are whole rows, each with a checksum."""
         rows = [min(chunk_rows, length) for length in shape[:1]]
-        chunks = tuple(max(1, length) for length in (*rows, *shape[1:]))
+        chunks = tuple(max(1, int(length)) for length in (*rows, *shape[1:]))
         try:
             array = self._group.create_array(
                 name,
@@ -160,7 +160,7 @@ class Output:
                 chunks=chunks,
                 compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
                 dimension_names=dims,
-                attributes={**attrs, MARK: self._job},
+                attributes={**attrs, MARK: f"{self._job} {chunks}"},
                 config=WRITE_EVERY_CHUNK,
             )
         except ContainsArrayError:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksub.data.columns import Column, Frame
+from dasksub.data.coordinates import LEVEL, levels_of
 from dasksub.data.finished import FinishedStore
 from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output
@@ -32,7 +33,7 @@ def in_memory(
         name: (along, np.asarray(values[:]), notes)
         for name, (along, values, notes) in frame.coordinates.items()
     }
-    return xarray.decode_cf(xarray.Dataset(arrays, coords, attrs))
+    return _with_levels(xarray.decode_cf(xarray.Dataset(arrays, coords, attrs)))
 
 
 def open_dataset(output: Output) -> "xarray.Dataset":
@@ -42,4 +43,18 @@ def open_dataset(output: Output) -> "xarray.Dataset":
     dataset = xarray.open_zarr(FinishedStore(output.location, output.folder), consolidated=True)
     for holder in (dataset, *dataset.variables.values()):
         holder.attrs.pop(MARK, None)
+    return _with_levels(dataset)
+
+
+def _with_levels(dataset: "xarray.Dataset") -> "xarray.Dataset":
+    """A MultiIndex is stored as its levels. Made again from them, it lets the result unstack."""
+    for dim in dataset.dims:
+        along = {
+            name: found.attrs for name, found in dataset.coords.items() if found.dims == (dim,)
+        }
+        if len(levels := levels_of(along)) > 1 and dim not in dataset.coords:
+            stacked: Any = {dim: levels}
+            dataset = dataset.set_index(stacked)
+    for found in dataset.coords.values():
+        found.attrs.pop(LEVEL, None)
     return dataset

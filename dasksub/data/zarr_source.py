@@ -160,7 +160,10 @@ def from_zarr(
 def is_written_whole(array: zarr.Array) -> bool:
     """xarray copies our mark to stores of its own, so the layout must be ours too."""
     checked = any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
-    return MARK in array.attrs and checked and not array.shards
+    chunks = str(array.attrs.get(MARK)).partition(" ")[2]  # which format 1 may leave out
+    return (
+        MARK in array.attrs and checked and not array.shards and chunks in ("", str(array.chunks))
+    )
 
 
 def _attributes(array: zarr.Array, group: Callable[[], zarr.Group | None]) -> dict[str, Any]:

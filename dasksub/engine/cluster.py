@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import dask.config
+from dask.tokenize import TokenizationError
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.client import ClosedClientError
@@ -217,7 +218,15 @@ class ClusterRunner:
         with warnings.catch_warnings(), self._explaining_losses():
             # Shared matrices travel as tasks on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.get(graph, list(keys), sync=False, **placement)
+            try:
+                return self._client.get(graph, list(keys), sync=False, **placement)
+            except (TokenizationError, TypeError) as error:
+                if isinstance(error, TypeError) and "serialize" not in str(error.args[:1]):
+                    raise
+                raise InputError(
+                    "the job holds something that cannot be sent to the workers. If it is a Dask "
+                    "array over an open file, pass the h5py dataset itself, or a Zarr store"
+                ) from error
 
     def close(self) -> None:
         """The client is the caller's."""

@@ -27,13 +27,19 @@ _NO_CLASS = "#e6e6e6"
 
 
 def label_map(
-    result: Any, *, shape: tuple[int, int] | None = None, ax: Axes | None = None
+    result: Any,
+    *,
+    shape: tuple[int, int] | None = None,
+    allow_missing_chunks: bool = False,
+    ax: Axes | None = None,
 ) -> Figure:
     """The labels of a scene's pixels as a picture. Flat labels need the scene's `shape`.
 
     `result` may also be an array of labels, or a converted data set.
     """
-    source = results.column(results.opened(result), "label", "y")
+    source = results.column(
+        results.opened(result), "label", "y", allow_missing_chunks=allow_missing_chunks
+    )
     given = tuple(source.sample_axes.values())
     size = tuple(shape or given)
     if len(size) != 2 or math.prod(size) != source.n_rows:
@@ -67,6 +73,7 @@ def confusion(
     *,
     match: bool | None = None,
     n_samples: int = 1_000_000,
+    allow_missing_chunks: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """How the samples of each true class were labelled. Unlabelled samples are left out.
@@ -77,7 +84,8 @@ def confusion(
     """
     require_count("n_samples", n_samples)
     result, truth = results.opened(result), results.opened(truth)
-    found, known = results.column(result, "label"), results.column(truth, "y")
+    found = results.column(result, "label", allow_missing_chunks=allow_missing_chunks)
+    known = results.column(truth, "y", allow_missing_chunks=allow_missing_chunks)
     if (total := found.n_rows) != known.n_rows:
         sizes = [times(source.sample_axes.values()) for source in (found, known)]
         raise InputError(f"there are {sizes[0]} labels for {sizes[1]} samples")

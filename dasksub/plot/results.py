@@ -43,7 +43,7 @@ def required_fact(result: Any, name: str) -> Any:
     return value
 
 
-def column(result: Any, *names: str) -> Source:
+def column(result: Any, *names: str, allow_missing_chunks: bool = False) -> Source:
     """The first of these per-sample arrays that it has. A bare array stands for itself."""
     if is_model(result):
         found = [getattr(result, _ATTRIBUTES.get(name, ""), None) for name in names]
@@ -53,7 +53,8 @@ def column(result: Any, *names: str) -> Source:
         found = [result]
     for values in found:
         if values is not None:
-            return open_values(values if hasattr(values, "shape") else np.asarray(values))
+            values = values if hasattr(values, "shape") else np.asarray(values)
+            return open_values(values, allow_missing_chunks=allow_missing_chunks)
     raise lacks(result, names[0])
 
 

@@ -206,3 +206,10 @@ def test_a_container_that_is_no_array_is_refused_at_once():
     for call in dasksub.lrr, dasksub.SRMPClustering().fit:
         with pytest.raises(InputError, match="of the type Endless"):
             call(Endless())
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_result_for_stacked_pixels_unstacks(tmp_path, stored):
+    pixels, out = CUBE.stack(sample=("y", "x")), tmp_path / "out" if stored else None
+    result = dasksub.score(dasksub.CRC().fit(X, Y), pixels, out=out)["label"].unstack()
+    xr.testing.assert_equal(result.reindex_like(MAP), MAP.copy(data=Y.reshape(12, 10)))

@@ -159,3 +159,20 @@ def test_the_option_reaches_labels_on_the_command_line(tmp_path):
     assert "--allow-missing-chunks" in CliRunner().invoke(main, command).output
     assert CliRunner().invoke(main, [*command, "--allow-missing-chunks"]).exit_code == 0
     assert dasksub.load(tmp_path / "m").classes_.tolist() == [0, 1, 2]
+
+
+def test_a_copy_in_other_chunks_is_not_ours_though_it_has_our_codecs(tmp_path):
+    dasksub.make_subspaces(600, 8, n_clusters=3, outliers=0, out=tmp_path / "ours")
+    stored = xr.open_zarr(tmp_path / "ours").load()
+    stored["y"].encoding["chunks"] = (70,)
+    stored.to_zarr(tmp_path / "copy")
+    assert not (tmp_path / "copy/y/c/0").exists()
+    assert_array_equal(labels_in(tmp_path / "copy"), stored["y"])
+
+
+def test_the_option_reaches_the_pictures(tmp_path):
+    labels = write(tmp_path / "y", np.arange(600).reshape(30, 20) // 200, chunks=(10, 20))
+    for picture in ["label-map"], ["confusion", "--truth", str(labels)]:
+        command = ["plot", *picture, str(labels), "--out", str(tmp_path / f"{picture[0]}.png")]
+        assert "--allow-missing-chunks" in CliRunner().invoke(main, command).output
+        assert CliRunner().invoke(main, [*command, "--allow-missing-chunks"]).exit_code == 0

@@ -1,4 +1,5 @@
 import dask.array as da
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -177,3 +178,12 @@ def test_masked_entries_are_gaps_and_huge_ones_are_not():
     with pytest.raises(InputError, match="NaN in row 0"):
         read_all(np.ma.masked_equal(X, X[0, 0]))
     np.testing.assert_array_equal(read_all(X * 2.0**100), X * 2.0**100)
+
+
+def test_a_dask_array_over_hdf5_is_refused_by_a_cluster_and_the_advice_works(tmp_path, client):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["X"] = X
+    with h5py.File(tmp_path / "x.h5") as file:
+        with pytest.raises(InputError, match="pass the h5py dataset itself"):
+            read_all(da.from_array(file["X"], 100), client)
+        np.testing.assert_array_equal(read_all(file["X"], client), X)

@@ -142,7 +142,7 @@ def test_units_do_not_matter(of_atoms, of_signals, loss):
 def test_the_largest_float_is_just_another_gross_error():
     atoms, signals, support, _ = sparse_signals(widths=[100])
     signals = (signals[0] / 1000).astype(np.float32)
-    signals[:, :5] = np.finfo(np.float32).max
+    signals[:, :5] = np.finfo(np.float32).max / np.arange(1, 6)  # one value alone is a fill value
     codes = srmp(atoms[0].astype(np.float32), signals, n_nonzero=4)
     np.testing.assert_array_equal(np.sort(codes.support), support)
 
