@@ -23,7 +23,7 @@ _RESTFUL = {
 }
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["__main__", "distributed", "sklearn.cluster", "xarray", "dasksub.cli", "dasksub.scoring.job"]
+    ["__main__", "distributed", "sklearn.cluster", "xarray", "dasksub.cli", "dasksub.base.scoring"]
     + [f"dasksub.{name}" for name in ("lowrank.estimator", "pursuit.clustering", "classify")]
 )
 

@@ -17,7 +17,8 @@ from tornado.iostream import IOStream
 
 import dasksub
 from dasksub.data import synthetic
-from dasksub.engine import Engine, plan
+from dasksub.engine import plan
+from dasksub.engine.core import Engine
 
 WORKERS, FEATURES, BLOCK_ROWS = 32, 128, 512
 BLOCK_COUNTS = (64, 1024)

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class NotEnoughMemoryError(InputError, MemoryError):
     """The job would not fit, and was refused before it started."""
+
+
+class BadValueError(InputError):
+    """The samples hold a value that cannot be used, so no job on them can finish."""

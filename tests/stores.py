@@ -5,7 +5,8 @@ import zarr
 
 from dasksub.data.columns import Column
 from dasksub.data.inputs import open_samples
-from dasksub.engine import Engine, Needs
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 
 
 def write(path, values, **options):
@@ -22,4 +23,4 @@ def read_all(data, client=None, **reading):
     source = open_samples(data, **reading)
     columns = {"rows": Column(np.float64, {"feature": source.n_features})}
     with Engine(source, client=client, title="test") as engine:
-        return engine.blocks(Needs(), cache=True).map(copy_rows, None, columns)["rows"]
+        return engine.blocks(Needs(), cache=True).map(copy_rows, None, columns).arrays["rows"]

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import dasksub
 from dasksub import InputError, TwoDLPP
-from dasksub.pipeline import as_model
+from dasksub.base.pipeline import as_model
 from tests.projection.images import make_images
 from tests.stores import write
 
@@ -32,7 +32,7 @@ def test_a_saved_pipeline_scores_as_it_predicts(name, anywhere, tmp_path):
 
 
 def test_a_last_step_too_large_for_one_worker_is_divided(client, monkeypatch):
-    monkeypatch.setattr("dasksub.scoring.placement.fits_each", lambda *_: False)
+    monkeypatch.setattr("dasksub.base.placement.fits_each", lambda *_: False)
     pipeline = make_pipeline(TwoDLPP(3), dasksub.AbsCRC()).fit(X[:100], y[:100])
     assert as_model(pipeline)._scorer().divide() is not None
     divided, whole = (dasksub.score(pipeline, X[100:], client=c) for c in (client, None))
@@ -66,7 +66,7 @@ def test_very_long_results_load_lazily(tmp_path, monkeypatch):
     samples, _ = dasksub.make_subspaces(300, 12, n_clusters=2, subspace_dim=2)
     model = dasksub.LRR(2, lam=0.2).fit(samples)
     dasksub.save(model, tmp_path / "model")
-    monkeypatch.setattr("dasksub.saving._LAZY_BYTES", 1000)
+    monkeypatch.setattr("dasksub.base.records._LAZY_BYTES", 1000)
     loaded = dasksub.load(tmp_path / "model")
     assert isinstance(loaded.labels_, da.Array)
     assert isinstance(loaded.outliers_, np.ndarray)

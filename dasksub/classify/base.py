@@ -1,30 +1,47 @@
 """What CRC, AbsCRC and DSL share: a gallery that is surveyed, tuned on, and made into a scorer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dasksub.classifier import Classifier
+from dasksub.base.classifier import Classifier
+from dasksub.base.model import Footprint, attributes_of, plain_facts
+from dasksub.base.scorer import Scorer
 from dasksub.classify.gallery import Features, Gallery, Moments, Rows
-from dasksub.classify.job import Layout, Survey
+from dasksub.classify.job import Layout, Survey, memory_needs
 from dasksub.classify.tuning.margins import MOST_PROBES
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.labels import Labels, merge_classes, open_labels
-from dasksub.engine import Engine
 from dasksub.engine.blas import threads_for
+from dasksub.engine.core import Engine
 from dasksub.errors import InputError
-from dasksub.model import plain_facts
-from dasksub.scorer import Scorer
 
 # Settings are chosen again once enrolment has grown the gallery by this factor.
 _RETUNING_GROWTH = 1.1
 
 
+@dataclass(frozen=True)
+class GalleryFit(ABC):
+    """The fitted attributes: a gallery and, in a subclass, the settings in use."""
+
+    gallery: Gallery
+
+    @abstractmethod
+    def scorer(self) -> Scorer: ...
+
+
+@dataclass(frozen=True)
+class _Enrolled:
+    gallery: Gallery  # under the settings that it had
+
+
 class Settled(NamedTuple):
-    attributes: dict[str, Any]
+    fit: GalleryFit
     scorer: Scorer | None = None  # if choosing the settings did most of its work
 
 
@@ -32,6 +49,7 @@ class GalleryClassifier(Classifier):
     """Only the gallery and the settings are stored. The scorer is made from them when needed."""
 
     _records = (Gallery, Moments, Rows)
+    _fit_type: ClassVar[type[GalleryFit]]
     _features: ClassVar[Callable[..., np.ndarray]]
 
     gallery_: Gallery
@@ -59,14 +77,13 @@ class GalleryClassifier(Classifier):
         layout = self._layout(labels, source.n_features)
         with Engine(source, client=client, title=type(self).__name__) as engine:
             survey = Survey(engine, labels, layout)
-            attributes, scorer = self._fit(survey)
-            chosen = ", ".join(f"{k}={v}" for k, v in plain_facts(attributes).items())
+            fit, scorer = self._fit(survey)
+            chosen = ", ".join(f"{k}={v}" for k, v in plain_facts(attributes_of(fit)).items())
             engine.progress.note(f"done, with {chosen}")
-        # Nothing is set until here, so a failed fit leaves the estimator as it was.
-        self.__dict__.update(attributes, _compiled=scorer or self._compile(attributes))
+        self._compiled: Scorer | None = scorer or fit.scorer()
+        self._keep(fit, source)
         self.classes_ = labels.classes
         self.n_samples_ = self.n_samples_tuned_ = int(labels.counts.sum())
-        self._remember_features(source)
         return self
 
     def _can_enrol(self) -> bool:
@@ -86,7 +103,7 @@ class GalleryClassifier(Classifier):
         """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
         self._check_options()
         old: Gallery | None = vars(self).get("gallery_")
-        source = self._open_queries(X, **reading) if old else open_samples(X, **reading)
+        source = self._open_queries(X, **reading)[0] if old else open_samples(X, **reading)
         labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
         if classes is not None and len(stray := np.setdiff1d(labels.classes, classes)):
             raise InputError(f"the label {stray.tolist()[0]!r} is not one of the given classes")
@@ -101,15 +118,13 @@ class GalleryClassifier(Classifier):
             if old:
                 codes = np.searchsorted(labels.classes, self.classes_).astype(np.int32)
                 gallery = old.recoded(codes, n_classes).enrol(gallery, features, MOST_PROBES)
-            attributes: dict[str, Any] = {"gallery_": gallery}
+            fit: Any = _Enrolled(gallery)
             scorer = None
             if n_classes > 1 and (n_samples >= _RETUNING_GROWTH * n_tuned or self._was_changed()):
-                attributes, scorer = self._settle(gallery)
-                n_tuned = n_samples
-        self.__dict__.update(attributes, _compiled=scorer)
+                (fit, scorer), n_tuned = self._settle(gallery), n_samples
+        self._keep(fit, None if old else source)
+        self._compiled = scorer
         self.classes_, self.n_samples_, self.n_samples_tuned_ = labels.classes, n_samples, n_tuned
-        if not old:
-            self._remember_features(source)
         return self
 
     def _was_changed(self) -> bool:
@@ -125,7 +140,8 @@ class GalleryClassifier(Classifier):
             check_is_fitted(self, "gallery_")
             if len(self.classes_) < 2:
                 raise InputError("the gallery has only 1 class: enrol another before predicting")
-            scorer = self._compiled = self._compile(self.__dict__)
+            fitted = (getattr(self, f"{field.name}_") for field in fields(self._fit_type))
+            scorer = self._compiled = self._fit_type(*fitted).scorer()
         return scorer
 
     def _identity(self) -> Any:
@@ -146,14 +162,14 @@ class GalleryClassifier(Classifier):
     def _layout(self, labels: Labels, n_features: int) -> Layout:
         return Layout.linear(labels, n_features, all_rows=False)
 
-    def _check_options(self) -> None:
-        raise NotImplementedError
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        source = open_samples(X, **reading)
+        layout = self._layout(open_labels(None, source, X, **reading), source.n_features)
+        passes = "1 or 2, or more if the classes' sums do not fit a worker at once"
+        return Footprint([source], memory_needs(source, layout), passes)
 
     def _settle(self, gallery: Gallery) -> Settled:
-        """`gallery_` and the settings, with those that are "auto" chosen."""
-        raise NotImplementedError
-
-    def _compile(self, fitted: dict[str, Any]) -> Scorer:
+        """The gallery and the settings, with those that are "auto" chosen."""
         raise NotImplementedError
 
 

@@ -18,7 +18,7 @@ from dasksub.classify.folds import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, W
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, make_unit_length, unit_length
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.scratch import scratch
-from dasksub.linalg.dense import TILE_ROWS
+from dasksub.linalg.dense import TILE_ROWS, tiles
 
 # Stands for a code or a spread of zero in a division.
 _TINY = 1e-30
@@ -188,8 +188,8 @@ def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:
         gram = np.zeros((width, width))
         for at in range(len(moments.classes)):
             gram += moments.about(at, 0)
-        for start in range(0, n_rows, 4 * TILE_ROWS):
-            tile = unit_length(unsummed.values[start : start + 4 * TILE_ROWS])
+        for _, rows in tiles(unsummed.values, size=4 * TILE_ROWS):
+            tile = unit_length(rows)
             gram += tile.T @ tile
     spectrum, vectors = np.linalg.eigh(gram)
     reached = spectrum > 4 * np.finfo(float).eps * spectrum[-1]

@@ -1,18 +1,39 @@
 """Collaborative representation classifiers as scikit-learn estimators."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.utils import Tags
 
-from dasksub.classify.base import GalleryClassifier, Settled, given
+from dasksub.base.scorer import Scorer
+from dasksub.classify.base import GalleryClassifier, GalleryFit, Settled, given
 from dasksub.classify.collaborative import Dictionary, LeastResidual, ResidualAndMagnitude
 from dasksub.classify.gallery import Gallery, unit_length
 from dasksub.classify.job import Layout
 from dasksub.classify.tuning.collaborative import choose_lam, choose_lam_and_b
 from dasksub.data.labels import Labels
 from dasksub.options import require_choice, require_positive
-from dasksub.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class CrcFit(GalleryFit):
+    lam: float
+    regularized_residual: bool
+
+    def scorer(self, dictionary: Dictionary | None = None) -> Scorer:
+        dictionary = dictionary or Dictionary.of(self.gallery, False)
+        rule = LeastResidual(dictionary.spectrum, self.lam, self.regularized_residual)
+        return dictionary.scorer(rule)
+
+
+@dataclass(frozen=True)
+class AbsCrcFit(GalleryFit):
+    lam: float
+    b: float
+
+    def scorer(self, dictionary: Dictionary | None = None) -> Scorer:
+        dictionary = dictionary or Dictionary.of(self.gallery, True)
+        return dictionary.scorer(ResidualAndMagnitude(dictionary.spectrum, self.lam, self.b))
 
 
 class _Collaborative(GalleryClassifier):
@@ -50,6 +71,8 @@ class CRC(_Collaborative):
     1.0
     """
 
+    _fit_type = CrcFit
+
     def __init__(self, lam: float | str = "auto", *, regularized_residual: bool = True) -> None:
         self.lam = lam
         self.regularized_residual = regularized_residual
@@ -66,13 +89,8 @@ class CRC(_Collaborative):
     def _settle(self, gallery: Gallery) -> Settled:
         dictionary, regularized = Dictionary.of(gallery, False), bool(self.regularized_residual)
         lam = given(self.lam) or choose_lam(dictionary, gallery, regularized)
-        fitted = {"gallery_": gallery, "lam_": lam, "regularized_residual_": regularized}
-        return Settled(fitted, self._compile(fitted, dictionary))
-
-    def _compile(self, fitted: dict[str, Any], dictionary: Dictionary | None = None) -> Scorer:
-        dictionary = dictionary or Dictionary.of(fitted["gallery_"], False)
-        settings = fitted["lam_"], fitted["regularized_residual_"]
-        return dictionary.scorer(LeastResidual(dictionary.spectrum, *settings))
+        fit = CrcFit(gallery, lam, regularized)
+        return Settled(fit, fit.scorer(dictionary))
 
 
 class AbsCRC(_Collaborative):
@@ -102,6 +120,8 @@ class AbsCRC(_Collaborative):
     1.0
     """
 
+    _fit_type = AbsCrcFit
+
     def __init__(
         self, lam: float | str = "auto", b: float | str = "auto", *, abs_only: bool = False
     ) -> None:
@@ -123,10 +143,5 @@ class AbsCRC(_Collaborative):
         lam, b = given(self.lam), np.inf if self.abs_only else given(self.b)
         if lam is None or b is None:
             lam, b = choose_lam_and_b(dictionary, gallery, lam, b)
-        fitted = {"gallery_": gallery, "lam_": lam, "b_": b}
-        return Settled(fitted, self._compile(fitted, dictionary))
-
-    def _compile(self, fitted: dict[str, Any], dictionary: Dictionary | None = None) -> Scorer:
-        dictionary = dictionary or Dictionary.of(fitted["gallery_"], True)
-        rule = ResidualAndMagnitude(dictionary.spectrum, fitted["lam_"], fitted["b_"])
-        return dictionary.scorer(rule)
+        fit = AbsCrcFit(gallery, lam, b)
+        return Settled(fit, fit.scorer(dictionary))

@@ -1,27 +1,43 @@
 """The distance to a class's affine hull as a scikit-learn estimator."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dasksub.classify.base import GalleryClassifier, Settled, given
+from dasksub.base.scorer import Scorer
+from dasksub.classify.base import GalleryClassifier, GalleryFit, Settled, given
 from dasksub.classify.gallery import Gallery, Rows, as_given
 from dasksub.classify.hulls import Hulls
-from dasksub.classify.job import Layout, Survey, priorities_of
+from dasksub.classify.job import Layout, Survey
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_scorer
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.tuning.hulls import choose_gamma_and_mu, choose_mu
 from dasksub.data.labels import Labels
-from dasksub.engine.gather import each
+from dasksub.engine.sampling import uniform
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
-from dasksub.scorer import Scorer
 
 # A class of m samples takes 4.5 m² bytes, about 3 m³ operations to fit, and m² for each query.
 KERNEL_CLASS_LIMIT = 5000
+
+
+@dataclass(frozen=True)
+class DslFit(GalleryFit):
+    kernel: Any
+    mu: float
+    gamma: Any  # this and the next two are None if the kernel has none
+    degree: Any
+    coef0: Any
+    anchor: str
+
+    def scorer(self) -> Scorer:
+        if self.kernel == "linear":
+            return Hulls.of(self.gallery, self.anchor).scorer(self.mu)
+        kernel = Kernel(self.kernel, self.gamma, self.degree, self.coef0)
+        return kernel_scorer(self.gallery, kernel, self.mu, self.anchor)
 
 
 class DSL(GalleryClassifier):
@@ -61,6 +77,7 @@ class DSL(GalleryClassifier):
     """
 
     _features = as_given
+    _fit_type = DslFit
 
     def __init__(
         self,
@@ -109,7 +126,7 @@ class DSL(GalleryClassifier):
             )
         kept = labels.codes < len(counts)
         if counts.max() > rank:
-            order = np.lexsort((priorities_of(0, len(kept)), labels.codes))[: counts.sum()]
+            order = np.lexsort((uniform(0, len(kept), 0), labels.codes))[: counts.sum()]
             places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
             kept[order] = places < rank
         sizes = np.minimum(counts, rank)
@@ -126,8 +143,8 @@ class DSL(GalleryClassifier):
         gamma, mu = 1.0 if callable(self.kernel) else given(self.gamma), given(self.mu)
         if gamma is None or mu is None:
             survey.engine.progress.step("choosing settings")
-            shuffled: Rows = gallery.rows[np.argsort(priorities_of(0, len(gallery.rows)))]
-            anywhere = partial(each, survey.engine)
+            shuffled: Rows = gallery.rows[np.argsort(uniform(0, len(gallery.rows), 0))]
+            anywhere = survey.engine.each
             gamma, mu = choose_gamma_and_mu(shuffled, kernel_with, gamma, mu, self.anchor, anywhere)
         if self.rank and gallery.counts.max() > self.rank:
             features = LandmarkFeatures.of(kernel_with(gamma), gallery.rows)
@@ -139,21 +156,7 @@ class DSL(GalleryClassifier):
         mu = given(self.mu) or choose_mu(hulls, gallery, self.anchor)
         return Settled(self._fitted(gallery, mu, None), hulls.scorer(mu))
 
-    def _fitted(self, gallery: Gallery, mu: float, gamma: float | None) -> dict[str, Any]:
+    def _fitted(self, gallery: Gallery, mu: float, gamma: float | None) -> DslFit:
         is_poly = self.kernel in ("poly", "polynomial")
-        return {
-            "gallery_": gallery,
-            "kernel_": self.kernel,
-            "mu_": mu,
-            "gamma_": gamma,
-            "degree_": int(self.degree) if is_poly else None,
-            "coef0_": float(self.coef0) if is_poly else None,
-            "anchor_": self.anchor,
-        }
-
-    def _compile(self, fitted: dict[str, Any]) -> Scorer:
-        gallery, mu, anchor = fitted["gallery_"], fitted["mu_"], fitted["anchor_"]
-        if fitted["kernel_"] == "linear":
-            return Hulls.of(gallery, anchor).scorer(mu)
-        kernel = Kernel(*(fitted[name] for name in ("kernel_", "gamma_", "degree_", "coef0_")))
-        return kernel_scorer(gallery, kernel, mu, anchor)
+        degree, coef0 = (int(self.degree), float(self.coef0)) if is_poly else (None, None)
+        return DslFit(gallery, self.kernel, mu, gamma, degree, coef0, self.anchor)

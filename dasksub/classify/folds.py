@@ -6,7 +6,7 @@ the size of a class. `out` is groups x rows x queries, and group g adds to `sums
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 
 _loop = compiled(fastmath={"contract"}, error_model="numpy")
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, row_norms
 
 # Turns some rows of a class into the float64 features whose moments are taken.
@@ -136,6 +138,30 @@ class Moments:
         """One class's scatter about another point than its mean."""
         offset = self.means[at] - origin
         return self.scatters[at] + np.outer(offset, self.counts[at] * offset)
+
+
+class Wanted(NamedTuple):
+    """What to find in blocks that hold rows, their codes, and a mark on those that are kept."""
+
+    classes: np.ndarray  # whether each one's moments are
+    features: Features
+    width: int  # of those features
+    marked_rows: bool
+
+
+def moments_block(block: Block, wanted: Wanted) -> tuple[Moments, np.ndarray]:
+    rows, codes, marks = block.arrays
+    with np.errstate(over="ignore", invalid="ignore"):  # the driver says so, once
+        moments = Moments.of(Rows(rows, codes), wanted.classes, wanted.features, wanted.width)
+    return moments, rows[marks & wanted.marked_rows]
+
+
+def merge_moments(parts: Sequence[tuple[Moments, np.ndarray]]) -> tuple[Moments, np.ndarray]:
+    moments, rows = zip(*parts, strict=True)
+    return Moments.merge(moments), np.concatenate(rows)
+
+
+MOMENTS = Reduction("moments", moments_block, merge_moments)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from dasksub.classify import folds
 from dasksub.classify.gallery import BATCH_VALUES, Gallery
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.errors import InputError
+from dasksub.linalg.dense import tiles
 
 # A triangle is multiplied as rectangles of at least this many rows, which skip its zeros.
 _PANEL_ROWS, _MOST_PANELS = 16, 12
@@ -133,8 +134,8 @@ def centre_and_unit(gallery: Gallery) -> tuple[np.ndarray, float]:
         total = np.einsum("cii", moments.scatters).sum()
         total += moments.counts @ np.square(moments.means - centre).sum(axis=1)
         step = max(1, BATCH_VALUES // rows.shape[1])
-        for start in range(0, len(rows), step):
-            total += np.square(rows[start : start + step] - centre).sum()
+        for _, tile in tiles(rows, size=step):
+            total += np.square(tile - centre).sum()
     if not total < 1e280:
         raise InputError("the samples are too long to square: rescale them")
     return centre, float(np.sqrt(total / n_rows)) or 1.0

@@ -5,15 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.classify import passes
-from dasksub.classify.gallery import Features, Gallery, Moments, Rows, worth_summing
+from dasksub.classify.gallery import (
+    MOMENTS,
+    Features,
+    Gallery,
+    Moments,
+    Rows,
+    Wanted,
+    worth_summing,
+)
 from dasksub.classify.tuning.margins import MOST_PROBES
 from dasksub.data.labels import Labels
 from dasksub.data.source import Source, spans
-from dasksub.engine import Block, Blocks, Engine, Needs
-from dasksub.engine.gather import alongside, gather
+from dasksub.engine.core import Engine
 from dasksub.engine.graphs import FAN_IN
-from dasksub.engine.sampling import cutoff_for, uniform
+from dasksub.engine.kernels import Needs
+from dasksub.engine.sampling import Lottery
 from dasksub.linalg.dense import TILE_ROWS
 
 # Up to this many bytes of rows travel with the moments. More get a pass of their own.
@@ -51,19 +58,15 @@ def memory_needs(source: Source, layout: Layout) -> Needs:
     )
 
 
-def priorities_of(start: int, stop: int) -> np.ndarray:
-    """A fixed random number for each of those rows of a gallery."""
-    return uniform(Block(start, (np.empty((stop - start, 0)),)), 0)
-
-
 def _draw_probes(labels: Labels, n_seen: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of least priority, in that order, and their priorities."""
     numbers, priorities = np.empty(0, np.int64), np.empty(0)
-    enough = cutoff_for(MOST_PROBES, labels.counts.sum())
+    lottery = Lottery.among(labels.counts.sum(), MOST_PROBES, 0)
     for start, stop in spans(len(labels.codes), _RUN_ROWS):
-        found = priorities_of(n_seen + start, n_seen + stop)
-        near = np.flatnonzero((found < enough) & (labels.codes[start:stop] < len(labels.classes)))
-        numbers, priorities = np.append(numbers, start + near), np.append(priorities, found[near])
+        near, found = lottery.entrants(
+            n_seen + start, labels.codes[start:stop] < len(labels.classes)
+        )
+        numbers, priorities = np.append(numbers, start + near), np.append(priorities, found)
     first = np.argsort(priorities)[:MOST_PROBES]
     return numbers[first], priorities[first]
 
@@ -84,7 +87,7 @@ class Survey:
         room = min((w.limit - w.used) // w.threads for w in engine.runner.workers(wanted))
         self._pass_classes = max(1, min(wanted, int(_MOMENT_SHARE * room)) // each_class)
         needs = replace(needs, task=needs.task + (self._pass_classes - 1) * each_class)
-        self._blocks: Blocks = alongside(engine.blocks(needs), labels.codes, self._marked)
+        self._blocks = engine.blocks(needs).beside(labels.codes, self._marked)
 
     def gallery(self, features: Features | None) -> Gallery:
         """With no `features`, the moments are left for a later call of `moments`."""
@@ -94,7 +97,7 @@ class Survey:
         rides = len(numbers) * source.row_bytes <= _RIDING_BYTES
         moments, values = self._sum(features, rides) if features else (self._no_moments(), None)
         if values is None:
-            values = np.concatenate(gather(self._blocks, passes.marked_rows))
+            values = self._blocks.take(numbers)
         rows = Rows(values, self._codes[numbers].astype(np.int32))
         probes = rows[np.searchsorted(numbers, self._probes)]
         kept = rows if layout.kept[numbers].all() else rows[layout.kept[numbers]]
@@ -111,10 +114,8 @@ class Survey:
         classes, parts, rows = np.flatnonzero(self._layout.summed), [self._no_moments()], None
         for start, stop in spans(len(classes), self._pass_classes):
             wanted = np.isin(np.arange(len(self._counts) + 1), classes[start:stop])
-            request = passes.Request(wanted, features, self._layout.width, with_rows and not start)
-            found = self._blocks.reduce(
-                passes.moments_block, request, combine=passes.merge_findings
-            )
-            parts.append(found.moments)
-            rows = found.rows if request.with_rows else rows
+            asked = Wanted(wanted, features, self._layout.width, with_rows and not start)
+            moments, marked = self._blocks.reduce(MOMENTS, asked)
+            parts.append(moments)
+            rows = marked if asked.marked_rows else rows
         return parts[1] if len(parts) == 2 else Moments.merge(parts), rows

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasksub.errors import InputError
+from dasksub.linalg.dense import tiles
 
 # A callable gives its diagonal only as part of a square, so the squares are kept small.
 _DIAGONAL_ROWS = 64
@@ -45,8 +46,8 @@ class Kernel:
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         if callable(self.kind):
-            runs = (rows[at : at + _DIAGONAL_ROWS] for at in range(0, len(rows), _DIAGONAL_ROWS))
-            return np.concatenate([self(run, run).diagonal() for run in runs])
+            runs = tiles(rows, size=_DIAGONAL_ROWS)
+            return np.concatenate([self(run, run).diagonal() for _, run in runs])
         return np.ones(len(rows)) if self.kind == "rbf" else self._power(np.vecdot(rows, rows))
 
     def _power(self, products: np.ndarray) -> np.ndarray:

@@ -13,10 +13,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dasksub.base.scorer import Scorer
 from dasksub.classify.gallery import BATCH_VALUES
 from dasksub.classify.scratch import copied, scratch
-from dasksub.scorer import Division, Scorer, Stage
-from dasksub.scoring.ranking import best_classes
+from dasksub.engine.kernels import Division, Stage
+from dasksub.linalg.dense import tiles
+from dasksub.linalg.ranking import best_classes
 
 # Queries are scored in tiles, and a product with a tile is cut to stay in the L2 cache.
 _TILE_QUERIES, _PRODUCT_VALUES, _SUM_VALUES = 528, 160 << 10, 1 << 21
@@ -165,12 +167,11 @@ class PiecewiseScorer(Scorer):
             scores[:, ~sure] = self._verdict(rows[~sure], np.float64).scores
         return scores.T
 
-    def tiles(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
+    def sums(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
         """Runs of rows, with their points and their sums, each valid until the next."""
         step = -(-len(rows) // -(-len(rows) // self._tile))
-        for start in range(0, len(rows), step):
-            span = slice(start, start + step)
-            values, squares = _columns(self.rule, rows[span], dtype)
+        for span, tile in tiles(rows, size=step):
+            values, squares = _columns(self.rule, tile, dtype)
             if self.basis is not None:
                 rotated = scratch("rotated", (len(self.basis), len(squares)), dtype)
                 values = np.matmul(self.basis, values, out=rotated)
@@ -183,7 +184,7 @@ class PiecewiseScorer(Scorer):
 
     def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:
         whole = Verdict(np.empty((self.count, len(rows))), *np.empty((2, len(rows))))
-        for span, points, sums in self.tiles(rows, dtype):
+        for span, points, sums in self.sums(rows, dtype):
             for target, part in zip(whole, self.rule.judge(sums, points), strict=True):
                 target[..., span] = part
         return whole

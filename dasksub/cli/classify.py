@@ -109,11 +109,11 @@ def score(
 
     Run it again after an interruption to finish what is missing.
     """
+    from dasksub.base.scoring import open_model
     from dasksub.data.outputs import check_destinations
-    from dasksub.scoring.job import open_model
 
     fitted, data = open_model(model, out), queries[0] if len(queries) == 1 else list(queries)
-    check_destinations({"result": out}, overwrite, fitted._open_views(data, **reading))
+    check_destinations({"result": out}, overwrite, fitted._open_queries(data, **reading))
     with connect() as client:
         result = dasksub.score(
             fitted, data, out=out, client=client, top_k=top_k, overwrite=overwrite, **reading

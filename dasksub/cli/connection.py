@@ -9,7 +9,7 @@ import dask.config
 from dask.utils import parse_timedelta
 
 from dasksub.data.location import Location
-from dasksub.engine.journal import SUFFIX, checkpoint
+from dasksub.engine.checkpoints import SUFFIX, checkpoint
 from dasksub.errors import InputError
 
 

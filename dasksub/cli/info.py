@@ -27,14 +27,14 @@ JOBS = ["lrr", "crc", "abscrc", "dsl", "srmp", "cluster", "2dlpp", "score"]
 @json_option
 def info(store: str, job: str | None, **options: Any) -> None:
     """Describe a Zarr store of samples, a result or a saved model, and estimate a job on it."""
-    from dasksub.describe import describe
+    from dasksub.base.describe import describe
 
     reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
     given = {name: value for name, value in options.items() if value is not None}
     facts = describe(store, **reading)
     if "data" in facts:
+        from dasksub.base.estimates import estimate
         from dasksub.engine.plan import worker_memory
-        from dasksub.estimates import estimate
 
         if "memory_limit" in given:
             given["memory_limit"] = worker_memory(given["memory_limit"])

@@ -88,13 +88,13 @@ def fit_2dlpp(
 @cluster_options
 def transform(model: str, data: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Turn the samples in a Zarr store into features, with a saved model."""
-    from dasksub import features
+    from dasksub.base import features
+    from dasksub.base.pipeline import as_model
     from dasksub.data.outputs import check_destinations
-    from dasksub.pipeline import as_model, transformer_of
 
     fitted = as_model(dasksub.load(model))
-    transformer_of(fitted)
-    source = fitted._open_queries(data, **reading)
+    fitted._transformer()
+    (source,) = fitted._open_queries(data, **reading)
     check_destinations({"result": out}, overwrite, [source])
     with connect() as client:
         result = features.transform(fitted, source, client=client, out=out, overwrite=overwrite)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dasksub.data.decoding import Packing, decode
 from dasksub.data.holes import ChunkGrid, Index
+from dasksub.data.identity import digest
 from dasksub.data.source import ReadableSource
 from dasksub.errors import InputError
 
@@ -32,6 +33,10 @@ class ChunkedSource(ReadableSource):
     @property
     def read_overhead(self) -> int:
         return 2 * self.chunk_bytes
+
+    def fingerprint(self) -> str | None:
+        files = super().fingerprint()
+        return files and digest(files, self.allow_missing_chunks)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self._stored_rows(start, stop)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import zarr
-from dask.task_spec import DataNode
 
 from dasksub.data import coordinates, groups
 from dasksub.data.axes import Axis, first, sample_axes
+from dasksub.data.compat import origins_of
 from dasksub.data.decoding import FILLS, decode, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.groups import is_a
@@ -175,18 +175,8 @@ def _from_array(array: Any, axis: Axis) -> Source:
 
 
 def _stores_of(array: Any) -> list[Location | None]:
-    """The stores that `dask.array.from_zarr`, xarray or dasksub put into a Dask array's graph."""
-    found = []
-    for name, layer in array.dask.layers.items():
-        inlined = [value for value, index in getattr(layer, "indices", ()) if index is None]
-        for value in layer.values() if name.startswith("original-") else inlined:
-            value = value.value if isinstance(value, DataNode) else value
-            # xarray wraps its backend array in several layers of lazy indexing.
-            while not isinstance(value, zarr.Array) and hasattr(value, "array"):
-                value = value.array
-            value = value.get_array() if hasattr(value, "get_array") else value
-            if isinstance(value, zarr.Array):
-                found.append(Location.of_store(value.store_path))
-            elif isinstance(value, Location):
-                found.append(value)
-    return found
+    found = (
+        Location.of_store(v.store_path) if isinstance(v, zarr.Array) else v
+        for v in origins_of(array)
+    )
+    return [value for value in found if isinstance(value, Location)]

@@ -11,10 +11,10 @@ from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from dasksub.data import paths
+from dasksub.data.compat import sync, unwrapped
 from dasksub.data.remote import RemoteStore
 from dasksub.data.retries import PatientFiles, is_refusal, is_store_error
 from dasksub.errors import InputError
@@ -59,9 +59,7 @@ class Location:
     @classmethod
     def of_store(cls, path: StorePath) -> "Location | None":
         """Where an open store keeps its files, if it has any."""
-        store = path.store
-        while isinstance(store, WrapperStore):
-            store = store._store
+        store = unwrapped(path.store)
         if isinstance(store, LocalStore):
             return cls.of(store.root / path.path)
         if isinstance(store, ZipStore):

@@ -27,14 +27,14 @@ from dasksub.data import folders, permissions, staging
 from dasksub.data.columns import Column, Frame
 from dasksub.data.coordinates import storable
 from dasksub.data.destination import WORKING, check_destination, mark_of
-from dasksub.data.identity import digest
+from dasksub.data.identity import code_digest, digest, digest_if_known
 from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location, PathLike
 from dasksub.data.nodes import MARK, open_node
 from dasksub.data.retries import is_full
 from dasksub.data.source import ReadableSource, Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
-from dasksub.errors import InputError
+from dasksub.errors import BadValueError, InputError
 
 FORMAT_VERSION = 1
 _COORDINATE_ROWS = 1 << 18
@@ -48,8 +48,7 @@ class Output:
     """A group under construction. Leaving the `with` block publishes it.
 
     Per-sample arrays take their axes and coordinates from the first of the `inputs`. On an error
-    the group is removed, unless it has an `identity`: anything that `digest` takes, which with the
-    values of the inputs decides every value that is written.
+    the group is removed, unless `identify` has made it resumable.
     """
 
     def __init__(
@@ -60,7 +59,6 @@ class Output:
         overwrite: bool = False,
         inputs: Iterable[Source] = (),
         storage_options: dict[str, Any] | None = None,
-        identity: Any = None,
     ) -> None:
         self.location = Location.of(out, storage_options)
         self.kind, self.overwrite = kind, overwrite
@@ -76,14 +74,24 @@ class Output:
                 )
         self._signature = _signature.get() if kind == "result" else None
         check_destination(self.location, kind, overwrite)
-        fingerprints = [] if identity is None else [s.fingerprint() for s in self._inputs]
-        self.resumable = identity is not None and None not in fingerprints
-        self.resumed = False
-        self._job = staging.new_job_name()
-        if self.resumable:
-            frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
-            self._job = digest(dasksub.__version__, kind, identity, fingerprints, frame)
-        self.staging = self.location.suffixed(f".partial-{self._job}")
+        self.resumable = self.resumed = False
+        self.folder, self._job = "", staging.new_job_name()
+
+    @property
+    def staging(self) -> Location:
+        return self.location.suffixed(f".partial-{self._job}")
+
+    def identify(self, identity: Any) -> None:
+        """State what, with the inputs, decides every value to come. Nothing may be written yet."""
+        fingerprints = [source.fingerprint() for source in self._inputs]
+        frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
+        job = digest_if_known(code_digest(), self.kind, identity, fingerprints, frame)
+        if job and all(fingerprints):
+            if self.folder:
+                staging.discard(self.staging)
+            self._job, self.resumable = job, True
+            if self.folder:
+                self.__enter__()
 
     @classmethod
     def if_wanted(
@@ -93,7 +101,6 @@ class Output:
         overwrite: bool,
         inputs: Iterable[Source],
         reading: Reading,
-        identity: Any = None,
     ) -> Self | None:
         """The output of a call that has an optional `out`, reached by default as its inputs are."""
         if out is None:
@@ -106,7 +113,6 @@ class Output:
             overwrite=overwrite,
             inputs=inputs,
             storage_options=options,
-            identity=identity,
         )
 
     def __enter__(self) -> Self:
@@ -132,7 +138,8 @@ class Output:
         except BaseException as failure:
             if isinstance(failure, OSError) and is_full(failure):
                 failure.filename = failure.filename or str(self.location)
-            if not self.resumable or not (self.resumed or self._arrays):
+            begun = self.resumable and (self.resumed or self._arrays)
+            if not begun or isinstance(failure, BadValueError):
                 staging.discard(self.staging)
             elif isinstance(failure, Exception) and self._twin_has_finished():
                 staging.discard(self.staging)
@@ -171,19 +178,20 @@ class Output:
         self._arrays[name] = array
         return array
 
-    def chunk_rows(self, name: str) -> int | None:
-        """The rows in each chunk of an array that an earlier run began, whose blocks must match."""
-        begun = self._group.get(self._flat(name)) if self.resumed else None
-        return begun.chunks[0] if isinstance(begun, zarr.Array) else None
+    @property
+    def begun_rows(self) -> int | None:
+        """The rows in each block of an earlier run, whose results only the same blocks can join."""
+        return mark_of(self.staging).get("block_rows") if self.resumed else None
 
-    def start_afresh(self) -> None:
-        """Give up what an earlier run wrote."""
-        folders.remove(self.staging)
-        self.__enter__()
-
-    def writer(self, columns: Mapping[str, Column], n_rows: int, block_rows: int) -> Writer:
+    def writer(self, columns: Mapping[str, Column], block_rows: int) -> Writer:
         """Add an array for each column, chunked so that no two blocks share a chunk."""
-        dims, found = Frame.of(self._inputs[0], columns) if self._inputs else Frame(("sample",), {})
+        n_rows = self._inputs[0].n_rows
+        if (begun := self.begun_rows) not in (None, block_rows):
+            folders.remove(self.staging)
+            self.__enter__()
+        if self.resumable and begun != block_rows:
+            self._describe(attributes={MARK: self._mark(False) | {"block_rows": block_rows}})
+        dims, found = Frame.of(self._inputs[0], columns)
         listed = " ".join(name for name in found if name not in dims)
         attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():

@@ -11,6 +11,7 @@ import scipy.sparse
 from dask.task_spec import GraphNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
+from dasksub.data.compat import stored_roots
 from dasksub.data.coordinates import Coordinates
 from dasksub.data.identity import digest, files_digest
 from dasksub.data.location import Location
@@ -142,9 +143,7 @@ class DaskSource(Source):
 
     def fingerprint(self) -> str | None:
         # Dask's name for an array covers its steps, but not the files that those steps read.
-        roots = [name for name, needs in self.array.dask.dependencies.items() if not needs]
-        stored = [name for name in roots if not name.startswith("array-")]
-        if len(stored) != len(self.locations):
+        if (stored := stored_roots(self.array)) != len(self.locations):
             return None
         files = super().fingerprint() if stored else "in memory"
         return files and digest(files, self.array.name)

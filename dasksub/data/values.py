@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dasksub.errors import InputError
+from dasksub.errors import BadValueError
 
 # Fill values such as 1e20 and 9.97e36 are at least this large. Data in large units may be too, but
 # then it has many such values, or others that come within this ratio.
@@ -29,8 +29,8 @@ def require_usable(rows: np.ndarray, start: int, name: str) -> None:
     row, feature = divmod(int(found.argmax()), rows.shape[1])
     value, place = rows[row, feature], f"in row {start + row} (feature {feature})"
     if not np.isfinite(value):
-        raise InputError(f"{name} has {'NaN' if np.isnan(value) else 'infinity'} {place}")
-    raise InputError(
+        raise BadValueError(f"{name} has {'NaN' if np.isnan(value) else 'infinity'} {place}")
+    raise BadValueError(
         f"{name} has {value:g} {place}, which dwarfs its other values as a fill value does: "
         "remove such rows, or fill their gaps"
     )

@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
-from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath
 
 from dasksub.data import coordinates
 from dasksub.data.axes import Axis, dims_of, first, sample_axes
 from dasksub.data.chunked import ChunkedSource
+from dasksub.data.compat import sync
 from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.holes import ChunkGrid, Index
@@ -28,15 +28,10 @@ from dasksub.errors import InputError
 _LARGE_CHUNK = 8 << 20
 
 
-def reopen(path: StorePath, zarr_format: Any = 3) -> zarr.Array:
-    """Open an array from its metadata, which fails where a pickled array would read as zeros."""
-    return zarr.Array(sync(zarr.AsyncArray.open(path, zarr_format=zarr_format)))
-
-
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(ChunkedSource):
     path: StorePath = field(repr=False)
-    zarr_format: int
+    zarr_format: Literal[2, 3]
     mark: Any  # tells one of our arrays from a later one at the same place
 
     @property
@@ -45,7 +40,8 @@ class ZarrSource(ChunkedSource):
 
     def _open(self) -> zarr.Array:
         try:
-            array = reopen(self.path, self.zarr_format)
+            # From its metadata, which fails where a pickled array would read as zeros.
+            array = zarr.open_array(self.path, mode="r", zarr_format=self.zarr_format)
         except FileNotFoundError:
             raise InputError(
                 f"{self.name} has been moved or removed, or a worker cannot see it: put it on "

@@ -1,65 +1,188 @@
-"""The engine's two operations: reduce over blocks, and map blocks to per-sample results."""
+"""A job's rows, and the passes over them: reduce, map, and sample."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from dasksub.data.columns import Column
-from dasksub.data.source import Graph, Source
+from dasksub.data.source import Graph, Source, spans
 from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer
-from dasksub.engine.graphs import Pass, Recipe, Tree
+from dasksub.engine.graphs import Pass, Rebuilt, Tree
+from dasksub.engine.kernels import Block, Kernel, Reduction, Results
 from dasksub.engine.plan import Plan, Worker
+from dasksub.engine.sampling import SAMPLE, Lottery
 
 if TYPE_CHECKING:
     from dasksub.engine.core import Engine
+    from dasksub.engine.shards import Shards
 
-T = TypeVar("T")
-Results = Mapping[str, np.ndarray]
 # Derived rows may take this share of the cache beyond its room.
 _SMALL_SHARE = 0.2
+# One task checks this many of an earlier run's blocks.
+_CHECKED_TOGETHER = 16
+
+Count = Callable[[Results], int] | None
 
 
-class Block(NamedTuple):
-    """Rows `start` onward of each source, read-only: a cached block is used again."""
-
-    start: int
-    views: tuple[np.ndarray, ...]
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.views[0]
+class Mapped(NamedTuple):
+    arrays: dict[str, np.ndarray]  # empty if they went to an output
+    total: int
 
 
-class Shared(NamedTuple):
-    """State that has been sent to the workers already."""
+@dataclass(frozen=True)
+class Blocks:
+    """`nodes[i]` gives block i as a task's argument, in any graph that includes `graph`."""
 
-    handle: Any
+    engine: "Engine"
+    plan: Plan
+    graph: Graph
+    nodes: list[Any]
+    identity: str | None  # of their values, if the job is checkpointed and those are known
+
+    @classmethod
+    def of(cls, engine: "Engine", plan: Plan, workers: Sequence[Worker], checked: bool) -> "Blocks":
+        reading = engine.sources, plan.block_rows, checked, engine.runner.remote
+        graph, nodes = block_nodes(*reading)
+        identity = engine.checkpoint.key(engine.identity, plan.block_rows, checked)
+        reads, namer = dict(graph), engine.namer.branch()
+        keys = [namer.task(reads, "read", unchanged, node) for node in nodes[: len(plan.homes)]]
+        # Blocks that are simply read go to a chosen worker, so that all get the same load.
+        groups: dict[str | None, list[int]] = {}
+        for at, home in enumerate(plan.homes):
+            groups.setdefault(None if graph else workers[home].address, []).append(at)
+        for worker, members in groups.items():
+            wanted = [keys[at] for at in members]
+            own = reads if graph else {key: reads[key] for key in wanted}
+            for at, handle in zip(members, engine.persist(own, wanted, worker), strict=True):
+                nodes[at] = handle
+        kept = (keys[0][0] if keys else "", len(keys))
+        if len(keys) == len(nodes):
+            graph, nodes = {}, Rebuilt(nodes, _kept_nodes, *kept)
+        elif not graph and not any(source.on_driver for source in engine.sources):
+            nodes = Rebuilt(nodes, _kept_and_read_nodes, kept, reading)
+        return cls(engine, plan, graph, nodes, identity)
+
+    def reduce(self, reduction: Reduction, state: Any = None) -> Any:
+        """One pass: combine the blocks' results in row order, as a tree."""
+        engine, shared = self.engine, self.engine.share(state)
+        tree = self._tree(reduction, shared.handle)
+        key = engine.checkpoint.key(self.identity, reduction, shared.identity)
+        return engine.compute(tree, [tree.root], tree.milestones, shared.identity and key)[0]
+
+    def map(
+        self,
+        kernel: Kernel,
+        state: Any,
+        columns: Mapping[str, Column],
+        count: Count = None,
+        shards: "Shards | None" = None,
+    ) -> Mapped:
+        """One pass that gives each column for every row, and the sum of `count` over the blocks.
+
+        If the job has an output, the workers write there what an earlier run has not.
+        """
+        engine, output, name = self.engine, self.engine.output, kernel.__name__
+        writer = output.writer(columns, self.plan.block_rows) if output else None
+        counts: list[int | None] = [None] * len(self.nodes)
+        if output and writer and output.resumed:
+            counts = self._finished(writer, columns, count)
+        missing = [node for node, found in zip(self.nodes, counts, strict=True) if found is None]
+        shared, done = engine.share(state), []
+        arguments = shared.handle, kernel, columns, writer, count
+        if writer and not shards and len(missing) == len(counts):
+            tree = self._tree(Reduction(name, _write), *arguments)
+            # A part that has reached the driver is not done again when its worker dies.
+            return Mapped({}, sum(engine.compute(tree, tree.milestones or [tree.root])))
+        key = None
+        if not writer and not shards and shared.identity:
+            key = engine.checkpoint.key(self.identity, shared.identity, *arguments[1:])
+        waves = shards.waves(self.graph, missing) if shards else [(dict(self.graph), missing)]
+        for graph, nodes in waves:
+            keys = [engine.task(graph, name, _map, node, *arguments) for node in nodes]
+            done += engine.compute(graph, keys, (), key)
+        names = () if writer else columns
+        arrays = {name: np.concatenate([part[name] for part, _ in done]) for name in names}
+        return Mapped(arrays, sum(filter(None, counts)) + sum(found for _, found in done))
+
+    def sample(self, size: int, seed: int, **odds: Any) -> np.ndarray:
+        """One pass that draws rows, whatever the blocks. `odds` are those of a `Lottery`."""
+        lottery = Lottery.among(self.engine.sources[0].n_rows, size, seed)._replace(**odds)
+        return self.reduce(SAMPLE, lottery).rows
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        """The rows that have these numbers, read from only the blocks that hold them."""
+        distinct, order = np.unique(numbers, return_inverse=True)
+        holders, firsts = np.unique(distinct // self.plan.block_rows, return_index=True)
+        engine, graph = self.engine, dict(self.graph)
+        keys = [
+            engine.task(graph, "take", _take, self.nodes[at], own)
+            for at, own in zip(holders, np.split(distinct, firsts[1:]), strict=True)
+        ]
+        key = engine.checkpoint.key(self.identity, "take", distinct)
+        rows = np.concatenate(engine.compute(graph, keys, (), key))
+        return rows if np.array_equal(distinct, numbers) else rows[order]
+
+    def derive(self, kernel: Kernel, state: Any) -> "Blocks":
+        """The kernel's rows for each block, worked out again whenever a pass needs them."""
+        shared = self.engine.share(state)
+        nodes = [Task(None, _derive, kernel, node, shared.handle) for node in self.nodes]
+        key = self.engine.checkpoint.key(self.identity, kernel, shared.identity)
+        return replace(self, nodes=nodes, identity=shared.identity and key)
+
+    def cached(self, row_bytes: int) -> "Blocks | None":
+        """Derived blocks, kept beside the job's own; None if there is no room."""
+        engine, graph = self.engine, dict(self.graph)
+        size, room = engine.sources[0].n_rows * row_bytes, sum(self.plan.cache_bytes)
+        # Rows that are small beside the room are kept even if it is full. They save whole reads.
+        if engine.data_bytes + size > room and size > _SMALL_SHARE * room:
+            return None
+        namer = engine.namer.branch()
+        keys = [namer.task(graph, "derive", unchanged, node) for node in self.nodes]
+        nodes = Rebuilt(engine.persist(graph, keys), _kept_nodes, keys[0][0], len(keys))
+        return replace(self, graph={}, nodes=nodes)
+
+    def beside(self, *arrays: np.ndarray) -> "Blocks":
+        """The blocks, each followed by its own rows of these per-sample arrays."""
+        cuts = spans(len(arrays[0]), self.plan.block_rows)
+        nodes = [
+            Task(None, extended, node, *(array[start:stop] for array in arrays))
+            for node, (start, stop) in zip(self.nodes, cuts, strict=True)
+        ]
+        return replace(
+            self, nodes=nodes, identity=self.engine.checkpoint.key(self.identity, arrays)
+        )
+
+    def _tree(self, reduction: Reduction, *arguments: Any) -> Tree:
+        namer = self.engine.namer.branch()
+        return Tree(Pass(namer.token, namer.release, self.nodes, self.graph, reduction, arguments))
+
+    def _finished(
+        self, writer: Writer, columns: Mapping[str, Column], count: Count
+    ) -> list[int | None]:
+        """For each block, its count if the output holds all of it."""
+        engine, rows = self.engine, self.plan.block_rows
+        graph: Graph = {}
+        runs = (
+            range(a * rows, b * rows, rows) for a, b in spans(len(self.nodes), _CHECKED_TOGETHER)
+        )
+        keys = [engine.task(graph, "check", _check, writer, run, columns, count) for run in runs]
+        counts = [found for run in engine.compute(graph, keys) for found in run]
+        engine.progress.note(f"an earlier run finished {len(counts) - counts.count(None)} block(s)")
+        return counts
 
 
-def add(parts: Sequence[Any]) -> Any:
-    """Add up arrays, numbers or named tuples of them, in order and without changing any."""
-    first = parts[0]
-    if isinstance(first, tuple):
-        return first._make(add(fields) for fields in zip(*parts, strict=True))  # type: ignore[attr-defined]
-    return sum(parts[1:], start=first)
-
-
-def make_block(start: int, require_finite: bool, *views: np.ndarray) -> Block:
+def checked_block(start: int, *views: np.ndarray) -> Block:
     for at, view in enumerate(views):
-        if require_finite:
-            require_usable(view, start, f"view {at}" if len(views) > 1 else "the data")
-    views = tuple(view.view() for view in views)
-    for view in views:
-        view.flags.writeable = False
-    return Block(start, views)
+        require_usable(view, start, f"view {at}" if len(views) > 1 else "the data")
+    return Block.of(start, *views)
 
 
 def block_nodes(
-    sources: Sequence[Source], block_rows: int, require_finite: bool, remote: bool
+    sources: Sequence[Source], block_rows: int, checked: bool, remote: bool
 ) -> tuple[Graph, list[GraphNode]]:
     """A node that makes each `Block`, and the graph that those nodes depend on."""
     graph: Graph = {}
@@ -71,133 +194,57 @@ def block_nodes(
         columns.append(
             [DataNode(None, n({})) for n in nodes] if remote and source.on_driver else nodes
         )
+    make = checked_block if checked else Block.of
     return graph, [
-        Task(None, make_block, at * block_rows, require_finite, *views)
+        Task(None, make, at * block_rows, *views)
         for at, views in enumerate(zip(*columns, strict=True))
     ]
 
 
-@dataclass(frozen=True)
-class Blocks:
-    """The rows of a job. A kernel is a pure function `kernel(block, state)` of one `Block`.
-
-    `nodes[i]` gives block i as a task's argument, in any graph that includes `graph`.
-    """
-
-    engine: "Engine"
-    plan: Plan
-    graph: Graph
-    nodes: list[Any]
-
-    @classmethod
-    def of(
-        cls, engine: "Engine", plan: Plan, workers: Sequence[Worker], require_finite: bool
-    ) -> "Blocks":
-        graph, nodes = block_nodes(
-            engine.sources, plan.block_rows, require_finite, engine.runner.remote
-        )
-        # A block is known by its data, however that reaches the task.
-        cut = engine.replay.digest((engine.sources, plan.block_rows, require_finite))
-        for at, node in enumerate(nodes):
-            node.key = engine.key("block")
-            engine.replay.assign(node.key, cut and f"{cut}/{at}")
-        reads, namer = dict(graph), engine.namer.branch()
-        keys = [namer.task(reads, "read", _identity, node) for node in nodes[: len(plan.homes)]]
-        # Blocks that are simply read go to a chosen worker, so that all get the same load.
-        groups: dict[str | None, list[int]] = {}
-        for at, home in enumerate(plan.homes):
-            groups.setdefault(None if graph else workers[home].address, []).append(at)
-        for worker, members in groups.items():
-            wanted = [keys[at] for at in members]
-            own = reads if graph else {key: reads[key] for key in wanted}
-            for at, handle in zip(members, engine.persist(own, wanted, worker), strict=True):
-                nodes[at] = handle
-        if len(keys) == len(nodes):
-            return cls(engine, plan, {}, Recipe(nodes, _kept_nodes, keys[0][0], len(keys)))
-        if graph or any(source.on_driver for source in engine.sources):
-            return cls(engine, plan, graph, nodes)
-        kept = (keys[0][0] if keys else "", len(keys))
-        rest = (engine.sources, plan.block_rows, require_finite, True)
-        return cls(engine, plan, {}, Recipe(nodes, _kept_and_read_nodes, kept, rest))
-
-    def reduce(
-        self,
-        kernel: Callable[[Block, Any], T],
-        state: Any = None,
-        *,
-        combine: Callable[[Sequence[T]], T] = add,
-        finalize: Callable[[T], Any] | None = None,
-    ) -> Any:
-        """One pass: combine the kernel's results in row order, as a tree, on the workers."""
-        arguments = (self.engine.share(state).handle,)
-        tree = self._tree(kernel.__name__, kernel, arguments, combine, finalize)
-        return self.engine.compute(tree, [tree.root], tree.milestones)[0]
-
-    def tally(self, name: str, function: Callable[..., int], *arguments: Any) -> int:
-        """One pass that writes: the sum of `function(block, *arguments)`, which may be handles."""
-        tree = self._tree(name, function, arguments, sum)
-        # A part that has reached the driver is not done again when its worker dies.
-        return sum(self.engine.compute(tree, tree.milestones or [tree.root]))
-
-    def map(
-        self, kernel: Callable[[Block, Any], Results], state: Any, columns: Mapping[str, Column]
-    ) -> dict[str, np.ndarray]:
-        """One pass that gives each column for every row.
-
-        If the job has an output, the workers write the columns there and nothing is returned.
-        """
-        engine, graph = self.engine, dict(self.graph)
-        n_rows, output = engine.sources[0].n_rows, engine.output
-        writer = output.writer(columns, n_rows, self.plan.block_rows) if output else None
-        shared = engine.share(state).handle
-        if writer:
-            self.tally(kernel.__name__, _write_block, kernel, shared, columns, writer)
-            return {}
-        keys = [
-            engine.task(graph, kernel.__name__, map_block, kernel, node, shared, columns)
-            for node in self.nodes
-        ]
-        parts = engine.compute(graph, keys)
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    def derive(
-        self, kernel: Callable[[Block, Any], np.ndarray], state: Any, row_bytes: int
-    ) -> "Blocks | None":
-        """The kernel's rows for each block, kept beside these blocks; None if there is no room."""
-        engine, graph = self.engine, dict(self.graph)
-        size, room = engine.sources[0].n_rows * row_bytes, sum(self.plan.cache_bytes)
-        # Rows that are small beside the room are kept even if it is full. They save whole reads.
-        if engine.data_bytes + size > room and size > _SMALL_SHARE * room:
-            return None
-        shared, namer = engine.share(state).handle, engine.namer.branch()
-        keys = [namer.task(graph, "derive", _derive, kernel, node, shared) for node in self.nodes]
-        nodes = Recipe(engine.persist(graph, keys), _kept_nodes, keys[0][0], len(keys))
-        return replace(self, graph={}, nodes=nodes)
-
-    def _tree(self, name: str, *steps: Any) -> Tree:
-        namer = self.engine.namer.branch()
-        return Tree(Pass(namer.token, namer.release, name, self.nodes, self.graph, *steps))
-
-
-def map_block(
-    kernel: Callable[[Block, Any], Results],
-    block: Block,
-    state: Any,
-    columns: Mapping[str, Column],
-) -> Results:
+def map_block(block: Block, state: Any, kernel: Kernel, columns: Mapping[str, Column]) -> Results:
     found = kernel(block, state)
     return {name: np.asarray(found[name], column.dtype) for name, column in columns.items()}
 
 
-def _write_block(
+def extended(block: Block, *arrays: np.ndarray) -> Block:
+    return Block.of(block.start, *block.arrays, *arrays)
+
+
+def unchanged(block: Block) -> Block:
+    return block
+
+
+def _map(
     block: Block,
-    kernel: Callable[[Block, Any], Results],
     state: Any,
+    kernel: Kernel,
     columns: Mapping[str, Column],
-    writer: Writer,
-) -> int:
-    writer(block.start, map_block(kernel, block, state, columns))
-    return 1
+    writer: Writer | None,
+    count: Count,
+) -> tuple[Results, int]:
+    results = map_block(block, state, kernel, columns)
+    if writer:
+        writer(block.start, results)
+    return {} if writer else results, count(results) if count else 0
+
+
+def _write(*arguments: Any) -> int:
+    return _map(*arguments)[1]
+
+
+def _check(
+    writer: Writer, starts: range, columns: Mapping[str, Column], count: Count
+) -> list[int | None]:
+    blocks = (writer.read_back(start, columns) for start in starts)
+    return [None if found is None else count(found) if count else 0 for found in blocks]
+
+
+def _take(block: Block, numbers: np.ndarray) -> np.ndarray:
+    return block.rows[numbers - block.start]
+
+
+def _derive(kernel: Kernel, block: Block, state: Any) -> Block:
+    return Block.of(block.start, kernel(block, state))
 
 
 def _kept_nodes(name: str, count: int) -> list[Any]:
@@ -206,11 +253,3 @@ def _kept_nodes(name: str, count: int) -> list[Any]:
 
 def _kept_and_read_nodes(kept: tuple[str, int], reading: tuple[Any, ...]) -> list[Any]:
     return _kept_nodes(*kept) + block_nodes(*reading)[1][kept[1] :]
-
-
-def _identity(block: Block) -> Block:
-    return block
-
-
-def _derive(kernel: Callable[[Block, Any], np.ndarray], block: Block, state: Any) -> Block:
-    return make_block(block.start, False, kernel(block, state))

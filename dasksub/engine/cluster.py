@@ -7,9 +7,10 @@ import pkgutil
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -26,12 +27,14 @@ from dasksub.data.retries import is_store_error
 from dasksub.data.source import Graph
 from dasksub.engine.allocator import return_freed_memory
 from dasksub.engine.plan import Worker
-from dasksub.engine.progress import Progress
+from dasksub.engine.progress import Progress, logger
 from dasksub.engine.runners import OnDone
-from dasksub.engine.worker import free_stranded_tasks, stalled_workers, survey
+from dasksub.engine.worker import survey
 from dasksub.errors import InputError
 
 _WATCH_SECONDS = 2.0
+# What a question to the scheduler raises once it, or the worker or task asked about, has gone.
+_LOSSES = (CancelledError, ClosedClientError, KeyError, OSError)
 # A question that any process can answer, whichever release it has.
 _RELEASE = (pkgutil.resolve_name, "dasksub:__version__")
 
@@ -47,10 +50,25 @@ def _require_release(who: str, reply: Any) -> None:
         raise InputError(f"{who} has dasksub {reply}, but this is {dasksub.__version__}")
 
 
+def stalled_workers(client: Client, is_ours: Callable[[Any], bool]) -> list[str]:
+    """Those that Dask has paused for want of memory, and that this job cannot do without."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    paused = [
+        address
+        for address, facts in workers.items()
+        if facts["status"] == "paused" and not facts["metrics"]["task_counts"].get("executing")
+    ]
+    if not paused or all(facts["status"] != "running" for facts in workers.values()):
+        return paused
+    return [worker for worker, keys in client.processing(paused).items() if any(map(is_ours, keys))]
+
+
 class ClusterRunner:
     remote = True
 
-    def __init__(self, client: Client, locations: Sequence[Location], progress: Progress) -> None:
+    def __init__(
+        self, client: Client, locations: Sequence[Location], progress: Progress, token: str
+    ) -> None:
         if not isinstance(client, Client):
             raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
         if client.asynchronous:
@@ -63,12 +81,17 @@ class ClusterRunner:
         self._client, self._progress, self._timeout = client, progress, worker_timeout()
         self._awaited: dict[Any, Future] = {}
         self._failure: Exception | None = None
+        self._token = token
+        self._awaited_tasks: set[Any] = set()
+        self._placed: dict[Any, tuple[weakref.ref[Future], str]] = {}
+        self._troubles: dict[str, float] = {}  # and since when
         with self._explaining_losses():
             self._check_scheduler()
             self._workers: list[Worker] = []
             while not self._workers:
                 self._wait_for_a_worker()
                 self._workers = self._survey(locations)
+        self._known = {worker.address for worker in self._workers}
         self._closed = threading.Event()
         threading.Thread(target=self._watch, name="dasksub-watch", daemon=True).start()
 
@@ -122,35 +145,51 @@ class ClusterRunner:
 
     def _watch(self) -> None:
         """Follow the workers as they come and go, and cancel the job if it cannot go on."""
-        planned = known = {worker.address for worker in self._workers}
-        since: dict[str, float] = {}
         while not self._closed.wait(_WATCH_SECONDS):
-            with suppress(Exception):  # a lost scheduler cancels the futures by itself
-                present = self._present()
-                if present != known and not self._closed.is_set():
-                    self._progress.note(f"the cluster now has {len(present)} worker(s)")
-                joined, known = present - known, present
-                if stalled := self._client.run_on_scheduler(stalled_workers, self._client.id):
-                    if not since:
-                        self._progress.note(f"worker {stalled[0]} is paused for want of memory")
-                    self._client.run(return_freed_memory, workers=stalled, on_error="ignore")
-                troubles = [f"worker {each} has been paused for want of memory" for each in stalled]
-                troubles += [] if present else ["the cluster has had no workers"]
-                # Each has its own clock: workers that pause in turn still get the job done.
-                since = {trouble: since.get(trouble, time.monotonic()) for trouble in troubles}
-                for trouble, began in since.items():
-                    if time.monotonic() > began + self._timeout:
-                        self._failure = ConnectionError(f"{trouble} for {self._timeout:g} s")
-                try:
-                    if joined:
-                        self._check_releases(sorted(joined))
-                except InputError as error:
-                    self._failure = error
-                if not self._failure and present and (gone := planned - present):
-                    self._client.run_on_scheduler(free_stranded_tasks, gone)
-            if self._failure:
-                with suppress(Exception):
+            try:
+                if not self._failure:
+                    self._look_at_workers()
+                if self._failure:
                     self._client.cancel(list(self._awaited.values()))
+            except _LOSSES as error:  # a lost scheduler cancels the futures by itself
+                logger.debug("cannot ask the scheduler: %r", error)
+            except Exception as error:  # the job raises it, once the next round has cancelled that
+                self._failure = self._failure or error
+
+    def _look_at_workers(self) -> None:
+        present, known = self._present(), self._known
+        if present != known and not self._closed.is_set():
+            self._progress.note(f"the cluster now has {len(present)} worker(s)")
+        if stalled := stalled_workers(self._client, self._is_ours):
+            if not self._troubles:
+                self._progress.note(f"worker {stalled[0]} is paused for want of memory")
+            self._client.run(return_freed_memory, workers=stalled, on_error="ignore")
+        troubles = [f"worker {each} has been paused for want of memory" for each in stalled]
+        troubles += [] if present else ["the cluster has had no workers"]
+        # Each has its own clock: workers that pause in turn still get the job done.
+        self._troubles = {each: self._troubles.get(each, time.monotonic()) for each in troubles}
+        for trouble, began in self._troubles.items():
+            if time.monotonic() > began + self._timeout:
+                self._failure = ConnectionError(f"{trouble} for {self._timeout:g} s")
+        if joined := present - known:
+            self._check_releases(sorted(joined))
+        self._known = present
+        if present and not self._failure:
+            self._resubmit_stranded(present)
+
+    def _resubmit_stranded(self, present: set[str]) -> None:
+        """Dask moves a task whose preferred worker is gone, unless no worker is running just then.
+
+        Then it waits for ever, unless it is submitted again.
+        """
+        placed = ((held(), worker) for held, worker in list(self._placed.values()))
+        stranded = [f for f, worker in placed if f and worker not in present and not f.done()]
+        if stranded:
+            running = set().union(*self._client.processing().values())
+            self._client.retry([future for future in stranded if future.key not in running])
+
+    def _is_ours(self, key: Any) -> bool:
+        return key in self._awaited_tasks or self._token in str(key)
 
     def _present(self) -> set[str]:
         try:
@@ -184,7 +223,7 @@ class ClusterRunner:
         on_done: OnDone | None,
         milestones: Sequence[Any] = (),
     ) -> list[Any]:
-        watched = list(dict.fromkeys([*keys, *milestones]))
+        self._awaited_tasks, watched = set(graph), list(dict.fromkeys([*keys, *milestones]))
         self._awaited = futures = dict(zip(watched, self.persist(graph, watched), strict=True))
         values: dict[Any, Any] = {}
         wanted = set(keys)
@@ -214,7 +253,20 @@ class ClusterRunner:
                 future.release()
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
-        placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        if worker is None:
+            return self._submit(graph, keys)
+        # Only tasks that this client can submit again, by their futures, may prefer a worker.
+        needed = set().union(*(graph[key].dependencies for key in keys)) & graph.keys()
+        before = self._submit(graph, list(needed)) if needed else []
+        own = {key: graph[key] for key in keys}
+        futures = self._submit(own, keys, workers=[worker], allow_other_workers=True)
+        del before  # the scheduler keeps them for as long as they are needed
+        for future in futures:
+            forget = partial(self._placed.pop, future.key)
+            self._placed[future.key] = weakref.ref(future, forget), worker
+        return futures
+
+    def _submit(self, graph: Graph, keys: Sequence[Any], **placement: Any) -> list[Future]:
         with warnings.catch_warnings(), self._explaining_losses():
             # Shared matrices travel as tasks on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")

@@ -3,24 +3,25 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from dask.task_spec import DataNode
 from dask.utils import format_bytes
 
 import dasksub
+from dasksub.data.identity import code_digest
 from dasksub.data.outputs import Output
 from dasksub.data.source import Graph, ReadableSource, Source
 from dasksub.engine.blas import blas_threads
-from dasksub.engine.blocks import Blocks, Shared
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.checkpoints import SUFFIX, Checkpoint, current_checkpoint
 from dasksub.engine.graphs import SHARED, Namer
-from dasksub.engine.journal import SUFFIX, Journal, current_journal
-from dasksub.engine.plan import Needs, Plan, Worker, plan_blocks
+from dasksub.engine.kernels import Needs
+from dasksub.engine.plan import Plan, Worker, plan_blocks
 from dasksub.engine.progress import Progress
-from dasksub.engine.replay import Replay
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
 from dasksub.errors import InputError, NotEnoughMemoryError
 
@@ -29,12 +30,19 @@ T = TypeVar("T")
 _WORTH_SENDING = 16 << 20
 
 
+class Shared(NamedTuple):
+    """State that has been sent to the workers already."""
+
+    handle: Any
+    identity: str | None
+
+
 class Engine:
     """Runs a job over `sources`, which have the same rows, within a `with` block.
 
     With no `client` it uses the current Dask client if there is one, and else threads. Entering
-    checks that every worker can see the sources and the `output`. Results are checkpointed in the
-    current journal, or beside the output; see `journal`.
+    checks that every worker can see the sources and the `output`, and leaving publishes that.
+    Passes are kept in the current checkpoint, or in one beside the output.
     """
 
     def __init__(
@@ -49,18 +57,24 @@ class Engine:
         # Keys are new for each job, so a cluster never answers with results for older data.
         self.namer = Namer(uuid.uuid4().hex, release)
         self._handles: list[Any] = []
+        self._continued = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            if self.output:
+                stack.enter_context(self.output)
             self.progress.open()
             stack.callback(self.progress.close)
-            self.replay = Replay(self._open_journal(stack), self.progress, self._made_here)
+            self.checkpoint = self._open_checkpoint(stack)
             self.runner = self._connect()
             stack.callback(self.runner.close)
             stack.callback(self._release)
             # A BLAS that was loaded after a LocalCluster started has its workers' one thread.
             stack.enter_context(blas_threads(local_threads()))
-            stack.enter_context(self._requiring_the_same_files())
+            wanted = self.checkpoint.location is not None
+            prints = [s.fingerprint() if wanted or s.locations else None for s in self.sources]
+            stack.enter_context(self._requiring_the_same_files(prints))
+            self.identity = self.checkpoint.key(code_digest() if all(prints) else None, prints)
             self._stack = stack.pop_all()
         return self
 
@@ -73,11 +87,12 @@ class Engine:
         *,
         cache: bool = False,
         block_rows: int | None = None,
-        require_finite: bool = True,
+        checked: bool = True,
     ) -> Blocks:
         """Cut the sources into blocks, or refuse if the job cannot fit.
 
-        `cache` keeps as many blocks in memory as fit, for jobs of several passes.
+        `cache` keeps as many blocks in memory as fit, for jobs of several passes. Unless
+        `checked`, they may hold NaN, infinity and fill values.
         """
         self.require_on_driver(needs.driver, needs.advice)
         row_bytes = self.sources[0].n_rows * needs.row
@@ -95,7 +110,7 @@ class Engine:
             f"{self.sources[0].dtype}: {plan.n_blocks} block(s) on {where}"
             + (f", {len(plan.homes)} kept in memory" if cache else "")
         )
-        return Blocks.of(self, plan, workers, require_finite)
+        return Blocks.of(self, plan, workers, checked)
 
     def require_on_driver(self, nbytes: int, advice: str = "") -> None:
         driver = this_process(1, nbytes)
@@ -111,45 +126,50 @@ class Engine:
         if isinstance(value, Shared):
             return value
         key = self.key(SHARED)
-        return Shared(self.hold({key: DataNode(key, value)}, [key])[0])
+        (handle,) = self.runner.persist({key: DataNode(key, value)}, [key])
+        return Shared(handle, self.checkpoint.key(self.identity, value))
+
+    def each(self, function: Callable[[Any, Any], T], state: Any, items: Sequence[Any]) -> list[T]:
+        """`function(item, state)` for each item, on the workers: for work that needs no block."""
+        graph: Graph = {}
+        shared = self.share(state)
+        keys = [self.task(graph, function.__name__, function, i, shared.handle) for i in items]
+        return self.compute(graph, keys, (), self.checkpoint.key(shared.identity, function, items))
 
     def persist(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
         """Keep results until the job ends, as handles that later tasks can take as arguments."""
-        handles = self.hold(graph, keys, worker)
+        handles = self.runner.persist(graph, keys, worker)
         self._handles += handles
         return handles
 
-    def hold(self, graph: Graph, keys: Sequence[Any], worker: str | None = None) -> list[Any]:
-        """As `persist`, but each result is freed once its handle is dropped."""
-        digests = self.replay.digests(graph, keys)
-        handles = self.runner.persist(graph, keys, worker)
-        for key, handle in zip(keys, handles, strict=True):
-            self.replay.assign(handle.key, digests.get(key))
-        return handles
-
     def compute(
-        self, graph: Graph, keys: Sequence[Any], milestones: Sequence[Any] = ()
+        self,
+        graph: Graph,
+        keys: Sequence[Any],
+        milestones: Sequence[Any] = (),
+        identity: str | None = None,
     ) -> list[Any]:
-        """The values of the keys, each of which is checkpointed.
+        """The values of the keys, which are checkpointed if the work has an `identity`.
 
         Progress is counted by key, or by `milestones`: tasks on the way to the keys, whose values
         are fetched and checkpointed too once the work has proved slow.
         """
-        journal, digests = self.replay.journal, self.replay.digests(graph, keys)
-        values = self.replay.recall(graph, keys, digests)
-        missing = [key for key in keys if key not in values]
-        if not missing:
+        watched = dict.fromkeys([*keys, *milestones] if identity else ())
+        entries = {key: f"{identity}-{at}" for at, key in enumerate(watched)}
+        values = self._recall(entries, keys)
+        if not (missing := [key for key in keys if key not in values]):
             return [values[key] for key in keys]
+        values |= self._recall(entries, milestones)
         if values:
             graph = graph | {key: DataNode(key, value) for key, value in values.items()}
         counted = set(milestones or keys)
         done, wanted = count(len(counted & values.keys()) + 1), set(missing)
-        slow_from = time.monotonic() + journal.interval
+        slow_from = time.monotonic() + self.checkpoint.interval
 
         def on_done(key: Any, fetch: Callable[[], Any]) -> None:
             matters = key in wanted or time.monotonic() >= slow_from
-            if matters and (digest := digests.get(key)):
-                value = journal.record(digest, fetch())
+            if matters and key in entries:
+                value = self.checkpoint.record(entries[key], fetch())
                 if key in wanted:
                     values[key] = value
             if key in counted and (position := next(done)) and matters and len(counted) > 1:
@@ -162,12 +182,9 @@ class Engine:
             values.setdefault(key, value)
         return [values[key] for key in keys]
 
-    def remembered(self, identity: Any, make: Callable[[], T]) -> T:
-        """What `make` gives, or gave in an earlier run with the same sources and `identity`."""
-        journal, digest = self.replay.journal, self.replay.digest((self.sources, identity))
-        if digest and (found := self.replay.values({digest})):
-            return found[digest]
-        return journal.record(digest, make()) if digest else make()
+    def as_before(self, what: Any, size: int) -> int:
+        """The size that an earlier run chose, on which its checkpoints depend, or else this one."""
+        return self.checkpoint.remembered(self.checkpoint.key(self.identity, what), lambda: size)
 
     def task(self, graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add a task to the graph and return its key. Arguments may be handles or `TaskRef`s."""
@@ -176,13 +193,19 @@ class Engine:
     def key(self, name: str) -> tuple[str, int]:
         return self.namer.key(name)
 
+    def _recall(self, entries: dict[Any, str], keys: Sequence[Any]) -> dict[Any, Any]:
+        found = self.checkpoint.recall({entries[key] for key in keys if key in entries})
+        if found and not self._continued:
+            self._continued = True
+            self.progress.announce(f"continuing from {self.checkpoint.location}")
+        return {key: found[entries[key]] for key in keys if entries.get(key) in found}
+
     @contextmanager
-    def _requiring_the_same_files(self) -> Iterator[None]:
+    def _requiring_the_same_files(self, prints: Sequence[str | None]) -> Iterator[None]:
         """A result must not mix a store's old values with its new ones."""
-        stored = [(source, source.fingerprint()) for source in self.sources if source.locations]
         yield
-        for source, before in stored:
-            if not before or (after := source.fingerprint()) == before:
+        for source, before in zip(self.sources, prints, strict=True):
+            if not source.locations or not before or (after := source.fingerprint()) == before:
                 continue
             if after is None and all(location.exists() for location in source.locations):
                 raise OSError(f"cannot list {source.name} again, to see that it did not change")
@@ -190,30 +213,31 @@ class Engine:
                 self.output.resumable = False
             raise InputError(f"{source.name} changed while the job read it: run the job again")
 
-    def _made_here(self, key: Any) -> bool:
-        return isinstance(key, tuple) and str(key[0]).endswith(self.namer.token)
-
     def _plan(self, needs: Needs, workers: Sequence[Worker], cache: bool, rows: int | None) -> Plan:
         """A job that continues keeps its blocks if they fit, though its workers may differ."""
         plan = partial(plan_blocks, self.sources, needs, workers, cache=cache)
         fresh = plan(block_rows=rows)
-        earlier = rows or self.remembered(("block rows", needs), lambda: fresh.block_rows)
-        # Blocks that were cut very small for want of memory would keep the job slow.
-        if earlier != fresh.block_rows and 16 * earlier > fresh.block_rows:
-            with suppress(NotEnoughMemoryError):
-                return plan(block_rows=earlier)
-        return fresh
+        if not (earlier := self.output and self.output.begun_rows):
+            earlier = rows or self.as_before(("block rows", needs), fresh.block_rows)
+            # Blocks that were cut very small for want of memory would keep the job slow.
+            earlier = earlier if 16 * earlier > fresh.block_rows else fresh.block_rows
+        try:
+            return fresh if earlier == fresh.block_rows else plan(block_rows=earlier)
+        except NotEnoughMemoryError:
+            return fresh
 
-    def _open_journal(self, stack: ExitStack) -> Journal:
-        if (journal := current_journal()) is None:
+    def _open_checkpoint(self, stack: ExitStack) -> Checkpoint:
+        if (given := current_checkpoint()) is None:
             stored = all(s.locations and isinstance(s, ReadableSource) for s in self.sources)
-            place = self.output.location.suffixed(SUFFIX) if self.output and stored else None
-            return stack.enter_context(Journal(place))
+            # A map keeps its progress in its output.
+            fitting = self.output and stored and not self.output.resumable
+            place = self.output.location.suffixed(SUFFIX) if self.output and fitting else None
+            return stack.enter_context(Checkpoint(place))
         stores = [location for source in self.sources for location in source.locations]
         for store in stores + ([self.output.location] if self.output else []):
-            if journal.location and store.holds(journal.location):
-                raise InputError(f"the checkpoint {journal.location} must lie outside {store}")
-        return journal
+            if given.location and store.holds(given.location):
+                raise InputError(f"the checkpoint {given.location} must lie outside {store}")
+        return given
 
     def _connect(self) -> Runner:
         if self._client is None:
@@ -222,7 +246,7 @@ class Engine:
 
         locations = [location for source in self.sources for location in source.locations]
         locations += [self.output.staging] if self.output else []
-        return ClusterRunner(self._client, locations, self.progress)
+        return ClusterRunner(self._client, locations, self.progress, self.namer.token)
 
     def _release(self) -> None:
         while self._handles and self.runner.remote:

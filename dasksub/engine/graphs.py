@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from dask.task_spec import Task, TaskRef
 
 from dasksub.data.source import Graph
+from dasksub.engine.compat import DEALT_OUT
+from dasksub.engine.kernels import Reduction
 from dasksub.engine.worker import run_task
 
 # Names the keys of state that any worker may fetch.
@@ -32,12 +34,11 @@ class Namer:
         if self.release:
             function, arguments = run_task, (self.release, function, *arguments)
         task = Task(key, function, *arguments)
-        # Dask would put a few such tasks all on the worker that has their state. It deals out
-        # those that are marked as it does reads.
+        # Dask would put a few such tasks all on the worker that has their state.
         if self.release and all(
             str(need[0]).startswith(f"{SHARED}-") for need in task.dependencies
         ):
-            task = Task(key, function, *arguments, _data_producer=True)
+            task = Task(key, function, *arguments, **DEALT_OUT)
         graph[key] = task
         return key
 
@@ -47,17 +48,14 @@ class Namer:
 
 
 class Pass(NamedTuple):
-    """`function(block, *arguments)` for each of the nodes, combined in row order as a tree."""
+    """`reduction.block(block, *arguments)` for each of the nodes, combined as a tree."""
 
     token: str
     release: str | None
-    name: str
     nodes: Sequence[Any]
     needed: Graph  # what the nodes depend on
-    function: Callable[..., Any]
+    reduction: Reduction
     arguments: tuple[Any, ...]
-    combine: Callable[[Sequence[Any]], Any]
-    finalize: Callable[[Any], Any] | None = None
 
 
 class Tree(dict[Any, Any]):
@@ -66,21 +64,22 @@ class Tree(dict[Any, Any]):
     def __init__(self, work: Pass) -> None:
         super().__init__(work.needed)
         self._work, namer = work, Namer(work.token, work.release)
-        keys = [namer.task(self, work.name, work.function, n, *work.arguments) for n in work.nodes]
+        name, kernel, combine, finalize = work.reduction
+        keys = [namer.task(self, name, kernel, node, *work.arguments) for node in work.nodes]
         self.milestones: list[Any] = []
         while len(keys) > 1:
             if not self.milestones and len(keys) <= _MILESTONES:
                 self.milestones = keys
             groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
             keys = [
-                namer.task(self, "combine", _combine, work.combine, *map(TaskRef, group))
+                namer.task(self, "combine", _combine, combine, *map(TaskRef, group))
                 if len(group) > 1
                 else group[0]
                 for group in groups
             ]
         (self.root,) = keys
-        if work.finalize:
-            self.root = namer.task(self, "finalize", work.finalize, TaskRef(self.root))
+        if finalize:
+            self.root = namer.task(self, "finalize", finalize, TaskRef(self.root), *work.arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tree, (self._work,)
@@ -89,7 +88,7 @@ class Tree(dict[Any, Any]):
         return self._work.token
 
 
-class Recipe(list[Any]):
+class Rebuilt(list[Any]):
     """A list that is pickled as the call that makes it again."""
 
     def __init__(self, items: Sequence[Any], make: Callable[..., Any], *arguments: Any) -> None:

@@ -6,7 +6,7 @@ import signal
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from distributed.exceptions import WorkerStartTimeoutError
 
 from dasksub.engine.cluster import worker_timeout
 from dasksub.engine.plan import worker_memory
+from dasksub.engine.progress import logger
 from dasksub.errors import InputError
 
 _WRONG_SETTINGS = (
@@ -56,8 +57,10 @@ def _closing(resource: Any) -> Iterator[Any]:
     try:
         yield resource
     finally:
-        with suppress(TimeoutError):
+        try:
             resource.close()
+        except TimeoutError:
+            logger.debug("%s did not close in time", type(resource).__name__)
 
 
 def _ignore_interrupts() -> None:
@@ -92,8 +95,10 @@ def _connect(address: str) -> Client:
         # As the default, a failed one would also be left to take later work.
         Client.__init__(client, address, set_as_default=False)
     except BaseException:
-        with suppress(Exception):
+        try:
             client.close()
+        except Exception as error:
+            logger.debug("cannot close the client: %r", error)
         raise
     return client
 

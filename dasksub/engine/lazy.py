@@ -2,44 +2,50 @@
 
 import operator
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dasksub.data.columns import Column
+from dasksub.data.compat import ORIGIN_LAYER
 from dasksub.data.source import Source, spans
-from dasksub.engine.blocks import Block, Results, block_nodes, map_block
-from dasksub.engine.plan import Needs, plan_blocks
+from dasksub.engine.blocks import block_nodes, map_block
+from dasksub.engine.kernels import Block, Kernel, Needs, Results
+from dasksub.engine.plan import plan_blocks
 from dasksub.engine.runners import local_threads, this_process
 
+if TYPE_CHECKING:
+    from dask.array import Array
 
-def lazy_map(
+
+def lazy_columns(
     sources: Sequence[Source],
-    kernel: Callable[[Block, Any], Results],
+    kernel: Kernel,
     state: Any,
     columns: Mapping[str, Column],
     *,
-    require_finite: bool = True,
-) -> dict[str, da.Array]:
+    checked: bool = True,
+) -> dict[str, "Array"]:
     """What `Blocks.map` gives, with nothing read until it is computed."""
+    from dask.array import Array  # slow to import
+
     n_rows, token = sources[0].n_rows, uuid.uuid4().hex
     needs = Needs(row=sum(column.row_bytes for column in columns.values()))
     size = n_rows * (needs.row + sum(source.row_bytes for source in sources))
     plan = plan_blocks(sources, needs, [this_process(local_threads(), size)], cache=False)
-    graph, nodes = block_nodes(sources, plan.block_rows, require_finite, remote=True)
+    graph, nodes = block_nodes(sources, plan.block_rows, checked, remote=True)
 
     shared, mapped = f"shared-{token}", f"{kernel.__name__.strip('_')}-{token}"
     graph[shared] = DataNode(shared, state)
     for at, node in enumerate(nodes):
-        graph[mapped, at] = Task((mapped, at), map_block, kernel, node, TaskRef(shared), columns)
+        graph[mapped, at] = Task((mapped, at), map_block, node, TaskRef(shared), kernel, columns)
 
     heights = tuple(stop - start for start, stop in spans(n_rows, plan.block_rows))
     # No task needs this layer. It tells a later job which stores its output must not replace.
-    origin, places = f"original-{token}", [place for s in sources for place in s.locations]
+    origin, places = ORIGIN_LAYER + token, [place for s in sources for place in s.locations]
     stores = {(origin, at): DataNode((origin, at), place) for at, place in enumerate(places)}
     arrays = {}
     for name, (dtype, axes) in columns.items():
@@ -50,14 +56,14 @@ def lazy_map(
         chunks = (heights, *((length,) for length in axes.values()))
         layers = {origin: stores, f"{name}-part-{token}": picks}
         whole = HighLevelGraph(layers, {layer: set() for layer in layers})
-        arrays[name] = da.Array(whole, f"{name}-part-{token}", chunks, dtype=np.dtype(dtype))
+        arrays[name] = Array(whole, f"{name}-part-{token}", chunks, dtype=np.dtype(dtype))
     return arrays
 
 
-def lazy_column(source: Source) -> da.Array:
+def lazy_column(source: Source) -> "Array":
     """A stored result, read with the same checks as any input."""
     columns = {"values": Column(source.dtype, source.feature_axes)}
-    return lazy_map([source], _stored, source.shape, columns, require_finite=False)["values"]
+    return lazy_columns([source], _stored, source.shape, columns, checked=False)["values"]
 
 
 def _stored(block: Block, shape: tuple[int, ...]) -> Results:

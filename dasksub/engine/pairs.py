@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from dask.task_spec import DataNode, GraphNode
 
 from dasksub.data.source import Graph, spans
-from dasksub.engine.blocks import Block, Blocks
+from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
-from dasksub.engine.plan import Needs, Worker, plan_blocks
+from dasksub.engine.kernels import Block, Kernel, Needs, Stream
+from dasksub.engine.plan import Worker, plan_blocks
 
 # Of a thread's room for blocks. A panel is in constant use, so it must never have to spill.
 _PANEL_SHARE = 0.75
@@ -29,8 +30,11 @@ _STRETCH_BYTES = 256 << 20
 _LEAST_BLOCK_BYTES = 1 << 20
 
 Span = tuple[int, int]
-# Blocks in row order, each with its note. A block is read only when its turn comes.
-Stream = Iterator[tuple[Block, Any]]
+
+
+class Notes(NamedTuple):
+    handles: list[Any]
+    identity: str | None
 
 
 class _Unread(NamedTuple):
@@ -40,7 +44,7 @@ class _Unread(NamedTuple):
 @dataclass(frozen=True)
 class BlockPairs:
     blocks: Blocks
-    lanes: tuple[str, ...]  # the worker of each thread
+    threads: tuple[str, ...]  # each one's worker
     panel_bytes: int
 
     @classmethod
@@ -57,16 +61,16 @@ class BlockPairs:
         room = min((room - kept) / worker.threads for room, worker in rooms)
         # Blocks that a task does not read itself all arrive before the panel is built from them.
         room /= 2 if blocks.graph else 1
-        lanes = tuple(worker.address for worker in workers for _ in range(worker.threads))
+        threads = tuple(worker.address for worker in workers for _ in range(worker.threads))
         panel_bytes = min(_LARGEST_PANEL, int(_PANEL_SHARE * room))
-        return cls(blocks, lanes, _as_before(engine, ("panel bytes", needs), panel_bytes))
+        return cls(blocks, threads, _as_before(engine, ("panel bytes", needs), panel_bytes))
 
-    def notes(self, kernel: Callable[[Block, Any], Any], state: Any) -> list[Any]:
+    def notes(self, kernel: Kernel, state: Any) -> Notes:
         """One pass whose small results stay on the workers, to travel with their blocks."""
-        engine, graph = self.blocks.engine, dict(self.blocks.graph)
-        shared, nodes = engine.share(state).handle, self.blocks.nodes
-        keys = [engine.task(graph, kernel.__name__, kernel, node, shared) for node in nodes]
-        return engine.persist(graph, keys)
+        engine, graph, nodes = self.blocks.engine, dict(self.blocks.graph), self.blocks.nodes
+        shared = engine.share(state)
+        keys = [engine.task(graph, kernel.__name__, kernel, node, shared.handle) for node in nodes]
+        return Notes(engine.persist(graph, keys), engine.checkpoint.key(shared.identity, kernel))
 
     def sweep(
         self,
@@ -76,7 +80,7 @@ class BlockPairs:
         *,
         brief: Callable[[Sequence[Span], Sequence[Span]], Any],
         held_row_bytes: int,
-        notes: Sequence[Any] | None = None,
+        notes: Notes | None = None,
     ) -> Iterator[Any]:
         """Yield results that cover each pair of blocks i <= j once, with i in the panel.
 
@@ -86,40 +90,45 @@ class BlockPairs:
         """
         engine, nodes = self.blocks.engine, self.blocks.nodes
         source, block_rows = engine.sources[0], self.blocks.plan.block_rows
-        rows, shared = spans(source.n_rows, block_rows), engine.share(state).handle
+        rows, (shared, known) = spans(source.n_rows, block_rows), engine.share(state)
+        bases = [self.blocks.identity, known, *([notes.identity] if notes else [])]
+        identity = engine.checkpoint.key(known if all(bases) else None, bases, hold, meet)
         depth = max(1, self.panel_bytes // (block_rows * held_row_bytes))
         length = max(
             1, min(_STRETCH_BYTES, self.panel_bytes // 3) // block_rows // source.row_bytes
         )
-        waves = [range(*wave) for wave in spans(len(nodes), depth * len(self.lanes))]
+        waves = [range(*wave) for wave in spans(len(nodes), depth * len(self.threads))]
         done, total = 0, sum(len(nodes) - wave.start for wave in waves)
 
         def stream(members: Iterable[int]) -> list[Any]:
-            return [x for at in members for x in (_deferred(nodes[at]), notes and notes[at])]
+            return [
+                x for at in members for x in (_deferred(nodes[at]), notes and notes.handles[at])
+            ]
 
         def load(members: Sequence[int], graph: Graph) -> Any:
             n_rows = sum(rows[at][1] - rows[at][0] for at in members)
             return engine.task(graph, "panel", _hold, hold, n_rows, shared, *stream(members))
 
         def pass_by(stretch: range, dealt: Mapping[int, list[int]]) -> list[Any]:
-            graph, keys = dict(self.blocks.graph), []
-            for lane, held in dealt.items():
+            graph, keys, briefings = dict(self.blocks.graph), [], []
+            for thread, held in dealt.items():
                 if passing := [at for at in stretch if at >= held[0]]:
                     briefing = brief([rows[at] for at in held], [rows[at] for at in passing])
-                    arguments = meet, panels[lane], briefing, shared, *stream(passing)
+                    briefings.append((held, passing, briefing))
+                    arguments = meet, panels[thread], briefing, shared, *stream(passing)
                     keys.append(engine.task(graph, meet.__name__, _meet, *arguments))
-            # One milestone, so that progress is counted by stretch and not by lane.
-            return engine.compute(graph, keys, keys[:1])
+            # One milestone, so that progress is counted by stretch and not by thread.
+            return engine.compute(graph, keys, keys[:1], engine.checkpoint.key(identity, briefings))
 
         panels: dict[int, Any] = {}
         for wave in waves:
-            dealt = _deal(wave, len(self.lanes))
+            dealt = _deal(wave, len(self.threads))
             try:
-                for worker in dict.fromkeys(self.lanes[lane] for lane in dealt):
+                for worker in dict.fromkeys(self.threads[thread] for thread in dealt):
                     graph = dict(self.blocks.graph)
-                    own = [lane for lane in dealt if self.lanes[lane] == worker]
-                    keys = [load(dealt[lane], graph) for lane in own]
-                    panels.update(zip(own, engine.hold(graph, keys, worker), strict=True))
+                    own = [thread for thread in dealt if self.threads[thread] == worker]
+                    keys = [load(dealt[thread], graph) for thread in own]
+                    panels.update(zip(own, engine.runner.persist(graph, keys, worker), strict=True))
                 for first in range(wave.start, len(nodes), length):
                     stretch = range(first, min(first + length, len(nodes)))
                     yield from pass_by(stretch, dealt)
@@ -133,7 +142,7 @@ class BlockPairs:
 
 def _as_before(engine: Engine, identity: Any, size: int) -> int:
     """A job that continues keeps its sizes if they still about fit, to find its checkpoints."""
-    earlier = engine.remembered(identity, lambda: size)
+    earlier = engine.as_before(identity, size)
     return earlier if earlier <= 1.2 * size else size
 
 
@@ -147,12 +156,12 @@ def _block_rows(engine: Engine, needs: Needs, workers: Sequence[Worker]) -> int:
     return min(usual, math.ceil(even / whole_chunks) * whole_chunks)
 
 
-def _deal(wave: range, n_lanes: int) -> dict[int, list[int]]:
-    """Deal blocks back and forth, which evens out the lanes' work."""
+def _deal(wave: range, n_threads: int) -> dict[int, list[int]]:
+    """Deal blocks back and forth, which evens out the threads' work."""
     dealt: dict[int, list[int]] = {}
-    turns = cycle([*range(n_lanes), *reversed(range(n_lanes))])
-    for lane, at in zip(islice(turns, len(wave)), wave, strict=True):
-        dealt.setdefault(lane, []).append(at)
+    turns = cycle([*range(n_threads), *reversed(range(n_threads))])
+    for thread, at in zip(islice(turns, len(wave)), wave, strict=True):
+        dealt.setdefault(thread, []).append(at)
     return dealt
 
 

@@ -1,33 +1,31 @@
-"""Values as JSON and arrays, to be hashed or stored, and rebuilt without running any code."""
+"""Values as JSON and arrays, to be stored, and rebuilt without running any code."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from dasksub.data.identity import is_ours
 from dasksub.data.location import Location
 from dasksub.data.source import Source
 
 
 class NotPlainError(Exception):
-    """Only code could rebuild the value, or tell it from another."""
+    """Only code could rebuild the value."""
 
 
 def refuse(value: Any) -> Any:
     raise NotPlainError(type(value).__name__)
 
 
-def flatten(value: Any, arrays: list[np.ndarray], special: Callable[[Any], Any] = refuse) -> Any:
-    """The value as JSON, with its arrays moved to `arrays`.
-
-    `special` gives a stand-in, which is flattened in turn, for any other kind of value.
-    """
+def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
+    """The value as JSON, with its arrays moved to `arrays`."""
 
     def each(items: Any) -> list[Any]:
-        return [flatten(item, arrays, special) for item in items]
+        return [flatten(item, arrays) for item in items]
 
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
@@ -49,7 +47,7 @@ def flatten(value: Any, arrays: list[np.ndarray], special: Callable[[Any], Any] 
     if names := _record_fields(kind):
         members = each(getattr(value, name) for name in names)
         return {"record": [kind.__module__, kind.__name__], "fields": members}
-    return {"special": flatten(special(value), arrays, special)}
+    return refuse(value)
 
 
 def rebuild(tree: Any, arrays: Sequence[np.ndarray]) -> Any:
@@ -78,10 +76,6 @@ def rebuild(tree: Any, arrays: Sequence[np.ndarray]) -> Any:
         case {"record": [module, name], "fields": members}:
             return _record(vars(sys.modules[module])[name], each(members))
     return refuse(tree)
-
-
-def is_ours(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("dasksub.")
 
 
 def _record_fields(kind: Any) -> Sequence[str]:

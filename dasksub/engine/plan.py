@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dask.utils import format_bytes, parse_bytes
 
 from dasksub.data.source import Source
+from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError, NotEnoughMemoryError
 
 # About 100 ms of work, against a few ms to schedule a task.
@@ -35,17 +36,6 @@ class Worker(NamedTuple):
     threads: int
     limit: int  # bytes
     used: int  # bytes that it cannot spill
-
-
-@dataclass(frozen=True)
-class Needs:
-    """A method's memory, in bytes, beyond the blocks themselves, and its work."""
-
-    task: int = 0  # for each running task, whatever its block
-    row: int = 0  # for each row of a running task's block
-    driver: int = 0
-    operations: int = 0  # for each row, in float32, if they are many enough to plan for
-    advice: str = ""  # what else the user could do if it does not fit
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dask.task_spec import DataNode
 
 from dasksub.data.source import Graph
 from dasksub.engine.blas import blas_threads, thread_limit
+from dasksub.engine.compat import host_memory
 from dasksub.engine.plan import Worker
 
 # Is given a key that has finished, and a function that fetches its value.
@@ -48,10 +49,9 @@ def this_process(threads: int, expected_bytes: int) -> Worker:
     if expected_bytes < 64 << 20:  # fits anywhere, and is not worth importing `distributed` for
         return Worker("this process", threads, threads << 30, 0)
     import psutil
-    from distributed.system import MEMORY_LIMIT
 
     used = psutil.Process().memory_info().rss
-    limit = min(MEMORY_LIMIT, used + psutil.virtual_memory().available)
+    limit = min(host_memory(), used + psutil.virtual_memory().available)
     return Worker("this process", threads, limit, used)
 
 

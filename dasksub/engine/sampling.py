@@ -1,11 +1,11 @@
 """Random draws of rows that depend on the seed and the row numbers, and not on the blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.engine.blocks import Block
+from dasksub.engine.kernels import Block, Reduction
 
 
 class Draw(NamedTuple):
@@ -16,30 +16,58 @@ class Draw(NamedTuple):
     rows: np.ndarray
 
 
-def uniform(block: Block, seed: int) -> np.ndarray:
-    """A number in (0, 1) for each row: SplitMix64 of its row number."""
-    index = np.arange(block.start + 1, block.start + 1 + len(block.rows), dtype=np.uint64)
+class Lottery(NamedTuple):
+    """A row's priority is its `uniform` number over its weight. One of weight 0 is never drawn."""
+
+    size: int
+    seed: int
+    cutoff: float  # no row of a greater priority will be needed
+    weight: Callable[[np.ndarray], np.ndarray] | None = None
+    # Which rows may be drawn. It sees only those within the cutoff, so it may be costly.
+    eligible: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @classmethod
+    def among(cls, n_rows: int, size: int, seed: int) -> "Lottery":
+        """No row past this cutoff is among the least `size`, short of ten deviations."""
+        return cls(size, seed, (size + 10 * size**0.5 + 10) / n_rows)
+
+    def entrants(self, start: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the rows from `start` on are within the cutoff, and their priorities."""
+        with np.errstate(divide="ignore"):
+            priorities = uniform(start, start + len(weights), self.seed) / weights
+        near = np.flatnonzero(priorities < self.cutoff)
+        return near, priorities[near]
+
+
+def uniform(start: int, stop: int, seed: int) -> np.ndarray:
+    """A number in (0, 1) for each of those rows: SplitMix64 of its row number."""
+    index = np.arange(start + 1, stop + 1, dtype=np.uint64)
     z = index * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed * 0xD1B54A32D192ED03 % 2**64)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2**52
 
 
-def cutoff_for(size: int, n_rows: int) -> float:
-    """No row of a greater `uniform` is among the least `size`, short of ten deviations.
-
-    Without it, each block would hand on a whole draw of its own.
-    """
-    return (size + 10 * size**0.5 + 10) / n_rows
-
-
 def draw(rows: np.ndarray, priorities: np.ndarray, size: int) -> Draw:
-    """At most `size` of the rows. Those with an infinite priority are never drawn."""
-    chosen = np.flatnonzero(np.isfinite(priorities))
+    """At most `size` of the rows."""
+    chosen = np.arange(len(priorities))
     if len(chosen) > size:
-        chosen = chosen[np.argpartition(priorities[chosen], size)[:size]]
+        chosen = np.argpartition(priorities, size)[:size]
     chosen = chosen[np.argsort(priorities[chosen], kind="stable")]
     return Draw(size, priorities[chosen], rows[chosen])
+
+
+def draw_block(block: Block, lottery: Lottery, weights: np.ndarray | None = None) -> Draw:
+    """Several views are drawn side by side. A pass that has the weights already gives them."""
+    if weights is None:
+        weights = lottery.weight(block.rows) if lottery.weight else np.ones(len(block.rows))
+    near, priorities = lottery.entrants(block.start, weights)
+    if lottery.eligible:
+        allowed = lottery.eligible(block.rows[near])
+        near, priorities = near[allowed], priorities[allowed]
+    size, priorities, chosen = draw(near, priorities, lottery.size)
+    views = [view[chosen] for view in block.arrays]
+    return Draw(size, priorities, np.hstack(views) if len(views) > 1 else views[0])
 
 
 def merge_draws(parts: Sequence[Draw]) -> Draw:
@@ -53,3 +81,6 @@ def merge_draws(parts: Sequence[Draw]) -> Draw:
         rows[places] = part.rows[chosen[places] - start]
         start += len(part.rows)
     return Draw(size, priorities, rows)
+
+
+SAMPLE = Reduction("sample", draw_block, merge_draws)

@@ -8,6 +8,7 @@ import numpy as np
 from dasksub.graph.kmeans import cluster_sums
 from dasksub.graph.neighbors import nearest_neighbors
 from dasksub.graph.screen import Screen
+from dasksub.linalg.dense import tiles
 
 # Cells are drawn along this many principal axes.
 CELL_AXES = 96
@@ -49,9 +50,8 @@ def visits_needed(centres: np.ndarray, later: np.ndarray, earlier: np.ndarray) -
     """For pairs of places, how many cells the later row visits until it reaches the earlier's."""
     homes, halves = _cell_of(earlier, centres), np.vecdot(centres, centres) / 2
     needed = np.empty(len(later), np.int64)
-    for start in range(0, len(later), 1024):
-        span = slice(start, start + 1024)
-        closeness = later[span] @ centres.T - halves
+    for span, places in tiles(later):
+        closeness = places @ centres.T - halves
         needed[span] = (closeness >= np.take_along_axis(closeness, homes[span, None], 1)).sum(1)
     return needed
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 from dasksub.graph.neighbors import MISSING, QUERY_TILE, REFERENCE_TILE
 
 # Squares of this many differences of bytes fit in an int32.

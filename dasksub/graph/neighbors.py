@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 from dasksub.linalg.dense import unit_rows
 
 Metric = Literal["abs_cosine", "euclidean"]

@@ -2,18 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.source import Source
-from dasksub.engine import Blocks, Engine, Needs
 from dasksub.engine.blas import threads_for
-from dasksub.engine.pairs import BlockPairs, Span
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
+from dasksub.engine.pairs import BlockPairs, Notes, Span
 from dasksub.errors import InputError
-from dasksub.graph import cells, passes
+from dasksub.graph import cells, meetings
 from dasksub.graph.links import Lists, accept, measurable
 from dasksub.graph.neighbors import MISSING
 from dasksub.graph.screen import Screen, cheapest_screen, principal_screen
@@ -30,14 +31,14 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 3000, 64 << 20
 _TRIAL_ROWS = {"exact": 100, "approximate": 800}
 
 
-class Request(NamedTuple):
+class NeighborQuery(NamedTuple):
     n_neighbors: int
     search: str
     recall: float
     seed: int
     classes: np.ndarray | None  # codes; neighbours must share theirs
 
-    def checked(self, source: Source) -> "Request":
+    def checked(self, source: Source) -> "NeighborQuery":
         """The request with "auto" decided, or an error if it does not suit the source."""
         require_count("n_neighbors", self.n_neighbors)
         require_choice("search", self.search, "auto", "exact", "approximate")
@@ -107,21 +108,22 @@ def knn_graph(
 
         classes = open_labels(labels, source, **reading).codes
     require_count("random_state", random_state, least=0)
-    request = Request(n_neighbors, search, recall, random_state, classes).checked(source)
+    request = NeighborQuery(n_neighbors, search, recall, random_state, classes).checked(source)
     with Engine(source, client=client, title="neighbours") as engine, threads_for(source.n_rows):
         return find_neighbors(BlockPairs.of(engine, request.needs(source)), request)
 
 
-def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
+def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
     """Carry out a checked request."""
     blocks, k, rng = pairs.blocks, request.n_neighbors, np.random.default_rng(request.seed)
     source, progress = blocks.engine.sources[0], blocks.engine.progress
     n_classes = 1 if request.classes is None else int(request.classes.max()) + 1
     progress.step("sampling")
     numbers = rng.choice(source.n_rows, _sample_size(source), replace=False)
-    sample = pick_rows(blocks, numbers)
+    sample = blocks.take(numbers)
+    meetings.require_squarable(sample, numbers)
     if source.n_rows < _WORTH_SCREENING:
-        search = passes.Search(Screen.around(sample), k, n_classes, request.classes)
+        search = meetings.Search(Screen.around(sample), k, n_classes, request.classes)
         return _graph(_link_all(pairs, search, None), "exact", 1.0)
 
     with threads_for(len(sample) // 10):
@@ -129,7 +131,7 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
     n_trials = min(_TRIAL_ROWS[request.search], len(sample) // 2)
     tried = numbers[:n_trials]
     whole = widest._replace(axes=None)
-    truth = _try_out(blocks, passes.Trial(sample[:n_trials], tried, k, whole, request.classes))
+    truth = _try_out(blocks, meetings.Trial(sample[:n_trials], tried, k, whole, request.classes))
     if request.search == "exact":
         n_cells, visits = n_classes, None
         met = request.squared_rows(source.n_rows) / source.n_rows / 2
@@ -138,11 +140,11 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
         plan = _plan_cells(blocks, widest, tried[tuning], truth.indices[tuning], request, rng)
         n_cells = len(plan.centres)
         progress.note(f"each sample visits {plan.n_visits} of {n_cells} cells")
-        visits = pairs.notes(passes.visits_block, plan)
+        visits = pairs.notes(meetings.visits_block, plan)
         met = source.n_rows * plan.n_visits / n_cells / 2
     reach = np.where(truth.indices == MISSING, 0, truth.squares).max(axis=1)
     screen = cheapest_screen(widest, sample, reach, source.n_rows, met, pairs.panel_bytes)
-    lists = _link_all(pairs, passes.Search(screen, k, n_cells, request.classes), visits)
+    lists = _link_all(pairs, meetings.Search(screen, k, n_cells, request.classes), visits)
     if request.search == "exact":
         return _graph(lists, "exact", 1.0)
 
@@ -161,24 +163,16 @@ def find_neighbors(pairs: BlockPairs, request: Request) -> NeighborGraph:
     return _graph(lists, "approximate", recall)
 
 
-def pick_rows(blocks: Blocks, numbers: np.ndarray) -> np.ndarray:
-    """The rows that have these numbers, from the blocks that hold them."""
-    distinct, order = np.unique(numbers, return_inverse=True)
-    holders = np.unique(distinct // blocks.plan.block_rows)
-    blocks = replace(blocks, nodes=[blocks.nodes[at] for at in holders])
-    return blocks.reduce(passes.pick_block, distinct, combine=passes.join)[order]
-
-
 def _sample_size(source: Source) -> int:
     if source.n_rows < _WORTH_SCREENING:
         return min(source.n_rows, 32)
     return min(source.n_rows, _SAMPLE_ROWS, max(600, _SAMPLE_BYTES // (4 * source.n_features)))
 
 
-def _try_out(blocks: Blocks, trial: passes.Trial) -> Lists:
+def _try_out(blocks: Blocks, trial: meetings.Trial) -> Lists:
     blocks.engine.progress.step(f"finding the true neighbours of {len(trial.rows)} samples")
     truth = Lists.within(np.full(len(trial.rows), np.inf), trial.n_neighbors)
-    accept(truth, blocks.reduce(passes.trial_block, trial, combine=passes.join_offers))
+    accept(truth, blocks.reduce(meetings.TRIAL, trial))
     return truth
 
 
@@ -187,7 +181,7 @@ def _plan_cells(
     widest: Screen,
     tried: np.ndarray,
     neighbors: np.ndarray,
-    request: Request,
+    request: NeighborQuery,
     rng: np.random.Generator,
 ) -> cells.Cells:
     """Cells, and the fewest visits that would find enough of the tried rows' true neighbours."""
@@ -198,7 +192,7 @@ def _plan_cells(
     which, place = np.nonzero(neighbors != MISSING)
     earlier, later = np.sort([tried[which], neighbors[which, place]], axis=0)
     distinct, order = np.unique(np.concatenate([later, earlier, training]), return_inverse=True)
-    places = blocks.reduce(passes.place_block, (screen, distinct), combine=passes.join)[order]
+    places = blocks.reduce(meetings.PLACES, (screen, distinct))[order]
     later, earlier, training = np.split(places, [len(which), 2 * len(which)])
     centres = cells.cell_centres(training, n_cells)
     needed = cells.visits_needed(centres, later, earlier)
@@ -206,7 +200,7 @@ def _plan_cells(
     return cells.Cells(screen, centres, int(np.clip(enough, 1, cells.MOST_VISITS)))
 
 
-def _link_all(pairs: BlockPairs, search: passes.Search, visits: Sequence[Any] | None) -> Lists:
+def _link_all(pairs: BlockPairs, search: meetings.Search, visits: Notes | None) -> Lists:
     engine = pairs.blocks.engine
     source, k = engine.sources[0], search.n_neighbors
     engine.progress.step(f"searching, with sketches of {search.screen.width} numbers", 0)
@@ -220,8 +214,8 @@ def _link_all(pairs: BlockPairs, search: passes.Search, visits: Sequence[Any] | 
 
     values = source.n_features * measurable(source.dtype).itemsize
     for offers in pairs.sweep(
-        passes.hold_panel,
-        passes.link_blocks,
+        meetings.hold_panel,
+        meetings.link_blocks,
         search,
         brief=reaches,
         held_row_bytes=values + 4 * search.screen.width + 48 * k + 32,

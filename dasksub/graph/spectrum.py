@@ -9,7 +9,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 
 Affinity: TypeAlias = np.ndarray | scipy.sparse.sparray
 

@@ -1,6 +1,6 @@
 """Small dense helpers shared by the methods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.linalg
@@ -12,10 +12,13 @@ TILE_ROWS = 1040
 
 
 def tiles(
-    rows: np.ndarray, dtype: DTypeLike, size: int = TILE_ROWS
+    rows: np.ndarray, dtype: DTypeLike | None = None, size: int = TILE_ROWS
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield each run of rows and its values as `dtype`; a tile is valid until the next one."""
-    ready = rows.dtype == dtype and rows.flags.c_contiguous
+    """The one way to walk rows: each run of them, and its values, valid until the next.
+
+    With a `dtype` the values are of that type and contiguous, and else as they are.
+    """
+    ready = dtype is None or (rows.dtype == dtype and rows.flags.c_contiguous)
     buffer = np.empty((0 if ready else min(size, len(rows)), rows.shape[1]), dtype)
     for start in range(0, len(rows), size):
         span = slice(start, min(start + size, len(rows)))
@@ -25,6 +28,12 @@ def tiles(
             tile = buffer[: span.stop - start]
             tile[...] = rows[span]
             yield span, tile
+
+
+def joint_tiles(views: Sequence[np.ndarray], size: int) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """`tiles` of several arrays that have the same rows."""
+    for each in zip(*(tiles(view, size=size) for view in views), strict=True):
+        yield each[0][0], [tile for _, tile in each]
 
 
 def working_dtype(stored: DTypeLike, length: float) -> type:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import eigh_descending, tiles, working_dtype
 
 # A float64 Gram matrix gives six digits of a singular value at this share of the largest.
@@ -64,6 +65,21 @@ def power_step(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
     for _, tile in tiles(rows, directions.dtype):
         total += tile.T @ (tile @ directions)
     return total
+
+
+def gram_block(block: Block, directions: np.ndarray | None) -> np.ndarray:
+    return gram(block.rows, directions)
+
+
+def power_block(block: Block, directions: np.ndarray) -> np.ndarray:
+    return power_step(block.rows, directions)
+
+
+def coordinates_block(block: Block, state: tuple[np.ndarray, float, bool]) -> np.ndarray:
+    return reduce_rows(block.rows, *state)
+
+
+GRAM, POWER_STEP = Reduction("gram", gram_block), Reduction("power", power_block)
 
 
 def leading_row_space(

@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
+from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, tiles
 from dasksub.linalg.rowspace import RowSpace
 from dasksub.lowrank.norms import conjugate, multipliers, penalty
@@ -180,6 +181,23 @@ def evidence(rows: np.ndarray, iterate: Iterate, setting: Setting) -> Evidence:
         float(np.vdot(X, Y1)),
         conjugate(setting.error, Y1, setting.lam),
     )
+
+
+def update_block(
+    block: Block, old: tuple[np.ndarray, ...] | None, setting: Setting, step: Step
+) -> Iterate:
+    return update(block.rows, Iterate(*old) if old else None, setting, step)
+
+
+def tally_block(block: Block, mu: float) -> Tally:
+    return tally(Iterate(*block.arrays[1:]), mu)
+
+
+def evidence_block(block: Block, setting: Setting) -> Evidence:
+    return evidence(block.rows, Iterate(*block.arrays[1:]), setting)
+
+
+TALLY, EVIDENCE = Reduction("tally", tally_block), Reduction("evidence", evidence_block)
 
 
 class Iterates(Protocol):

@@ -1,8 +1,8 @@
 """What an LRR fit needs in memory, from shapes alone."""
 
 from dasksub.data.source import Source
-from dasksub.engine import Needs
 from dasksub.engine.blas import WORTH_THREADS
+from dasksub.engine.kernels import Needs
 from dasksub.linalg.dense import TILE_ROWS
 from dasksub.linalg.rowspace import SPARE_AXES
 

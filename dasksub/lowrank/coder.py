@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.dense import row_norms, tiles
+from dasksub.linalg.dense import row_norms, tiles, working_dtype
 from dasksub.lowrank.norms import multipliers
 from dasksub.lowrank.sweep import solve_shifts
 
@@ -109,3 +109,17 @@ class Coder:
             Y = multipliers("l1", Q, 1, weight)
             E = Q - Y / weight
         return P, self.unit * np.sqrt(np.vecdot(residual, residual))
+
+
+def landmark_weights(coder: Coder, mean_leverage: float, rows: np.ndarray) -> np.ndarray:
+    """Half uniform and half by leverage, which gives small clusters their say."""
+    leverage, dtype = np.empty(len(rows)), working_dtype(rows.dtype, coder.unit)
+    projection = (coder.projection / np.sqrt(mean_leverage)).astype(dtype)
+    for span, tile in tiles(rows, dtype):
+        embedding = tile @ projection
+        leverage[span] = np.vecdot(embedding, embedding)
+    return (leverage > 0) * (1 + leverage) / 2
+
+
+def are_inliers(coder: Coder, bar: Bar, rows: np.ndarray) -> np.ndarray:
+    return coder.outlier_scores(rows, bar.lone_length) <= bar.threshold

@@ -2,30 +2,31 @@
 
 import math
 import os
-from contextlib import nullcontext
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 
-from dasksub import features
+from dasksub.base.apply import apply
+from dasksub.base.features import FeatureMaker
+from dasksub.base.model import Footprint, attributes_of, plain_facts
 from dasksub.data.alignment import require_same_features
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output
-from dasksub.data.results import in_memory
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import ZarrSource
-from dasksub.engine import Engine
+from dasksub.engine.core import Engine
+from dasksub.engine.lazy import lazy_column
 from dasksub.errors import InputError
-from dasksub.lowrank import job, results
+from dasksub.lowrank import budget, job, results
 from dasksub.lowrank.coder import Bar, Coder
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.lift import Lift
 from dasksub.lowrank.settings import Settings
-from dasksub.model import Model, plain_facts
 
 if TYPE_CHECKING:
     import xarray
@@ -37,11 +38,12 @@ _COLUMNS = {
 }
 
 
-class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model):
+class LRR(ClusterMixin, FeatureMaker):
     """Cluster samples that lie near a union of subspaces, and score the outliers among them.
 
     With samples as columns it minimises ``|Z|* + lam |E|`` subject to ``X = A Z + E``, in a few
     passes over the data, and cuts a graph built from Z. By default A is X and the norm is l2,1.
+    `transform` gives the paper's embedding: unit-length rows whose products are affinities.
 
     Parameters
     ----------
@@ -165,39 +167,26 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         With `out`, the workers write the per-sample results to that Zarr group, and the
         attributes that hold them are Dask arrays which read it.
         """
-        settings = Settings(**self.get_params(deep=False))
+        settings = self._settings()
         source = open_samples(X, **reading)
         settings.require_shape(source.n_rows, source.n_features)
         dictionary = self._open_dictionary(source, reading)
         inputs = [source, dictionary] if dictionary else [source]
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
-        with (
-            output or nullcontext(),
-            Engine(source, client=client, title="LRR", output=output) as engine,
-        ):
+        with Engine(source, client=client, title="LRR", output=output) as engine:
             blocks = job.open_blocks(engine, dictionary, settings)
-            fitted = job.fit(blocks, dictionary, settings, client)
+            fit = job.fit(blocks, dictionary, settings, client)
             engine.progress.step("labelling", 0)
-            clusters = results.Clusters(fitted["lift_"], fitted["labeller_"])
-            bar = Bar(fitted["outlier_threshold_"], fitted["lone_length_"])
-            judge = results.Judge(clusters, fitted["coder_"], bar)
-            columns: Any = blocks.map(results.judge_block, judge, _COLUMNS)
-            if output:
-                output.attrs = plain_facts(fitted) | {
-                    "tol": float(self.tol),
-                    "gaps": [None if np.isnan(gap) else gap for gap in fitted["gaps_"].tolist()],
-                    "eigenvalues": fitted["eigenvalues_"].tolist(),
-                }
-        if output:
-            from dasksub.engine.lazy import lazy_column
-
-            columns = {name: lazy_column(output.published(name)) for name in _COLUMNS}
-        # Nothing is set until here, so a failed fit leaves the estimator as it was.
-        self.__dict__.update(fitted)
-        self.labels_, self.outlier_scores_, self.outliers_ = (
-            source.fold(columns[name]) for name in _COLUMNS
-        )
-        self._remember_features(source)
+            clusters = results.Clusters(fit.lift, fit.labeller)
+            judge = results.Judge(clusters, fit.coder, Bar(fit.outlier_threshold, fit.lone_length))
+            facts = plain_facts(attributes_of(fit)) | {
+                "tol": float(self.tol),
+                "gaps": [None if np.isnan(gap) else gap for gap in fit.gaps.tolist()],
+                "eigenvalues": fit.eigenvalues.tolist(),
+            }
+            found = apply(blocks, results.judge_block, judge, _COLUMNS, attrs=facts)
+        self.labels_, self.outlier_scores_, self.outliers_ = (found[name] for name in _COLUMNS)
+        self._keep(fit, source)
         return self
 
     def summary(self) -> dict[str, Any]:
@@ -210,31 +199,16 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
-        source, columns = self._open_queries(X, **reading), {"label": _COLUMNS["label"]}
-        return self._apply(source, results.label_block, self._scorer(), columns, client)["label"]
+        views, columns = self._open_queries(X, **reading), {"label": _COLUMNS["label"]}
+        return apply(views, results.label_block, self._scorer(), columns, client, title="LRR")[
+            "label"
+        ]
 
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Each sample's score, as in `outlier_scores_`, to compare with `outlier_threshold_`."""
-        source, name = self._open_queries(X, **reading), "outlier_score"
+        views, name = self._open_queries(X, **reading), "outlier_score"
         state, columns = (self.lift_, self.coder_, self.lone_length_), {name: _COLUMNS[name]}
-        return self._apply(source, results.score_block, state, columns, client)[name]
-
-    def transform(
-        self,
-        X: Any,
-        *,
-        client: Any = None,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        **reading: Unpack[Reading],
-    ) -> Any:
-        """The paper's embedding: unit-length rows, `rank_` wide, whose products are affinities."""
-        return features.transform(self, X, client=client, out=out, overwrite=overwrite, **reading)
-
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
-        """Fit, then embed the same samples, read the same way and on the same client."""
-        reuse = {name: value for name, value in options.items() if name not in ("out", "overwrite")}
-        return self.fit(X, **options).transform(X, **reuse)
+        return apply(views, results.score_block, state, columns, client, title="LRR")[name]
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> "xarray.Dataset":
         """A lazy Dataset in which ``clean + error`` is X.
@@ -242,14 +216,14 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         For the training samples ``left @ right.T`` is Z. With a separate dictionary, `left` has a
         row for each atom, and reads the dictionary again.
         """
-        from dasksub.engine.lazy import lazy_map
-
-        source, coder = self._open_queries(X, **reading), self.coder_
+        (source,), coder = self._open_queries(X, **reading), self.coder_
         like_data = Column(np.float64, source.feature_axes)
         factor = Column(np.float64, {"component": self.rank_})
         columns = {"clean": like_data, "error": like_data, "right": factor}
         state = (self.lift_, coder, source.shape[1:])
-        parts = lazy_map([source], results.split_block, state, columns)
+        parts = apply([source], results.split_block, state, columns, lazy=True).dataset()
+        labelled = zip(source.feature_axes, source.feature_labels, strict=False)
+        parts.coords.update({axis: labels for axis, labels in labelled if labels is not None})
 
         atoms = self._open_dictionary(source, reading)
         if atoms and atoms.n_rows != self.n_atoms_:
@@ -258,15 +232,23 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
             )
         projection = coder.projection if coder.atom_projection is None else coder.atom_projection
         left_of = (self.lift_, projection)
-        left = lazy_map([atoms or source], results.project_block, left_of, {"left": factor})
+        work = results.project_block, left_of, {"left": factor}
+        left = apply([atoms or source], *work, lazy=True)
         if atoms:
-            split = in_memory(source, columns, parts, {})
-            return split.assign(left=(("atom", "component"), left["left"]))
-        return in_memory(source, {**columns, "left": factor}, parts | left, {})
+            return parts.assign(left=(("atom", "component"), left.rows["left"]))
+        return parts.assign(left=(parts["right"].dims, left["left"]))
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.rank_
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+
+    def _check_options(self) -> None:
+        self._settings()
+
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        source = open_samples(X, **reading)
+        atoms = self._open_dictionary(source, reading) or source
+        needs = budget.fit_needs(source, atoms, self.max_rank, self.affine, keeps_results=False)
+        return Footprint([source], needs, "3, and the solver's: usually 2 to 10", caches=True)
 
     def _transformer(self) -> results.Embedding:
         return results.Embedding(self.lift_, self.coder_.projection)
@@ -280,8 +262,6 @@ class LRR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Model
         if isinstance(self.dictionary, str | os.PathLike):
             options["dictionary"] = str(Location.of(self.dictionary))
         elif self.dictionary is not None:
-            from dasksub.engine.lazy import lazy_column
-
             atoms = open_samples(self.dictionary)
             stored = isinstance(atoms, ZarrSource) and atoms.locations
             options["dictionary"] = str(atoms.locations[0]) if stored else lazy_column(atoms)

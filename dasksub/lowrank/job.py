@@ -2,35 +2,62 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 from sklearn.exceptions import ConvergenceWarning
 
+from dasksub.base.model import seed_of
 from dasksub.data.source import Source
-from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import threads_for
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.core import Engine
 from dasksub.engine.runners import local_threads
 from dasksub.errors import NotEnoughMemoryError
-from dasksub.lowrank import budget, passes, reduction, solving
-from dasksub.lowrank.coder import NO_BAR, Bar
+from dasksub.lowrank import budget, reduction, solving
+from dasksub.lowrank.coder import NO_BAR, Bar, Coder, are_inliers, landmark_weights
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.flat_search import search_flats
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
+from dasksub.lowrank.lift import Lift
 from dasksub.lowrank.outliers import lone_length, threshold_for
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.segmentation import segment
 from dasksub.lowrank.selection import choose_lam
 from dasksub.lowrank.settings import Settings
 from dasksub.lowrank.views import MAX_DENSE_ROWS
-from dasksub.model import seed_of
 
 # From a warning here to the user's call of `fit`.
 _CALLER = 4
 _DOUBTFUL_GAP = 0.1
+
+
+@dataclass(frozen=True)
+class LrrFit:
+    """The fitted attributes, other than those with a value for each sample."""
+
+    n_atoms: int | None
+    lift: Lift | None
+    coder: Coder
+    labeller: Labeller | Flats
+    n_clusters: int
+    affinity: str
+    eigenvalues: np.ndarray
+    outlier_threshold: float
+    lone_length: float
+    lam: float
+    rank: int
+    row_space_share: float
+    solver: str
+    objective: float
+    gap: float
+    converged: bool
+    n_passes: int
+    gaps: np.ndarray
 
 
 def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -> Blocks:
@@ -52,10 +79,7 @@ def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -
     return blocks
 
 
-def fit(
-    blocks: Blocks, dictionary: Source | None, settings: Settings, client: Any
-) -> dict[str, Any]:
-    """The fitted attributes, other than those with a value for each sample."""
+def fit(blocks: Blocks, dictionary: Source | None, settings: Settings, client: Any) -> LrrFit:
     seed, max_rank = seed_of(settings.random_state), settings.max_rank
     lift = reduction.find_lift(blocks) if settings.affine else None
     blocks = reduction.lifted(blocks, lift)
@@ -82,26 +106,26 @@ def fit(
     blocks.engine.progress.note(
         f"rank {rank}, {labeller.n_clusters} cluster(s) by {labeller.affinity}"
     )
-    return {
-        "n_atoms_": dictionary.n_rows if dictionary else None,
-        "lift_": lift,
-        "coder_": coder,
-        "labeller_": labeller,
-        "n_clusters_": int(labeller.n_clusters),
-        "affinity_": labeller.affinity,
-        "eigenvalues_": labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0),
-        "outlier_threshold_": bar.threshold,
-        "lone_length_": bar.lone_length,
-        "lam_": lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
-        "rank_": rank,
-        "row_space_share_": share,
-        "solver_": settings.method,
-        "objective_": float(solution.objective * atom_scale),
-        "gap_": float(solution.gap),
-        "converged_": bool(solution.converged),
-        "n_passes_": len(solution.gaps),
-        "gaps_": solution.gaps,
-    }
+    return LrrFit(
+        n_atoms=dictionary.n_rows if dictionary else None,
+        lift=lift,
+        coder=coder,
+        labeller=labeller,
+        n_clusters=int(labeller.n_clusters),
+        affinity=labeller.affinity,
+        eigenvalues=labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0),
+        outlier_threshold=bar.threshold,
+        lone_length=bar.lone_length,
+        lam=lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
+        rank=rank,
+        row_space_share=share,
+        solver=settings.method,
+        objective=float(solution.objective * atom_scale),
+        gap=float(solution.gap),
+        converged=bool(solution.converged),
+        n_passes=len(solution.gaps),
+        gaps=solution.gaps,
+    )
 
 
 def _choose(
@@ -184,16 +208,8 @@ def _draw_landmarks(
     """Candidate landmarks from the whole store: inliers, unless there are fewer than `least`."""
     blocks.engine.progress.step("drawing landmarks")
     size = max(least, budget.landmark_rows(blocks.engine.sources[0]))
-    request = passes.LandmarkRequest(
-        coder=factor.coder,
-        bar=bar,
-        mean_leverage=float(factor.coder.leverages(sample.rows).mean()),
-        cutoff=2 * size / sample.n_samples,
-        size=size,
-        seed=seed + 1,
-    )
-    rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
-    if len(rows) < least:
-        request = request._replace(bar=NO_BAR, cutoff=math.inf)
-        rows = blocks.reduce(passes.landmarks_block, request, combine=passes.merge_draws).rows
-    return rows
+    coder, seed = factor.coder, seed + 1
+    weight = partial(landmark_weights, coder, float(coder.leverages(sample.rows).mean()))
+    cutoff, inliers = 2 * size / sample.n_samples, partial(are_inliers, coder, bar)
+    rows = blocks.sample(size, seed, weight=weight, eligible=inliers, cutoff=cutoff)
+    return rows if len(rows) >= least else blocks.sample(size, seed, weight=weight, cutoff=math.inf)

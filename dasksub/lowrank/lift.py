@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import tiles
 
 
@@ -15,7 +16,8 @@ class Spread(NamedTuple):
     scatter: float  # the sum of squared distances from the mean
 
 
-def spread_of(rows: np.ndarray) -> Spread:
+def spread_block(block: Block, _: None) -> Spread:
+    rows = block.rows
     mean = rows.mean(axis=0, dtype=np.float64)
     offsets = (tile - mean for _, tile in tiles(rows, np.float64))
     return Spread(len(rows), mean, sum(float(np.vdot(offset, offset)) for offset in offsets))
@@ -26,6 +28,9 @@ def merge_spreads(parts: Sequence[Spread]) -> Spread:
     mean = np.sum([part.mean * (part.n / n) for part in parts], axis=0)
     between = sum(part.n * float(np.sum((part.mean - mean) ** 2)) for part in parts)
     return Spread(n, mean, between + sum(part.scatter for part in parts))
+
+
+SPREAD = Reduction("spread", spread_block, merge_spreads)
 
 
 @dataclass(frozen=True)
@@ -46,3 +51,7 @@ class Lift:
 
     def undo(self, lifted: np.ndarray) -> np.ndarray:
         return lifted[:, :-1] + self.centre
+
+
+def lift_block(block: Block, lift: Lift) -> np.ndarray:
+    return lift.apply(block.rows)

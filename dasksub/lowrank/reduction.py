@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.data.source import Source
-from dasksub.engine import Blocks, Engine
-from dasksub.engine.derived import mapped
-from dasksub.engine.sampling import cutoff_for
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.core import Engine
+from dasksub.engine.sampling import Lottery
 from dasksub.errors import InputError
 from dasksub.linalg.dense import row_norms
-from dasksub.linalg.rowspace import RowSpace, leading_row_space, tall_row_space
-from dasksub.lowrank import budget, passes
-from dasksub.lowrank.lift import Lift, merge_spreads
+from dasksub.linalg.rowspace import GRAM, POWER_STEP, RowSpace, leading_row_space, tall_row_space
+from dasksub.lowrank import budget
+from dasksub.lowrank.lift import SPREAD, Lift, lift_block
 from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.survey import SURVEY, WIDE_SURVEY, Questions, Survey
 
 # One row may be this much longer than the median, and outweigh all the others by this much.
 _MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO = 1e6, 100
 
 
-class Reduction(NamedTuple):
+class ReducedDictionary(NamedTuple):
     sample: Sample
     # A separate dictionary is scaled by this to the size of the data, so that Z's singular
     # values are near one. That divides Z, lam and the objective by it.
@@ -31,30 +32,30 @@ class Reduction(NamedTuple):
 
 def find_lift(blocks: Blocks) -> Lift:
     blocks.engine.progress.step("centring")
-    return Lift.of(blocks.reduce(passes.spread_block, combine=merge_spreads))
+    return Lift.of(blocks.reduce(SPREAD))
 
 
 def lifted(blocks: Blocks, lift: Lift | None) -> Blocks:
-    return blocks if lift is None else mapped(blocks, passes.lift_block, lift)
+    return blocks if lift is None else blocks.derive(lift_block, lift)
 
 
-def reduce_own(blocks: Blocks, max_rank: int | None, seed: int) -> Reduction:
+def reduce_own(blocks: Blocks, max_rank: int | None, seed: int) -> ReducedDictionary:
     """The rows as their own dictionary. One pass, unless `max_rank` or the spectrum needs more."""
     source = blocks.engine.sources[0]
     blocks.engine.progress.step("finding the row space")
     route = budget.route_of(source, max_rank)
     found = _survey(blocks, route, seed)
-    gram_along = partial(blocks.reduce, passes.gram_block)
+    gram_along = partial(blocks.reduce, GRAM)
     rows, unit = found.sample.rows, found.total_norm / found.n_samples
     if route != "truncated":
         space = found.space or tall_row_space(np.asarray(found.gram), source.dtype, gram_along)
-        return Reduction(Sample(rows, space, found.n_samples, found.total_norm), 1.0, 1.0)
+        return ReducedDictionary(Sample(rows, space, found.n_samples, found.total_norm), 1.0, 1.0)
     assert max_rank is not None
-    power_along = partial(blocks.reduce, passes.power_block)
+    power_along = partial(blocks.reduce, POWER_STEP)
     space = leading_row_space(max_rank, rows, unit, seed, power_along, gram_along)
     share = min(1.0, float(np.sum(space.scales**2)) / found.total_square)
     blocks.engine.progress.note(f"{space.rank} axes hold {share:.2%} of the squared norm")
-    return Reduction(
+    return ReducedDictionary(
         Sample(rows, space, found.n_samples, found.total_norm, "truncated"), 1.0, share
     )
 
@@ -66,7 +67,7 @@ def reduce_separate(
     max_rank: int | None,
     seed: int,
     client: object,
-) -> Reduction:
+) -> ReducedDictionary:
     """Only the dictionary's row space matters, so it is read here and not again."""
     try:
         with Engine(dictionary, client=client, title="LRR dictionary") as engine:
@@ -78,21 +79,17 @@ def reduce_separate(
     sample = Sample(found.sample.rows, atoms_sample.space, found.n_samples, found.total_norm)
     scale = sample.unit / atoms_sample.unit * (sample.n_samples / atoms_sample.n_samples) ** 0.5
     space = RowSpace(sample.space.basis, scale * sample.space.scales)
-    return Reduction(replace(sample, space=space, atoms="separate"), scale, share)
+    return ReducedDictionary(replace(sample, space=space, atoms="separate"), scale, share)
 
 
-def _survey(blocks: Blocks, route: str, seed: int) -> passes.Survey:
+def _survey(blocks: Blocks, route: str, seed: int) -> Survey:
     source = blocks.engine.sources[0]
     size, wide = budget.sample_rows(source), route == "wide"
     wanted = source.n_rows if wide else size
 
-    def survey_among(n_rows: int) -> passes.Survey:
-        return blocks.reduce(
-            passes.survey_block,
-            passes.SurveyRequest(route == "tall", wanted, cutoff_for(wanted, n_rows), seed),
-            combine=passes.merge_surveys,
-            finalize=partial(passes.finish_wide_survey, size) if wide else None,
-        )
+    def survey_among(n_rows: int) -> Survey:
+        questions = Questions(route, Lottery.among(n_rows, wanted, seed), size)
+        return blocks.reduce(WIDE_SURVEY if wide else SURVEY, questions)
 
     found = survey_among(source.n_rows)
     if len(found.sample.rows) < min(size, found.n_samples):  # many rows are zero

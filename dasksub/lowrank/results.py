@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.engine.blocks import Block, Results
-from dasksub.linalg.dense import TILE_ROWS, unit_rows
+from dasksub.base.scorer import Scorer
+from dasksub.base.transformer import Transformer
+from dasksub.engine.kernels import Block, Results
+from dasksub.linalg.dense import TILE_ROWS, tiles, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.coder import Bar, Coder
 from dasksub.lowrank.flats import Flats
 from dasksub.lowrank.labeller import Labeller
 from dasksub.lowrank.lift import Lift
-from dasksub.scorer import Scorer
-from dasksub.transformer import Transformer
 
 _LABEL_TILE = 4 * TILE_ROWS
 
@@ -53,9 +53,7 @@ def label_block(block: Block, clusters: Clusters) -> Results:
 
 
 def _lifted_tiles(block: Block, lift: Lift | None) -> Iterator[tuple[slice, np.ndarray]]:
-    for start in range(0, len(block.rows), _LABEL_TILE):
-        span = slice(start, start + _LABEL_TILE)
-        yield span, _lifted(block.rows[span], lift)
+    return ((span, _lifted(rows, lift)) for span, rows in tiles(block.rows, size=_LABEL_TILE))
 
 
 def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:

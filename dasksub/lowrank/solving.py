@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.engine import Blocks
-from dasksub.engine.derived import Carried, mapped
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.iterates import BlockIterates
 from dasksub.errors import InputError
 from dasksub.linalg.dense import eigh_descending
-from dasksub.linalg.rowspace import RowSpace
-from dasksub.lowrank import alm, passes, solver
+from dasksub.linalg.rowspace import GRAM, RowSpace, coordinates_block
+from dasksub.lowrank import alm, solver
 from dasksub.lowrank.factor import Factor, Solution
 from dasksub.lowrank.problem import Problem
 from dasksub.lowrank.sample import Sample
 from dasksub.lowrank.settings import Settings
 from dasksub.lowrank.solver import Report
+from dasksub.lowrank.sweep import SWEEP
 
 # Solving on the sample first pays once the data is this many times larger.
 _WARM_START_RATIO = 10
@@ -62,11 +63,12 @@ def _typical_shift(sample: Sample, lam: float, error: str) -> float:
 def _coordinates(blocks: Blocks, sample: Sample, reused: bool) -> Blocks | None:
     """The samples in the dictionary's row space, if they must be or are cheaper to sweep so."""
     space, with_rest = sample.space, sample.atoms != "same"
-    request = (space.basis, sample.unit, with_rest)
-    kept = None
-    if reused and (with_rest or space.rank < len(space.basis) / 2):
-        kept = blocks.derive(passes.reduce_block, request, 8 * (space.rank + 1))
-    return kept or (mapped(blocks, passes.reduce_block, request) if with_rest else None)
+    worth_keeping = reused and (with_rest or space.rank < len(space.basis) / 2)
+    if not worth_keeping and not with_rest:
+        return None
+    reduced = blocks.derive(coordinates_block, (space.basis, sample.unit, with_rest))
+    kept = reduced.cached(8 * (space.rank + 1)) if worth_keeping else None
+    return kept or (reduced if with_rest else None)
 
 
 def _by_factor(
@@ -80,7 +82,7 @@ def _by_factor(
     if sample.n_samples > _WARM_START_RATIO * len(sample.rows):
         start = sample.solve(lam, 3e-2, start).factor
     reduced = _coordinates(blocks, sample, reused=True)
-    sweep = partial((reduced or blocks).reduce, passes.sweep_block)
+    sweep = partial((reduced or blocks).reduce, SWEEP)
     reach = None if sample.atoms == "same" else sample.problem.reach
     problem = Problem(sample.space, sample.n_samples, sample.unit, sweep, bool(reduced), reach)
     return solver.solve(
@@ -92,15 +94,15 @@ def _by_factor(
 class _OnBlocks:
     """ALM's iterates, kept beside their blocks."""
 
-    carried: Carried
+    carried: BlockIterates
     setting: Any  # shared with the workers
 
     def advance(self, step: alm.Step, next_mu: float) -> alm.Tally:
-        self.carried.step(passes.alm_block, self.setting, step)
-        return self.carried.reduce(passes.tally_block, next_mu)
+        self.carried.step(alm.update_block, self.setting, step)
+        return self.carried.reduce(alm.TALLY, next_mu)
 
     def evidence(self) -> alm.Evidence:
-        return self.carried.reduce(passes.evidence_block, self.setting)
+        return self.carried.reduce(alm.EVIDENCE, self.setting)
 
 
 def _by_multipliers(
@@ -110,7 +112,7 @@ def _by_multipliers(
     schedule, tol = alm.PAPER, None
     if settings.method == "admm":
         schedule, tol = alm.steady(_typical_shift(sample, lam, settings.error)), settings.tol
-    with Carried(blocks) as carried:
+    with BlockIterates(blocks) as carried:
         iterates = _OnBlocks(carried, blocks.engine.share(setting))
         outcome = alm.solve(iterates, setting, schedule, tol, settings.pass_limit, report)
     return _solution(sample, lam, settings.error, outcome)
@@ -123,7 +125,7 @@ def _from_gram(blocks: Blocks, sample: Sample, settings: Settings, lam: float) -
     shift = _NO_SHIFT * squares[-1] if lam == math.inf else 1 / (2 * lam)
     gram = np.diag(np.append(squares, 0))
     if reduced := _coordinates(blocks, sample, reused=False):
-        gram = reduced.reduce(passes.gram_block) * sample.unit**2
+        gram = reduced.reduce(GRAM) * sample.unit**2
 
     if lam == math.inf:  # Z = A⁺X
         misfit = math.sqrt(gram[-1, -1] / np.trace(gram))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
+from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, tiles
 
 # Reordered sums let loops vectorise; the flags that assume finite values stay off.
@@ -128,3 +129,10 @@ def sweep(rows: np.ndarray, frame: Frame) -> Sums:
         _shrink(P, stiffness, floor, curvature, totals)
         gram += np.matmul(P, P.T, out=part)
     return Sums(gram, curvature, *totals)
+
+
+def sweep_block(block: Block, frame: Frame) -> Sums:
+    return sweep(block.rows, frame)
+
+
+SWEEP = Reduction("sweep", sweep_block)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dasksub.base.saving import load
 from dasksub.data import groups
 from dasksub.data.inputs import open_values
 from dasksub.data.location import Location
 from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import Source
 from dasksub.errors import InputError
-from dasksub.saving import load
 
 # A group's arrays, and the attributes in which a model keeps the same.
 _ATTRIBUTES = {"label": "labels_", "outlier_score": "outlier_scores_"}

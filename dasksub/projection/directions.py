@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from dasksub.transformer import Transformer
+from dasksub.base.transformer import Transformer
+from dasksub.linalg.dense import tiles
 
 # A direction with less than this share of the greatest variance is rounding error.
 _BLANK = 1e-11
@@ -90,9 +91,9 @@ class Projector(Transformer):
         left, right = (m if m is None else m.astype(dtype) for m in (self.left, self.right))
         features = np.empty((len(rows), *self.feature_shape), dtype)
         step = max(_TILE_VALUES // rows.shape[1], -(-256 // height))
-        for start in range(0, len(rows), step):
-            lines = rows[start : start + step].astype(dtype, copy=False).reshape(-1, width)
+        for span, tile in tiles(rows, dtype, step):
+            lines = tile.reshape(-1, width)
             lines = lines if right is None else lines @ right
             images = lines.reshape(-1, height, lines.shape[1])
-            features[start : start + step] = images if left is None else left.T @ images
+            features[span] = images if left is None else left.T @ images
         return features.reshape(len(rows), -1)

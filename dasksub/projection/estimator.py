@@ -1,24 +1,25 @@
 """Two-dimensional locality preserving projections as a scikit-learn transformer."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dasksub.base.features import FeatureMaker
+from dasksub.base.model import Footprint, seed_of
 from dasksub.data.inputs import Reading, open_samples
-from dasksub.data.location import PathLike
-from dasksub.data.outputs import Output
+from dasksub.data.labels import open_labels
 from dasksub.data.source import Source
-from dasksub.engine import Engine, Needs
 from dasksub.engine.blas import threads_for
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.engine.pairs import BlockPairs
 from dasksub.errors import InputError
-from dasksub.features import transform
-from dasksub.graph.search import Request, find_neighbors
+from dasksub.graph.search import NeighborQuery, find_neighbors
 from dasksub.graph.weights import given_graph
-from dasksub.model import Model, seed_of
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.projection import job
 from dasksub.projection.directions import Projector, Scatter, locality_directions
@@ -28,7 +29,20 @@ _USUAL_COMPONENTS = 8
 _SIDES = {"rows": (False,), "columns": (True,), "both": (True, False)}
 
 
-class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+@dataclass(frozen=True)
+class TwoDlppFit:
+    eigenvalues: np.ndarray | None
+    components: np.ndarray | None
+    column_eigenvalues: np.ndarray | None
+    column_components: np.ndarray | None
+    search: str
+    recall: float | None
+    kernel_width: float | None
+    n_samples: int
+    image_shape: tuple[int, int]
+
+
+class TwoDLPP(FeatureMaker):
     """Project images so that those which are near each other stay near.
 
     For a graph with weights S, degrees D and Laplacian L it solves ``A a = λ B a``, where
@@ -144,8 +158,9 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             if request:
                 found = find_neighbors(pairs, request)
                 search, recall = found.search, found.recall
-                width = found.kernel_width if self.kernel_width == "auto" else self.kernel_width
-                weights = found.heat_kernel(width := float(width))
+                given = self.kernel_width
+                width = float(found.kernel_width if given == "auto" else given)
+                weights = found.heat_kernel(width)
                 del found
             scatters = job.scatter_matrices(pairs, weights, shape, sides)
             with threads_for(max(shape)):
@@ -154,52 +169,15 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                     for transposed, scatter in zip(sides, scatters, strict=True)
                 }
             engine.progress.note("done")
-        # Nothing is set until here, so a failed fit leaves the estimator as it was.
-        self.eigenvalues_, self.components_ = solved.get(False, (None, None))
-        self.column_eigenvalues_, self.column_components_ = solved.get(True, (None, None))
-        self.search_, self.recall_, self.kernel_width_ = search, recall, width
-        self.n_samples_, self.image_shape_ = source.n_rows, shape
-        self._remember_features(source)
+        rows, columns = (solved.get(transposed, (None, None)) for transposed in (False, True))
+        self._keep(TwoDlppFit(*rows, *columns, search, recall, width, source.n_rows, shape), source)
         return self
 
-    def transform(
-        self,
-        X: Any,
-        *,
-        client: Any = None,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        **reading: Unpack[Reading],
-    ) -> Any:
-        """Each image's features as one row, which reshapes to `feature_shape_`.
-
-        The result is a NumPy array, or a lazy Dask array for Dask input. With `out`, the workers
-        write it to that Zarr group as `X`, and the result is a Dask array that reads it.
-        """
-        return transform(self, X, client=client, out=out, overwrite=overwrite, **reading)
-
-    def fit_transform(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        graph: Any = None,
-        client: Any = None,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        **reading: Unpack[Reading],
-    ) -> Any:
-        """Fit, then transform the same images, read the same way and on the same client."""
-        if out is not None:  # so that a long fit is not lost to a taken path
-            Output.if_wanted(out, "result", overwrite, [open_samples(X, **reading)], reading)
-        self.fit(X, y, graph=graph, client=client, **reading)
-        return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
-
-    def memory_needs(self, source: Source) -> Needs:
-        """What a fit with the neighbour graph would need, from the data's shape alone."""
-        request = Request(self.n_neighbors, self.search, self.recall, 0, None).checked(source)
-        shape = self._check(source)[0]
-        return job.memory_needs(source, shape, _SIDES[self.project], request.needs(source))
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        source = open_samples(X, **reading)
+        shape, searching = self._check(source)[0], self._request(source, X, None, reading)
+        needs = job.memory_needs(source, shape, _SIDES[self.project], searching.needs(source))
+        return Footprint([source], needs, "4 to 6, and 2 over pairs of blocks")
 
     @property
     def feature_shape_(self) -> tuple[int, int]:
@@ -210,14 +188,10 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         shapes = {"image_shape": self.image_shape_, "feature_shape": self.feature_shape_}
         return {**facts, **{name: "{} x {}".format(*shape) for name, shape in shapes.items()}}
 
-    @property
-    def _n_features_out(self) -> int:
-        return self._transformer().n_outputs
-
     def _transformer(self) -> Projector:
         return Projector(self.image_shape_, self.column_components_, self.components_)
 
-    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Source:
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         check_is_fitted(self, "image_shape_")
         source = open_samples(X, **reading)
         given, fitted = _image_axes(source), "{} x {}".format(*self.image_shape_)
@@ -229,12 +203,15 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             raise InputError(f"X is one image of {fitted}, not a stack: pass X[None]")
         return super()._open_queries(source)
 
-    def _check(self, source: Source) -> tuple[tuple[int, int], dict[bool, int | None]]:
-        """The images' shape, and the components wanted of the plain and the transposed side."""
+    def _check_options(self) -> None:
         require_choice("project", self.project, *_SIDES)
         require_choice("scaling", self.scaling, "unit", "constraint")
         require_choice("supervised", self.supervised, True, False, np.True_, np.False_)
         require_positive("kernel_width", self.kernel_width, "auto")
+
+    def _check(self, source: Source) -> tuple[tuple[int, int], dict[bool, int | None]]:
+        """The images' shape, and the components wanted of the plain and the transposed side."""
+        self._check_options()
         shape = _image_shape(source, self.image_shape)
         wanted: Any = self.n_components
         if self.project != "both" or not _is_pair(wanted):
@@ -249,14 +226,14 @@ class TwoDLPP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                 )
         return shape, counts
 
-    def _request(self, source: Source, X: Any, y: Any, reading: Reading) -> Request:
+    def _request(self, source: Source, X: Any, y: Any, reading: Reading) -> NeighborQuery:
         classes = None
         if self.supervised:
-            from dasksub.data.labels import open_labels
-
             classes = open_labels(y, source, X, **reading).codes
         seed = seed_of(self.random_state)
-        return Request(self.n_neighbors, self.search, self.recall, seed, classes).checked(source)
+        return NeighborQuery(self.n_neighbors, self.search, self.recall, seed, classes).checked(
+            source
+        )
 
     def _solve(self, scatter: Scatter, count: int | None, transposed: bool) -> tuple[Any, Any]:
         values, vectors = locality_directions(scatter, self.scaling)

@@ -7,11 +7,10 @@ import numpy as np
 import scipy.sparse
 
 from dasksub.data.source import Source
-from dasksub.engine import Needs
+from dasksub.engine.kernels import Needs
 from dasksub.engine.pairs import BlockPairs, Span
 from dasksub.errors import InputError
 from dasksub.graph.links import measurable
-from dasksub.graph.search import pick_rows
 from dasksub.projection import scatter
 from dasksub.projection.directions import Scatter
 
@@ -42,9 +41,9 @@ def scatter_matrices(
             "no class has two samples"
         )
     engine.progress.step("summing the scatter matrices", 0)
-    origin = pick_rows(blocks, degrees.argmax(keepdims=True)).reshape(shape).astype(np.float64)
+    origin = blocks.take(degrees.argmax(keepdims=True)).reshape(shape).astype(np.float64)
     frame = scatter.Frame(origin, sides)
-    moments = blocks.reduce(scatter.moments_block, (frame, degrees))
+    moments = blocks.reduce(scatter.MOMENTS, (frame, degrees))
 
     # Each edge once, from its later end.
     earlier = scipy.sparse.tril(graph, -1, "csr")

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dasksub.compiler import compiled
-from dasksub.engine.blocks import Block
-from dasksub.engine.pairs import Stream
+from dasksub.engine.compiler import compiled
+from dasksub.engine.kernels import Block, Reduction, Stream
 from dasksub.graph.links import measurable
-from dasksub.graph.passes import require_squarable
+from dasksub.graph.meetings import require_squarable
+from dasksub.linalg.dense import tiles
 
 # Two tiles of this many float64 values stay in a core's cache.
 _TILE_VALUES = 1 << 15
@@ -39,19 +39,21 @@ def split_sides(flat: np.ndarray, frame: Frame) -> list[np.ndarray]:
 
 
 def moments_block(block: Block, state: tuple[Frame, np.ndarray]) -> Moments:
-    require_squarable(block)
+    require_squarable(block.rows, range(block.start, block.stop))
     frame, degrees = state
     origin, step = frame.origin.ravel(), _tile_rows(frame)
-    roots = np.sqrt(degrees[block.start : block.start + len(block.rows)])
+    roots = np.sqrt(degrees[block.start : block.stop])
     first, second = np.zeros(len(origin)), _zeros(frame)
     totals = split_sides(second, frame)
-    for start in range(0, len(roots), step):
-        span = slice(start, start + step)
-        tile = np.subtract(block.rows[span], origin, dtype=np.float64)
+    for span, rows in tiles(block.rows, size=step):
+        tile = np.subtract(rows, origin, dtype=np.float64)
         tile *= roots[span, None]
         first += roots[span] @ tile
         _add_products(totals, tile, tile, frame)
     return Moments(first.reshape(frame.origin.shape), second)
+
+
+MOMENTS = Reduction("moments", moments_block)
 
 
 def hold_images(stream: Stream, n_rows: int, frame: Frame) -> np.ndarray:

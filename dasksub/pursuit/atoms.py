@@ -7,10 +7,10 @@ import numpy as np
 from dasksub.data.columns import Column
 from dasksub.data.source import ArraySource
 from dasksub.data.views import Views
-from dasksub.engine import Engine, Needs
-from dasksub.engine.blocks import make_block
+from dasksub.engine.blocks import checked_block
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Block, Needs, Results
 from dasksub.errors import InputError
-from dasksub.pursuit import passes
 
 
 def memory_needs(views: Views) -> Needs:
@@ -24,16 +24,19 @@ def memory_needs(views: Views) -> Needs:
 
 def read_atoms(views: Views, client: Any) -> list[np.ndarray]:
     """Each view's rows, checked to be finite, or a refusal if there is no room to work on them."""
-    sources, n_rows = views.sources, views.n_rows
+    sources, needs = views.sources, memory_needs(views)
     engine = Engine(*sources, client=client, title="reading atoms")
-    needs = memory_needs(views)
     arrays = [source for source in sources if isinstance(source, ArraySource)]
     if len(arrays) == len(sources):
         engine.require_on_driver(needs.driver, needs.advice)
-        return list(make_block(0, True, *(array.read(0, n_rows) for array in arrays)).views)
+        return list(checked_block(0, *(array.read(0, views.n_rows) for array in arrays)).arrays)
     columns = {str(at): Column(s.dtype, {"feature": s.n_features}) for at, s in enumerate(sources)}
     with engine:
-        return list(engine.blocks(needs).map(passes.copy_block, None, columns).values())
+        return list(engine.blocks(needs).map(copy_block, None, columns).arrays.values())
+
+
+def copy_block(block: Block, _: None) -> Results:
+    return {str(at): view for at, view in enumerate(block.arrays)}
 
 
 def require_atoms(n_nonzero: int | None, available: int, what: str) -> None:

@@ -1,19 +1,21 @@
 """Classification by the class whose training samples best explain a query's robust code."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 import numpy as np
 
-from dasksub.classifier import Classifier
+from dasksub.base.classifier import Classifier
+from dasksub.base.model import Footprint
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels
 from dasksub.data.views import open_views
 from dasksub.engine.blas import blas_threads
 from dasksub.linalg.copies import distinct_rows
-from dasksub.pursuit.atoms import read_atoms, require_atoms
+from dasksub.pursuit.atoms import memory_needs, read_atoms, require_atoms
 from dasksub.pursuit.gallery import Gallery, Recipe, ResidualScorer
-from dasksub.pursuit.model import PursuitModel
+from dasksub.pursuit.model import PursuitFit, PursuitModel
 
 N_NONZERO = 20
 # (standardize, n_neighbors, ridge): for classes that are subspaces, as faces under changing light
@@ -22,6 +24,13 @@ DEFAULTS = ((False, None, 0.01), (True, None, 0.1), (False, None, 0.3))
 # The choice is made by holding out this many rows, one at a time, from a trial gallery.
 HELD_OUT, TRIAL_ROWS, TRIAL_ROWS_PER_CLASS = 300, 2000, 10
 GOOD_ENOUGH = 0.98
+
+
+@dataclass(frozen=True)
+class ClassifierFit(PursuitFit):
+    owners: np.ndarray
+    classes: np.ndarray
+    n_atoms: int
 
 
 class SRMPClassifier(PursuitModel, Classifier):
@@ -99,11 +108,14 @@ class SRMPClassifier(PursuitModel, Classifier):
         require_atoms(self.n_nonzero, len(owners), "training sample(s)")
         rows = [view if kept.all() else view[kept] for view in read_atoms(views, client)]
         recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, len(owners))), rows, owners)
-        self.gallery_, self.owners_ = Gallery.of(rows, recipe), owners
-        self.classes_, self.n_atoms_ = labels.classes, len(owners)
-        self.__dict__.update(recipe.facts())
-        self._remember_views(views)
+        gallery = Gallery.of(rows, recipe)
+        fit = ClassifierFit(*recipe[:4], gallery, owners, labels.classes, len(owners))
+        self._keep_with_views(fit, views)
         return self
+
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        views = open_views(X, **reading)
+        return Footprint(views.sources, memory_needs(views), "1")
 
     def _scorer(self) -> ResidualScorer:
         return ResidualScorer(self.gallery_, self.owners_, len(self.classes_))

@@ -1,31 +1,43 @@
 """Clustering of samples with several views, by coding each on the others."""
 
-from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
+from dasksub.base.apply import apply
+from dasksub.base.model import Footprint, attributes_of, plain_facts, seed_of
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.views import Views, open_views
-from dasksub.engine import Blocks, Engine, Needs
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError
-from dasksub.model import plain_facts, seed_of
 from dasksub.options import require_count
-from dasksub.pursuit import passes
 from dasksub.pursuit.atoms import require_atoms
-from dasksub.pursuit.gallery import RUN_VALUES, ResidualScorer
+from dasksub.pursuit.gallery import RUN_VALUES, ResidualScorer, cluster_block
 from dasksub.pursuit.landmarks import cluster_landmarks, draw_landmarks, landmark_count
-from dasksub.pursuit.model import PursuitModel
+from dasksub.pursuit.model import PursuitFit, PursuitModel
 
 N_NONZERO = 5
 # (standardize, n_neighbors, ridge): for clusters that are curved or clumped, as most are; and the
 # paper's way, for subspaces in which a sample's nearest others may belong to other clusters.
 DEFAULTS = ((True, 20, 0.1), (False, None, 0.01))
 COLUMNS = {"label": Column(np.int32)}
+
+
+@dataclass(frozen=True)
+class ClusteringFit(PursuitFit):
+    graph_labels: np.ndarray
+    n_clusters: int
+    n_landmarks: int
+    graph_neighbors: np.ndarray
+    graph_weights: np.ndarray
+    eigenvalues: np.ndarray
 
 
 class SRMPClustering(ClusterMixin, PursuitModel):
@@ -114,36 +126,32 @@ class SRMPClustering(ClusterMixin, PursuitModel):
         With `out`, the workers write `label` to that Zarr group, and `labels_` reads it lazily.
         """
         self._check_options()
-        require_count("n_clusters", self.n_clusters, None)
-        require_count("max_landmarks", self.max_landmarks, None, least=2)
         views = open_views(X, **reading)
         size = landmark_count(views, self.max_landmarks, self.n_clusters)
         self._require_samples(size, "sample(s)" if size == views.n_rows else "landmarks")
         output = Output.if_wanted(out, "result", overwrite, views.sources, reading)
-        with (
-            output or nullcontext(),
-            Engine(*views.sources, client=client, title="SRMP", output=output) as engine,
-        ):
+        with Engine(*views.sources, client=client, title="SRMP", output=output) as engine:
             blocks = engine.blocks(memory_needs(views, size, output is None))
-            fitted = self._fit_model(blocks, views, size)
+            fit = self._fit(blocks, views, size)
             engine.progress.step("labelling", 0)
-            scorer = ResidualScorer(
-                fitted["gallery_"], fitted["graph_labels_"], fitted["n_clusters_"], True
-            )
-            results: Any = blocks.map(passes.cluster_block, scorer, COLUMNS)
-            if output:
-                eigenvalues = fitted["eigenvalues_"].tolist()
-                output.attrs = plain_facts(fitted) | {"eigenvalues": eigenvalues}
-        if output:
-            from dasksub.engine.lazy import lazy_column
-
-            results = {"label": lazy_column(output.published("label"))}
-        self.__dict__.update(fitted)
-        self.labels_ = views.sources[0].fold(results["label"])
-        self._remember_views(views)
+            scorer = ResidualScorer(fit.gallery, fit.graph_labels, fit.n_clusters, clusters=True)
+            facts = plain_facts(attributes_of(fit)) | {"eigenvalues": fit.eigenvalues.tolist()}
+            found = apply(blocks, cluster_block, scorer, COLUMNS, attrs=facts)
+        self.labels_ = found["label"]
+        self._keep_with_views(fit, views)
         return self
 
-    def _fit_model(self, blocks: Blocks, views: Views, size: int) -> dict[str, Any]:
+    def _check_options(self) -> None:
+        super()._check_options()
+        require_count("n_clusters", self.n_clusters, None)
+        require_count("max_landmarks", self.max_landmarks, None, least=2)
+
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        views = open_views(X, **reading)
+        size = landmark_count(views, self.max_landmarks, self.n_clusters)
+        return Footprint(views.sources, memory_needs(views, size, False), "2")
+
+    def _fit(self, blocks: Blocks, views: Views, size: int) -> ClusteringFit:
         progress, seed = blocks.engine.progress, seed_of(self.random_state)
         progress.step("drawing landmarks")
         landmarks = draw_landmarks(blocks, views, size, seed)
@@ -155,21 +163,24 @@ class SRMPClustering(ClusterMixin, PursuitModel):
         recipes = self._recipes(DEFAULTS, min(N_NONZERO, max(count - 1, 1)))
         best = cluster_landmarks(blocks.engine, landmarks, recipes, self.n_clusters, seed)
         progress.note(f"{best.cut.n_clusters} cluster(s) among {count:,} landmarks")
-        return best.recipe.facts() | {
-            "gallery_": best.gallery,
-            "graph_labels_": best.cut.labels,
-            "n_clusters_": int(best.cut.n_clusters),
-            "n_landmarks_": count,
-            "graph_neighbors_": best.edges.neighbors,
-            "graph_weights_": best.edges.weights,
-            "eigenvalues_": best.cut.eigenvalues,
-        }
+        return ClusteringFit(
+            *best.recipe[:4],
+            gallery=best.gallery,
+            graph_labels=best.cut.labels,
+            n_clusters=int(best.cut.n_clusters),
+            n_landmarks=count,
+            graph_neighbors=best.edges.neighbors,
+            graph_weights=best.edges.weights,
+            eigenvalues=best.cut.eigenvalues,
+        )
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
-        views, scorer = self._open_views(X, **reading), self._scorer()
-        work = Needs(task=scorer.task_bytes, operations=scorer.operations)
-        return self._apply(views, passes.cluster_block, scorer, COLUMNS, client, work)["label"]
+        views, scorer = self._open_queries(X, **reading), self._scorer()
+        needs = Needs(task=scorer.task_bytes, operations=scorer.operations)
+        return apply(views, cluster_block, scorer, COLUMNS, client, title="SRMP", needs=needs)[
+            "label"
+        ]
 
     def summary(self) -> dict[str, Any]:
         return {"samples": int(self.labels_.size), **super().summary()}

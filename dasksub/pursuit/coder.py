@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dasksub.linalg.dense import joint_tiles, tiles
 from dasksub.pursuit import loops
 from dasksub.pursuit.loops import Rules, Tile
 
@@ -55,9 +56,8 @@ def join_unit_views(views: Sequence[np.ndarray], dtype: DTypeLike) -> tuple[np.n
     lengths = np.empty((len(joined), len(views)))
     step = max(1, (1 << 17) // max(widths))
     for at, (view, columns) in enumerate(zip(views, view_columns(widths), strict=True)):
-        for start in range(0, len(view), step):
-            span = slice(start, start + step)
-            rows = view[span].astype(np.float64)
+        for span, tile in tiles(view, size=step):
+            rows = tile.astype(np.float64)
             peak = np.abs(rows).max(axis=1, keepdims=True)  # squares could overflow or vanish
             rows /= np.where(peak > 0, peak, 1)
             length = np.sqrt(np.vecdot(rows, rows))[:, None]
@@ -152,11 +152,10 @@ class Coder:
                 np.matmul(tile.pull[:count, where], some[:, where].T, out=part)
             return out
 
-        for start in range(0, total, rows):
-            count = min(rows, total - start)
-            span = slice(start, start + count)
-            for view, where in zip(views, columns, strict=True):
-                tile.signals[:count, where] = view[span]
+        for span, signals in joint_tiles(views, rows):
+            count = len(signals[0])
+            for values, where in zip(signals, columns, strict=True):
+                tile.signals[:count, where] = values
             tile.support[:], tile.coef[:] = loops.UNUSED, 0
             loops.begin(tile, rules, count)
             if candidates is not None:

@@ -1,22 +1,22 @@
 """`dasksub.srmp`: the sparse codes of signals on given dictionaries."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dasksub.base.apply import apply
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.views import Views, open_views
-from dasksub.engine import Engine, Needs
+from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
-from dasksub.pursuit import passes
 from dasksub.pursuit.atoms import read_atoms, require_atoms
 from dasksub.pursuit.coder import Coder, Settings, join_unit_views
+from dasksub.pursuit.codes import GivenAtoms, code_block
 from dasksub.pursuit.loops import LOSSES
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def srmp(
         `support` (sample, atom) lists rows of the dictionaries in the order chosen, then -1.
         `coef` (sample, view, atom) are their coefficients. `residual` (sample) is the length of
         the weighted residual as a share of the weighted signal's. `weights0`, `weights1` and so
-        on have the shapes of the views.
+        on have the shapes of the views. The samples keep the signals' axes and coordinates.
 
     Examples
     --------
@@ -86,8 +86,6 @@ def srmp(
     >>> codes.support.values, codes.coef.values.round(6)
     (array([[ 7, 21]], dtype=int32), array([[[ 3., -2.]]]))
     """
-    import xarray
-
     require_count("n_nonzero", n_nonzero, None)
     require_choice("loss", loss, *LOSSES)
     require_positive("tol", tol, None, below=1)
@@ -114,8 +112,7 @@ def srmp(
         balance=bool(balance_views),
     )
     inputs = [*views.sources, *atoms.sources]
-    if output := Output.if_wanted(out, "code", overwrite, inputs, reading):
-        output.attrs.update(loss=loss, n_atoms=atoms.n_rows)
+    output = Output.if_wanted(out, "code", overwrite, inputs, reading)
 
     dtype = np.result_type(*(source.dtype for source in inputs), np.float32)
     dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
@@ -126,29 +123,14 @@ def srmp(
     coder = Coder(joined, atoms.widths, settings).prepared_for(views.n_rows)
     shapes = tuple(source.shape[1:] for source in views.sources) if weights else ()
     columns = _columns(views, settings.n_nonzero, dtype, weights)
-    row_bytes = sum(column.row_bytes for column in columns.values())
     needs = Needs(
         task=coder.task_bytes + lengths.nbytes,
-        row=row_bytes,
-        driver=0 if output else 2 * views.n_rows * row_bytes,
         operations=2 * joined.size * settings.n_nonzero,
         advice="Each worker holds the dictionary; pass out= to keep the codes on disk",
     )
-    with (
-        output or nullcontext(),
-        Engine(*views.sources, client=client, title="SRMP", output=output) as engine,
-    ):
-        request = passes.CodeRequest(coder, lengths, shapes)
-        results: Any = engine.blocks(needs).map(passes.code_block, request, columns)
-    if output:
-        from dasksub.engine.lazy import lazy_column
-
-        results = {name: lazy_column(output.published(name)) for name in columns}
-    fold, dims = views.sources[0].fold, tuple(dict(views.sources[0].grid)) or ("sample",)
-    return xarray.Dataset(
-        {name: ((*dims, *column.axes), fold(results[name])) for name, column in columns.items()},
-        attrs={"loss": loss, "n_atoms": atoms.n_rows},
-    )
+    work = code_block, GivenAtoms(coder, lengths, shapes), columns, client, output
+    facts = {"loss": loss, "n_atoms": atoms.n_rows}
+    return apply(views.sources, *work, title="SRMP", attrs=facts, needs=needs, lazy=False).dataset()
 
 
 def _scales(scale: Any, n_views: int) -> tuple[float, ...]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.base.scorer import Scorer
+from dasksub.engine.kernels import Block, Results
 from dasksub.graph.neighbors import nearest_neighbors
+from dasksub.linalg.dense import joint_tiles
 from dasksub.pursuit.coder import Coder, Settings, join_unit_views, view_columns
 from dasksub.pursuit.standardize import Standardizer
-from dasksub.scorer import Scorer
 
 # Queries are prepared about this many values at a time.
 RUN_VALUES = 1 << 21
@@ -27,10 +29,6 @@ class Recipe(NamedTuple):
     ridge: float
     n_nonzero: int
     loss: str
-
-    def facts(self) -> dict[str, Any]:
-        """The choices, as fitted attributes."""
-        return {f"{name}_": value for name, value in self._asdict().items() if name != "loss"}
 
 
 @dataclass(frozen=True)
@@ -116,9 +114,8 @@ class ResidualScorer(Scorer):
         return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
-        step = self.gallery.run_rows
-        runs = ([view[at : at + step] for view in views] for at in range(0, len(views[0]), step))
-        return np.concatenate([self._scores(run) for run in runs])
+        runs = joint_tiles(views, self.gallery.run_rows)
+        return np.concatenate([self._scores(run) for _, run in runs])
 
     def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
         gallery, points = self.gallery, self.gallery.prepare(views)
@@ -148,6 +145,18 @@ class ResidualScorer(Scorer):
         limits = self.gallery.others(0, len(points))
         errors = coder.class_errors(self.gallery.split(points), self.owners, self.count, **limits)
         return float(np.mean(errors.argmin(axis=1) == self.owners[:count]))
+
+
+def cluster_block(block: Block, scorer: ResidualScorer) -> Results:
+    labels = np.empty(len(block.rows), np.int32)
+    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
+        scores = scorer.scores(*views)
+        labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+    return {"label": labels}
+
+
+def edges_of(span: tuple[int, int], gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
+    return gallery.edges(*span)
 
 
 def _standardized(

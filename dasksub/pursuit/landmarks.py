@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dasksub.data.source import Graph, spans
+from dasksub.data.source import spans
 from dasksub.data.views import Views
-from dasksub.engine import Blocks, Engine
 from dasksub.engine.blas import blas_threads
-from dasksub.engine.sampling import cutoff_for, merge_draws
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.core import Engine
 from dasksub.graph.spectral import Cut, rebalance, spectral_cut
 from dasksub.linalg.copies import distinct_rows
-from dasksub.pursuit import passes
-from dasksub.pursuit.gallery import Gallery, Recipe
+from dasksub.pursuit.gallery import Gallery, Recipe, edges_of
 
 # By default there are this many landmarks, or fewer of wide rows, but never under the least.
 LANDMARKS, LANDMARK_VALUES, LEAST_LANDMARKS = 10_000, 1 << 24, 1000
@@ -51,8 +50,7 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
 
 def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[np.ndarray]:
     """The views of a uniform draw, less blank rows and repeats, which would form cliques."""
-    request = size, seed, cutoff_for(size, views.n_rows)
-    rows = blocks.reduce(passes.landmarks_block, request, combine=merge_draws).rows
+    rows = blocks.sample(size, seed)
     rows = rows[rows.any(axis=1)]
     rows = rows[distinct_rows(rows)]
     return np.split(rows, np.cumsum(views.widths)[:-1], axis=1)
@@ -94,8 +92,5 @@ def _code_on_others(engine: Engine, gallery: Gallery) -> Edges:
     n = len(gallery)
     if n == 1:
         return Edges(np.full((1, 1), -1, np.int32), np.zeros((1, 1), np.float32))
-    tasks: Graph = {}
-    shared = engine.share(gallery).handle
     runs = spans(n, max(128, min(TASK_ROWS, -(-n // 2))))
-    keys = [engine.task(tasks, "edges", passes.edges_of, shared, *run) for run in runs]
-    return Edges(*map(np.concatenate, zip(*engine.compute(tasks, keys), strict=True)))
+    return Edges(*map(np.concatenate, zip(*engine.each(edges_of, gallery, runs), strict=True)))

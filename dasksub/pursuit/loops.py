@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 
 LOSSES = ("squared", "welsch", "huber", "cauchy")
 SQUARED, WELSCH, HUBER, CAUCHY = range(4)

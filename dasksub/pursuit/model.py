@@ -1,20 +1,32 @@
 """What SRMP's two estimators share: their options, and checking the views of new samples."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from sklearn.utils.validation import check_is_fitted
 
+from dasksub.base.model import Model
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
 from dasksub.data.views import Views, open_views
 from dasksub.errors import InputError
-from dasksub.model import Model
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.coder import Coder, Settings
 from dasksub.pursuit.gallery import Gallery, Recipe
 from dasksub.pursuit.loops import LOSSES
 from dasksub.pursuit.standardize import Standardizer
+
+
+@dataclass(frozen=True)
+class PursuitFit:
+    """The fitted attributes that both estimators have. The first four are those of a `Recipe`."""
+
+    standardize: bool
+    n_neighbors: int | None
+    ridge: float
+    n_nonzero: int
+    gallery: Gallery
 
 
 class PursuitModel(Model):
@@ -61,8 +73,8 @@ class PursuitModel(Model):
             )
         return list(dict.fromkeys(recipes))
 
-    def _remember_views(self, views: Views) -> None:
-        self._remember_features(views.sources[0])
+    def _keep_with_views(self, fit: PursuitFit, views: Views) -> None:
+        self._keep(fit, views.sources[0])
         self.n_views_, self.n_features_in_ = len(views.sources), sum(views.widths)
         self.view_widths_, self.view_names_ = views.widths, views.names
         self.view_feature_names_ = [source.feature_names for source in views.sources]
@@ -70,7 +82,7 @@ class PursuitModel(Model):
         if self.n_views_ > 1:
             self.__dict__.pop("feature_names_in_", None)
 
-    def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         if "gallery_" not in vars(self):
             check_is_fitted(self, "gallery_")
         views = open_views(X, **reading)

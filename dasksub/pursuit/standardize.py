@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.linalg.dense import tiles
+
 # A view with this share of zeros is counts or the like, whose zeros and sizes carry the meaning.
 SPARSE_SHARE = 0.5
 # Values are clipped half the span of these quantiles beyond them: 2.6 deviations of a Gaussian.
@@ -44,7 +46,6 @@ class Standardizer:
     def apply(self, view: np.ndarray) -> np.ndarray:
         out = np.ones((len(view), len(self.centre) + 1), np.float32)
         step = max(1, (1 << 17) // out.shape[1])
-        for start in range(0, len(view), step):
-            rows = np.clip(view[start : start + step], self.low, self.high)
-            out[start : start + step, :-1] = (rows - self.centre) / self.spread
+        for span, rows in tiles(view, size=step):
+            out[span, :-1] = (np.clip(rows, self.low, self.high) - self.centre) / self.spread
         return out

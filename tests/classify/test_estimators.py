@@ -11,8 +11,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import dasksub
 from dasksub import CRC, DSL, AbsCRC, InputError
-from dasksub.classify import passes
-from dasksub.engine import Engine
+from dasksub.classify.gallery import MOMENTS
+from dasksub.engine.core import Engine
 from tests.classify.textbook import SHAPES, gallery
 from tests.stores import write
 
@@ -59,11 +59,10 @@ def test_unlabelled_samples_are_left_out(model, y, unlabelled):
 
 
 def test_a_fit_reads_the_gallery_once(monkeypatch, small_blocks):
-    starts, kernel = [], passes.moments_block
-    monkeypatch.setattr(
-        passes, "moments_block", lambda b, r: starts.append(b.start) or kernel(b, r)
-    )
-    monkeypatch.setattr("dasksub.classify.job.gather", None)
+    starts, kernel = [], MOMENTS.block
+    watched = MOMENTS._replace(block=lambda b, r: starts.append(b.start) or kernel(b, r))
+    monkeypatch.setattr("dasksub.classify.job.MOMENTS", watched)
+    monkeypatch.setattr("dasksub.engine.blocks.Blocks.take", None)
     CRC().fit(X, Y)
     assert len(starts) == len(set(starts)) > 3
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import dasksub
 from dasksub.cli import main
-from dasksub.engine import Blocks
+from dasksub.engine.blocks import Blocks
 from tests.processes import free_port
 from tests.stores import write
 

@@ -9,7 +9,7 @@ import dasksub
 from dasksub.cli import main
 from dasksub.cli.info import JOBS
 from dasksub.data.inputs import open_samples
-from dasksub.engine import Engine
+from dasksub.engine.core import Engine
 from dasksub.engine.plan import Worker
 from dasksub.lowrank.budget import fit_needs
 

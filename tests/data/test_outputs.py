@@ -9,7 +9,8 @@ from dasksub import InputError
 from dasksub.data.columns import Column
 from dasksub.data.inputs import open_samples
 from dasksub.data.outputs import Output
-from dasksub.engine import Engine, Needs
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.engine.lazy import lazy_column
 from tests.stores import write
 
@@ -24,7 +25,7 @@ def row_numbers(block, offset):
 def run(out, data=X, client=None, offset=0, **options):
     source = open_samples(data)
     output = Output(out, "result", inputs=[source], **options)
-    with output, Engine(source, client=client, title="test", output=output) as engine:
+    with Engine(source, client=client, title="test", output=output) as engine:
         columns = {"index": Column(np.int64), "zero": Column(np.int32)}
         engine.blocks(Needs()).map(row_numbers, offset, columns)
     return output

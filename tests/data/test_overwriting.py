@@ -13,7 +13,7 @@ import zarr
 import dasksub
 from dasksub import InputError
 from dasksub.data import staging
-from dasksub.engine.journal import current_journal
+from dasksub.engine.checkpoints import current_checkpoint
 
 X, Y = dasksub.make_subspaces(60, 12, n_clusters=3, subspace_dim=2, outliers=0)
 MODEL = dasksub.CRC(0.1).fit(X, Y)
@@ -61,8 +61,8 @@ def test_a_private_empty_folder_stays_private_and_so_does_its_checkpoint():
     os.mkdir("model", 0o700)
     Path("model/.DS_Store").touch()
     with dasksub.checkpoint("model.checkpoint"):
-        current_journal().record("digest", 1)
-        current_journal().flush()
+        current_checkpoint().record("digest", 1)
+        current_checkpoint().flush()
         assert os.stat("model.checkpoint").st_mode & 0o777 == 0o700
         MODEL.save("model")
     assert os.stat("model").st_mode & 0o777 == 0o700

@@ -73,6 +73,9 @@ def test_a_failed_write_leaves_the_earlier_result(fault, tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"ENOSPC|went missing"):
         dasksub.lrr(2 * X, **options)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out/outlier_score"), earlier)
+    monkeypatch.undo()
+    again = dasksub.lrr(2 * X, **options).outlier_scores_
+    np.testing.assert_array_equal(again, dasksub.lrr(2 * X, lam=0.1, n_clusters=1).outlier_scores_)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 

@@ -12,12 +12,13 @@ from distributed import Client, as_completed
 from dasksub import InputError, NotEnoughMemoryError
 from dasksub.data.inputs import open_samples
 from dasksub.data.zarr_source import ZarrSource
-from dasksub.engine import Engine, Needs
 from dasksub.engine.blas import blas_threads
+from dasksub.engine.cluster import stalled_workers
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs, Reduction
 from dasksub.engine.plan import Worker
-from dasksub.engine.sampling import draw, merge_draws, uniform
-from dasksub.engine.worker import stalled_workers
 from tests.conftest import start_cluster
+from tests.processes import eventually
 from tests.stores import write
 
 X = np.random.default_rng(0).random((4000, 16))
@@ -26,6 +27,10 @@ X = np.random.default_rng(0).random((4000, 16))
 @pytest.fixture
 def source(tmp_path, small_blocks):
     return open_samples(write(tmp_path / "x", X, chunks=(250, 16)))
+
+
+def summed(kernel):
+    return Reduction(kernel.__name__, kernel)
 
 
 def weighted_sum(block, weights):
@@ -53,14 +58,14 @@ def set_blas_threads(count):
 def test_reduce_adds_every_block_once_and_in_order(source, anywhere):
     with Engine(source, client=anywhere, title="test") as engine:
         blocks = engine.blocks(Needs(), cache=True)
-        np.testing.assert_allclose(blocks.reduce(weighted_sum, 2.0), 2 * X.sum(axis=0))
-        assert blocks.reduce(starts) == list(range(0, 4000, 250))
+        np.testing.assert_allclose(blocks.reduce(summed(weighted_sum), 2.0), 2 * X.sum(axis=0))
+        assert blocks.reduce(summed(starts)) == list(range(0, 4000, 250))
 
 
 def test_a_few_blocks_do_not_all_go_to_the_worker_that_has_their_state(source, client):
     with Engine(source, client=client, title="test") as engine:
         blocks = engine.blocks(Needs(), block_rows=2000)
-        assert set(blocks.reduce(process_ids, X)) == set(client.run(os.getpid).values())
+        assert set(blocks.reduce(summed(process_ids), X)) == set(client.run(os.getpid).values())
 
 
 def test_a_costly_kernel_gets_even_blocks_from_uneven_chunks(tmp_path):
@@ -74,7 +79,7 @@ def test_cached_blocks_are_shared_evenly_and_freed_afterwards(source, client):
     with Engine(source, client=client, title="test") as engine:
         blocks = engine.blocks(Needs(), cache=True)
         assert sorted(blocks.plan.homes) == [0] * 8 + [1] * 8
-        assert set(blocks.reduce(process_ids)) == set(client.run(os.getpid).values())
+        assert set(blocks.reduce(summed(process_ids))) == set(client.run(os.getpid).values())
     deadline = time.monotonic() + 30
     while any(engine.namer.token in str(key) for key in client.who_has()):
         assert time.monotonic() < deadline
@@ -89,7 +94,7 @@ def test_blocks_that_fit_are_read_once_and_the_rest_each_pass(source, monkeypatc
     with Engine(source, title="test") as engine:
         blocks = engine.blocks(Needs(), cache=True)
         for _ in range(3):
-            np.testing.assert_allclose(blocks.reduce(weighted_sum, 1), X.sum(axis=0))
+            np.testing.assert_allclose(blocks.reduce(summed(weighted_sum), 1), X.sum(axis=0))
     assert 0 < len(blocks.plan.homes) <= cached
     assert len(reads) == 16 + 2 * (16 - len(blocks.plan.homes))
 
@@ -103,7 +108,7 @@ def test_a_kernel_cannot_change_a_cached_block(source, anywhere):
         Engine(source, client=anywhere, title="test") as engine,
         pytest.raises(ValueError, match="read-only"),
     ):
-        engine.blocks(Needs(), cache=True).reduce(scribble)
+        engine.blocks(Needs(), cache=True).reduce(summed(scribble))
 
 
 def test_tasks_use_one_blas_thread_and_the_setting_is_restored(source, anywhere, request):
@@ -112,7 +117,7 @@ def test_tasks_use_one_blas_thread_and_the_setting_is_restored(source, anywhere,
         request.addfinalizer(lambda: anywhere.run(set_blas_threads, 1))
     before = blas_counts()
     with Engine(source, client=anywhere, title="test") as engine:
-        assert set(engine.blocks(Needs()).reduce(blas_counts)) == {1}
+        assert set(engine.blocks(Needs()).reduce(summed(blas_counts))) == {1}
     assert blas_counts() == before
 
 
@@ -136,19 +141,41 @@ def test_a_job_too_big_for_the_workers_is_refused_with_the_numbers(source, clien
             engine.blocks(Needs(driver=1 << 50))
 
 
-def drawn(block, seed):
-    return draw(block.rows, uniform(block, seed), 400)
-
-
 def test_a_draw_is_uniform_and_ignores_the_blocks():
     source, samples = open_samples(np.arange(20_000.0)[:, None]), []
     for block_rows, seed in (20_000, 1), (777, 1), (777, 2):
         with Engine(source, title="test") as engine:
             blocks = engine.blocks(Needs(), block_rows=block_rows)
-            samples.append(blocks.reduce(drawn, seed, combine=merge_draws).rows.ravel())
+            samples.append(blocks.sample(400, seed).ravel())
     np.testing.assert_array_equal(samples[0], samples[1])
     assert len(np.intersect1d(samples[1], samples[2])) < 25
     assert np.histogram(samples[0][:200], 4, (0, 20_000))[0].min() > 30
+
+
+def test_a_draw_follows_its_weights_and_takes_only_eligible_rows():
+    with Engine(open_samples(np.arange(20_000.0)[:, None]), title="test") as engine:
+        blocks = engine.blocks(Needs(), block_rows=777)
+        odds = {"weight": lambda r: r[:, 0] // 5000, "eligible": lambda r: r[:, 0] % 2 == 0}
+        drawn = blocks.sample(600, 0, cutoff=1, **odds)
+        assert blocks.take(np.array([19_999, 3, 777, 3])).ravel().tolist() == [19_999, 3, 777, 3]
+    assert not (drawn % 2).any()
+    np.testing.assert_allclose(np.histogram(drawn, 4, (0, 20_000))[0], [0, 100, 200, 300], 0.2)
+
+
+def test_blocks_whose_workers_have_all_gone_are_read_by_a_new_one(source, monkeypatch):
+    monkeypatch.setattr("dasksub.engine.cluster._WATCH_SECONDS", 0.1)
+    options = {"processes": False, "protocol": "tcp://", "memory_limit": "16GB"}
+    with (
+        start_cluster(1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        Engine(source, client=client, title="test") as engine,
+    ):
+        blocks = engine.blocks(Needs(), cache=True)
+        assert len(blocks.reduce(summed(starts))) == len(blocks.plan.homes) == 16
+        cluster.scale(0)
+        eventually(lambda: not client.nthreads(), "the worker to leave")
+        cluster.scale(1)
+        np.testing.assert_allclose(blocks.reduce(summed(weighted_sum), 1), X.sum(axis=0))
 
 
 def die_once(block, flag):
@@ -161,8 +188,10 @@ def die_once(block, flag):
 def test_the_default_client_is_used_and_a_dead_worker_costs_nothing(source, tmp_path):
     with start_cluster() as cluster, Client(cluster), Engine(source, title="test") as engine:
         blocks = engine.blocks(Needs(), cache=True)
-        assert os.getpid() not in blocks.reduce(process_ids)
-        np.testing.assert_allclose(blocks.reduce(die_once, tmp_path / "died"), X.sum(axis=0))
+        assert os.getpid() not in blocks.reduce(summed(process_ids))
+        np.testing.assert_allclose(
+            blocks.reduce(summed(die_once), tmp_path / "died"), X.sum(axis=0)
+        )
     assert (tmp_path / "died").exists()
 
 
@@ -193,11 +222,11 @@ def test_a_paused_worker_stalls_only_the_client_that_needs_it():
         next(as_completed(naps, loop=needy.loop))
         del naps
         needy.run(pause, workers=[paused])
-        while not (stalled := needy.run_on_scheduler(stalled_workers, needy.id)):
+        while not (stalled := stalled_workers(needy, lambda key: key.startswith("sleep"))):
             assert not awaited.done()
             time.sleep(0.05)
         assert stalled == [paused]
-        assert other.run_on_scheduler(stalled_workers, other.id) == []
+        assert stalled_workers(other, lambda key: key.startswith("other")) == []
 
 
 def test_a_worker_of_another_release_is_named(source, client, monkeypatch):
@@ -218,6 +247,6 @@ def test_the_graph_of_a_pass_is_as_small_for_many_blocks_as_for_few(
     for block_rows in 1000, 100:
         with Engine(source, client=client, title="test") as engine:
             blocks = engine.blocks(Needs(), cache=cache, block_rows=block_rows)
-            assert blocks.reduce(starts) == list(range(0, 4000, block_rows))
+            assert blocks.reduce(summed(starts)) == list(range(0, 4000, block_rows))
             passes.append(sizes[-1])
     assert passes[1] < passes[0] + 20

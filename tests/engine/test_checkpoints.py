@@ -11,11 +11,12 @@ import dasksub
 from dasksub import InputError
 from dasksub.data.inputs import open_samples
 from dasksub.data.zarr_source import ZarrSource
-from dasksub.engine import Engine, Needs
+from dasksub.engine.checkpoints import Checkpoint
 from dasksub.engine.cluster import ClusterRunner
-from dasksub.engine.journal import Journal
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.engine.runners import ThreadRunner
-from dasksub.lowrank.passes import gram_block
+from dasksub.linalg.rowspace import GRAM
 from tests.stores import write
 
 X, _ = dasksub.make_subspaces(1200, 16, n_clusters=2, subspace_dim=2, dtype=np.float64)
@@ -158,7 +159,7 @@ def test_a_slow_pass_continues_from_its_finished_parts(data, tmp_path, monkeypat
 
     def one_pass():
         with Engine(open_samples(data), title="test") as engine:
-            return engine.blocks(Needs(), block_rows=20).reduce(gram_block, np.eye(16))
+            return engine.blocks(Needs(), block_rows=20).reduce(GRAM, np.eye(16))
 
     monkeypatch.setattr(ZarrSource, "read", read_until_stopped)
     job = kept(tmp_path / "progress", one_pass)
@@ -169,10 +170,10 @@ def test_a_slow_pass_continues_from_its_finished_parts(data, tmp_path, monkeypat
     assert next(reads) - 51 <= 60 - 44
 
 
-def test_alm_skips_to_the_iterates_that_it_parked(data, tmp_path, work, anywhere, monkeypatch):
-    monkeypatch.setattr("dasksub.engine.derived._STEPS_PER_SNAPSHOT", 4)
+def test_alm_skips_to_the_iterates_that_it_saved(data, tmp_path, work, anywhere, monkeypatch):
+    monkeypatch.setattr("dasksub.engine.iterates._STEPS_PER_SNAPSHOT", 4)
     steps, task = [], Engine.task
-    monkeypatch.setattr(Engine, "task", lambda *a: steps.append(a[2] == "alm_block") or task(*a))
+    monkeypatch.setattr(Engine, "task", lambda *a: steps.append(a[2] == "update_block") or task(*a))
     options = {**OPTIONS, "solver": "admm", "tol": 0.3}
     expected = dasksub.lrr(data, **options)
     per_step = sum(steps) / expected.n_passes_
@@ -190,7 +191,7 @@ def test_a_checkpoint_that_cannot_be_written_is_a_warning(data, tmp_path, monkey
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Journal, "_write", full)
+    monkeypatch.setattr(Checkpoint, "_write", full)
     with (
         dask.config.set({"dasksub.checkpoint-interval": 0}),
         pytest.warns(UserWarning, match="cannot checkpoint to .* No space") as caught,

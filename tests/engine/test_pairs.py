@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from dasksub.data.inputs import open_samples
-from dasksub.engine import Engine, Needs
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.engine.pairs import BlockPairs
 from tests.stores import write
 

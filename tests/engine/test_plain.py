@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+from dasksub.data.identity import digest_if_known as digest
 from dasksub.data.location import Location
-from dasksub.engine.lineage import Lineage
+from dasksub.engine.kernels import Needs
 from dasksub.engine.plain import NotPlainError, flatten, rebuild
-from dasksub.engine.plan import Needs
 from dasksub.engine.sampling import Draw, draw
 
 leaves = (
@@ -33,10 +33,6 @@ values = st.recursive(
     ),
     max_leaves=6,
 )
-
-
-def digest(value):
-    return Lineage(lambda key: True).digest(value)
 
 
 def round_trip(value):
@@ -70,7 +66,7 @@ def test_what_only_code_could_rebuild_is_neither_stored_nor_hashed(value):
         flatten([value], [])
 
 
-@pytest.mark.parametrize("name", [["os", "system"], ["dasksub.engine.journal", "Journal"]])
+@pytest.mark.parametrize("name", [["os", "system"], ["dasksub.engine.checkpoints", "Checkpoint"]])
 def test_a_stored_name_makes_nothing_but_a_record(name):
     with pytest.raises((NotPlainError, KeyError)):
         rebuild({"record": name, "fields": ["true"]}, [])

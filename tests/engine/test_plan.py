@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dasksub import NotEnoughMemoryError
 from dasksub.data.inputs import open_samples
-from dasksub.engine.plan import Needs, Worker, plan_blocks
+from dasksub.engine.kernels import Needs
+from dasksub.engine.plan import Worker, plan_blocks
 
 GB = 10**9
 

@@ -12,14 +12,15 @@ import threadpoolctl
 from dask.system import CPU_COUNT
 
 from dasksub.data.inputs import open_samples
-from dasksub.engine import Engine, Needs
 from dasksub.engine.ahead import read_ahead
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs, Reduction
 from dasksub.engine.runners import local_threads
 
 THREADS_OF_A_JOB = """
 import numpy, threadpoolctl
 from dasksub.data.inputs import open_samples
-from dasksub.engine import Engine
+from dasksub.engine.core import Engine
 with Engine(open_samples(numpy.eye(2)), title="") as engine:
     blas = [p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"]
     print(*{engine.runner.workers(0)[0].threads, *blas})
@@ -56,7 +57,7 @@ def thread_of(*_):
 def test_every_pool_keeps_to_the_limit(small_blocks):
     with threadpoolctl.threadpool_limits(1):
         with Engine(open_samples(np.ones((20_000, 8))), title="test") as engine:
-            assert len(set(engine.blocks(Needs()).reduce(thread_of))) == 1
+            assert len(set(engine.blocks(Needs()).reduce(Reduction("threads", thread_of)))) == 1
         assert list(read_ahead(map(thread_of, range(2)))) == [thread_of()] * 2
 
 

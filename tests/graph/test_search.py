@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from dasksub import InputError
 from dasksub.graph import search
 from dasksub.graph.screen import principal_screen
-from dasksub.graph.search import Request, knn_graph
+from dasksub.graph.search import NeighborQuery, knn_graph
 from dasksub.graph.weights import given_graph
 from tests.stores import write
 
@@ -115,7 +115,10 @@ def test_low_recall_is_said_aloud(as_if_large, monkeypatch):
 )
 def test_the_switch_to_approximate(n, n_classes, expected):
     source = search.open_samples(da.zeros((n, 32, 32)))
-    assert Request(5, "auto", 0.95, 0, np.arange(n) % n_classes).checked(source).search == expected
+    assert (
+        NeighborQuery(5, "auto", 0.95, 0, np.arange(n) % n_classes).checked(source).search
+        == expected
+    )
 
 
 def test_heat_kernel_links_either_way_whatever_the_units():

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_t
 
+from dasksub.engine.kernels import Block
 from dasksub.graph.metrics import clustering_accuracy
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.flat_fit import STRAY, Cloud, refine
@@ -11,7 +12,7 @@ from dasksub.lowrank.flat_merit import Judge
 from dasksub.lowrank.flat_moves import Climber
 from dasksub.lowrank.flat_search import search_flats
 from dasksub.lowrank.flats import TAIL, Flats
-from dasksub.lowrank.lift import Lift, spread_of
+from dasksub.lowrank.lift import Lift, spread_block
 from dasksub.lowrank.outliers import outlier_threshold
 from dasksub.lowrank.sample import Sample
 
@@ -28,7 +29,7 @@ def make_flats(sizes, width, dim, affine, noise=0.02, outliers=0, seed=0):
 
 
 def search(X, n_clusters, dim, affine, lam=None, power="auto"):
-    rows = Lift.of(spread_of(X)).apply(X) if affine else X
+    rows = Lift.of(spread_block(Block.of(0, X), None)).apply(X) if affine else X
     return rows, *search_flats(Sample.of(rows), n_clusters, dim, affine, lam, power, 0)
 
 
@@ -94,7 +95,7 @@ def test_new_rows_are_labelled_in_any_units_and_precision(affine, unit):
     X, y = make_flats([100] * 3, 20, 3, affine)
     X = (X + 100 * affine) * unit
     _, _, flats = search(X[::2], None, 3, affine)
-    new = Lift.of(spread_of(X[::2])).apply(X[1::2]) if affine else X[1::2]
+    new = Lift.of(spread_block(Block.of(0, X[::2]), None)).apply(X[1::2]) if affine else X[1::2]
     labels = flats.assign(new.astype(np.float32))
     assert labels.dtype == np.int32
     assert clustering_accuracy(y[1::2], labels) == 1

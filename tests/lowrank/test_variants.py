@@ -14,7 +14,7 @@ import dasksub
 from dasksub import InputError, NotEnoughMemoryError, clustering_accuracy, make_subspaces
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine import core
-from dasksub.lowrank import alm, passes
+from dasksub.lowrank import alm
 from tests.conftest import start_cluster
 from tests.stores import write
 
@@ -104,7 +104,7 @@ def counted_step(block, old, setting, step):
     return ALM_BLOCK(block, old, setting, step)
 
 
-ALM_BLOCK = passes.alm_block
+ALM_BLOCK = alm.update_block
 
 
 def test_alm_survives_a_dead_worker_without_starting_again(tmp_path, monkeypatch):
@@ -112,7 +112,7 @@ def test_alm_survives_a_dead_worker_without_starting_again(tmp_path, monkeypatch
     data = write(tmp_path / "x", X, chunks=(300, 16))
     options = {"lam": 0.08, "solver": "alm", "n_clusters": 2}
     expected = dasksub.lrr(data, **options)
-    monkeypatch.setattr(passes, "alm_block", counted_step)
+    monkeypatch.setattr(alm, "update_block", counted_step)
     monkeypatch.setattr("dasksub.engine.plan._LEAST_BLOCK_BYTES", 1)
     with (
         start_cluster(local_directory=str(tmp_path)) as cluster,

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import dasksub
 from dasksub import CRC, DSL, AbsCRC, InputError, NotEnoughMemoryError
-from dasksub.scoring.ranking import best_classes
+from dasksub.linalg.ranking import best_classes
 from tests.classify.textbook import SHAPES, gallery
 from tests.stores import write
 
@@ -152,9 +152,9 @@ def test_a_model_in_parts_scores_as_it_does_whole(
 ):
     rows, y, queries = gallery(*SHAPES[shape], n_queries=400)
     model.fit(rows, y)
-    monkeypatch.setattr("dasksub.scoring.placement.fits_each", lambda *_: False)
+    monkeypatch.setattr("dasksub.base.placement.fits_each", lambda *_: False)
     monkeypatch.setattr("dasksub.classify.piecewise.BATCH_VALUES", 400)
-    monkeypatch.setattr("dasksub.engine.parts._BLOCK_BYTES", 0)
+    monkeypatch.setattr("dasksub.engine.shards._BLOCK_BYTES", 0)
     with caplog.at_level("INFO", "dasksub"):
         assert_allclose(
             model.class_scores(queries, client=client), model.class_scores(queries), 1e-9, 1e-12
@@ -175,7 +175,7 @@ def test_a_costly_model_gets_blocks_for_every_worker_from_one_chunk(tmp_path, cl
 
 
 def test_a_model_too_big_for_all_the_workers_is_refused(model, client, monkeypatch, tmp_path):
-    monkeypatch.setattr("dasksub.engine.parts._RESIDENT_SHARE", 0)
+    monkeypatch.setattr("dasksub.engine.shards._RESIDENT_SHARE", 0)
     with pytest.raises(NotEnoughMemoryError, match="add workers or memory"):
         dasksub.score(model, QUERIES, out=tmp_path / "out", client=client)
     assert not list(tmp_path.iterdir())

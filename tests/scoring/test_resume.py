@@ -15,8 +15,8 @@ import zarr
 
 import dasksub
 from dasksub import CRC, InputError
+from dasksub.base import ranks
 from dasksub.data.location import Location
-from dasksub.scoring import passes
 from tests.classify.textbook import gallery
 from tests.stores import write
 
@@ -30,7 +30,7 @@ class Job:
 
     def __init__(self, monkeypatch):
         self.model, self.scored, self.before = CRC(0.1).fit(X, Y), [], None
-        kernel = passes.rank_block
+        kernel = ranks.rank_block
 
         def watched(block, request):
             if self.before:
@@ -38,7 +38,7 @@ class Job:
             self.scored.append(block.start)
             return kernel(block, request)
 
-        monkeypatch.setattr(passes, "rank_block", watched)
+        monkeypatch.setattr(ranks, "rank_block", watched)
 
     def run(self, queries="q", **options):
         self.scored = []

@@ -48,7 +48,7 @@ class _Trials:
         dtype = np.float32 if leverages.max() < _FLOAT32_LEVERAGE else np.float64
         scorer = self._scorer.in_float32 if dtype == np.float32 else self._scorer
         scorer = replace(scorer, rule=replace(self._rule, lam=lam))
-        for span, points, sums in scorer.tiles(self.probes.values, dtype):
+        for span, points, sums in scorer.sums(self.probes.values, dtype):
             h, own = (
                 leverages[span].astype(dtype),
                 (self.probes.codes[span], np.arange(sums.shape[2])),

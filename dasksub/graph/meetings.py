@@ -1,17 +1,17 @@
-"""What the workers compute in the passes of a neighbour search."""
+"""How the rows of blocks meet in a neighbour search: a few trial rows, and then panels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dasksub.engine.blocks import Block
-from dasksub.engine.pairs import Stream
+from dasksub.engine.kernels import Block, Reduction, Stream
 from dasksub.errors import InputError
 from dasksub.graph.cells import Cells
 from dasksub.graph.links import Lists, Offers, Rows, by_cell, link, measurable, squared_distances
 from dasksub.graph.neighbors import MISSING, nearest_neighbors
 from dasksub.graph.screen import Screen
+from dasksub.linalg.dense import tiles
 
 # Sums of squares of values must stay within float64.
 _LARGEST = 1e140
@@ -21,36 +21,25 @@ _NEARBY_ROWS = 128
 _LARGEST_SKETCH = 1e15
 
 
-def join(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts)
-
-
 def join_offers(parts: Sequence[Offers]) -> Offers:
     return Offers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _among(block: Block, numbers: np.ndarray) -> np.ndarray:
-    first, last = np.searchsorted(numbers, [block.start, block.start + len(block.rows)])
-    return block.rows[numbers[first:last] - block.start]
-
-
-def require_squarable(block: Block) -> None:
-    rows = block.rows
+def require_squarable(rows: np.ndarray, numbers: Any) -> None:
     if rows.dtype.kind == "f" and rows.itemsize > 4 and max(rows.max(), -rows.min()) > _LARGEST:
-        row = block.start + np.abs(rows).max(axis=1).argmax()
+        row = numbers[np.abs(rows).max(axis=1).argmax()]
         raise InputError(f"row {row} has a value above {_LARGEST:g}, too large to square: rescale")
 
 
-def pick_block(block: Block, numbers: np.ndarray) -> np.ndarray:
-    """The rows that have these sorted numbers."""
-    require_squarable(block)
-    return _among(block, numbers)
-
-
-def place_block(block: Block, request: tuple[Screen, np.ndarray]) -> np.ndarray:
-    screen, numbers = request
-    rows = _among(block, numbers)
+def place_block(block: Block, state: tuple[Screen, np.ndarray]) -> np.ndarray:
+    """The places of the rows that have these sorted numbers."""
+    screen, numbers = state
+    first, last = np.searchsorted(numbers, [block.start, block.stop])
+    rows = block.rows[numbers[first:last] - block.start]
     return screen.places(rows) if len(rows) else np.empty((0, screen.width - 1), np.float32)
+
+
+PLACES = Reduction("places", place_block, np.concatenate)
 
 
 class Trial(NamedTuple):
@@ -64,6 +53,7 @@ class Trial(NamedTuple):
 
 
 def trial_block(block: Block, trial: Trial) -> Offers:
+    require_squarable(block.rows, range(block.start, block.stop))
     groups = _groups(trial.classes, block.start, len(block.rows))
     wanted = np.zeros(len(trial.rows)) if trial.classes is None else trial.classes[trial.numbers]
     queries, parts = trial.screen.tamed(trial.rows), []
@@ -88,9 +78,11 @@ def trial_block(block: Block, trial: Trial) -> Offers:
     return join_offers([Offers(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)), *parts])
 
 
+TRIAL = Reduction("trial", trial_block, join_offers)
+
+
 def visits_block(block: Block, cells: Cells) -> np.ndarray:
-    runs = range(0, len(block.rows), 4096)
-    return join([cells.visited_by(block.rows[start : start + 4096]) for start in runs])
+    return np.concatenate([cells.visited_by(rows) for _, rows in tiles(block.rows, size=4096)])
 
 
 class Search(NamedTuple):
@@ -105,7 +97,7 @@ class Search(NamedTuple):
 def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
     values, numbers, groups, homes, filled = None, [], [], [], 0
     for block, visits in stream:
-        require_squarable(block)
+        require_squarable(block.rows, range(block.start, block.stop))
         count = len(block.rows)
         if values is None:
             values = np.empty((n_rows, block.rows.shape[1]), measurable(block.rows.dtype))
@@ -115,12 +107,12 @@ def hold_panel(stream: Stream, n_rows: int, search: Search) -> Rows:
         groups.append(_groups(search.classes, block.start, count))
         homes.append(groups[-1] if visits is None else visits[:, 0].astype(np.int32))
     assert values is not None
-    entries, starts = by_cell(join(homes)[:, None], search.n_cells)
+    entries, starts = by_cell(np.concatenate(homes)[:, None], search.n_cells)
     vectors = np.empty((n_rows, search.screen.width), np.float32)
     halves = np.empty(n_rows, np.float32)
     for span in search.screen.runs(n_rows):
         vectors[span], halves[span] = search.screen.sketch(values[entries[span]])
-    labels = join(numbers)[entries], join(groups)[entries]
+    labels = np.concatenate(numbers)[entries], np.concatenate(groups)[entries]
     return Rows(values, entries, starts, *labels, vectors, halves)
 
 

@@ -2,21 +2,24 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import zarr
+from sklearn.pipeline import Pipeline
 
 import dasksub
 from dasksub.data.finished import FinishedStore
+from dasksub.data.identity import is_ours
 from dasksub.data.inputs import open_source
 from dasksub.data.location import Location, PathLike, redact
 from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output, open_result
 from dasksub.data.retries import is_refusal, is_store_error
 from dasksub.data.source import spans
+from dasksub.engine.lazy import lazy_column
 from dasksub.errors import InputError, NotEnoughMemoryError
 
 _KIND = "model"
@@ -24,33 +27,24 @@ _CHUNK_BYTES = 16 << 20
 _LAZY_BYTES = 256 * 10**6
 
 
-def save(
-    model: Any,
-    path: PathLike,
-    overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
+_estimators: dict[str, type] = {}
+
+
+def register(estimator: type) -> None:
+    """Reading makes only dasksub's estimators, and those that the program has itself defined."""
+    _estimators[_name_of(estimator)] = estimator
+
+
+def write(
+    model: Any, path: PathLike, overwrite: bool, storage_options: dict[str, Any] | None
 ) -> None:
-    """Store a fitted estimator, or a `Pipeline` of them, as a Zarr group that `load` opens.
-
-    An estimator is stored as its parameters and its attributes whose names end in an underscore.
-    """
-    from dasksub.pipeline import as_model
-
-    as_model(model)
     with Output(path, _KIND, overwrite=overwrite, storage_options=storage_options) as output:
         tree = _encode(model, "model", output)
         output.attrs.update(model=tree, checksum=_checksum(tree))
 
 
-def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Any:
-    """Open a model that `save` stored. It runs no code from the file.
-
-    Per-sample results of more than 256 MB, such as `labels_`, come as Dask arrays that read it.
-    Raises `InputError` if the model is damaged, incomplete or from a newer release.
-    """
-    from dasksub.pipeline import as_model
-
-    location = Location.of(path, storage_options)
+def read(location: Location, check: Callable[[Any], Any]) -> Any:
+    """The model that is stored there, which `check` must accept."""
     attrs: Any = open_result(location, _KIND).attrs
     tree = attrs.get("model")
     if _checksum(tree) != attrs.get("checksum"):
@@ -60,7 +54,7 @@ def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> An
         model = _decode(tree, "model", arrays, {})
         if arrays.unread:
             raise ValueError(f"its description leaves out {min(arrays.unread)}")
-        as_model(model)
+        check(model)
     except MemoryError:
         raise NotEnoughMemoryError(f"{location} declares more than fits in memory") from None
     except Exception as error:  # each codec has its own exception for bytes it cannot decode
@@ -95,19 +89,17 @@ def _encode(value: Any, name: str, output: Output) -> Any:
         return _encode_array(value, name, output)
     if is_dataclass(value):
         state = {field.name: getattr(value, field.name) for field in fields(value)}
-        return {"record": type(value).__name__, "fields": members(state)}
+        return {"record": stored_name(type(value)), "fields": members(state)}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # it seeded the fit, and has moved on since
-    if _public_class(type(value).__name__) is type(value):
+    if hasattr(value, "_options_to_save"):
         fitted = {key: item for key, item in vars(value).items() if key.endswith("_")}
-        choosy = hasattr(value, "_options_to_save")
-        options = value._options_to_save() if choosy else value.get_params(deep=False)
         return {
-            "estimator": type(value).__name__,
-            "options": members(options),
+            "estimator": _name_of(type(value)),
+            "options": members(value._options_to_save()),
             "fitted": members(fitted),
         }
-    if isinstance(value, _pipeline_class()):
+    if isinstance(value, Pipeline):
         steps = members({str(at): step for at, (_, step) in enumerate(value.steps)})
         return {"pipeline": list(steps.values()), "names": [label for label, _ in value.steps]}
     raise InputError(f"cannot save {name}: only code could rebuild a {type(value).__name__}")
@@ -123,15 +115,22 @@ def _encode_array(value: Any, name: str, output: Output) -> Any:
     return {"array": name, "dtype": value.dtype.str, "shape": list(value.shape)}
 
 
-def _pipeline_class() -> Any:
-    from sklearn.pipeline import Pipeline
+def stored_name(record: type) -> str:
+    """A record whose class has another name than the format's gives that as `stored_as`."""
+    return getattr(record, "stored_as", record.__name__)
 
-    return Pipeline
+
+def _name_of(estimator: type) -> str:
+    public = is_ours(estimator) and estimator.__name__ in dasksub.__all__
+    return estimator.__name__ if public else f"{estimator.__module__}.{estimator.__qualname__}"
 
 
-def _public_class(name: str) -> Any:
-    found = getattr(dasksub, name) if name in dasksub.__all__ else None
-    return found if hasattr(found, "_records") else None
+def _estimator_named(name: str) -> Any:
+    if name in dasksub.__all__:
+        getattr(dasksub, name)  # which imports it
+    if name not in _estimators:
+        raise KeyError(f"{name} is not defined: if it is your own estimator, import it first")
+    return _estimators[name]
 
 
 class _Arrays:
@@ -155,7 +154,7 @@ class _Arrays:
 
 
 def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) -> Any:
-    """Rebuild a value. Only public estimators and the records that they declare can be made."""
+    """Rebuild a value. Only registered estimators and the records that they declare can be made."""
 
     def members(items: Mapping[str, Any]) -> dict[str, Any]:
         return {key: _decode(item, f"{name}.{key}", arrays, records) for key, item in items.items()}
@@ -184,9 +183,8 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
         case {"record": kind, "fields": state}:
             return records[kind](**members(state))
         case {"estimator": kind, "options": options, "fitted": state}:
-            if (estimator := _public_class(kind)) is None:
-                raise KeyError(kind)
-            records = {record.__name__: record for record in estimator._records}
+            estimator = _estimator_named(kind)
+            records = {stored_name(record): record for record in estimator._records}
             model = estimator(**members(options))
             for key, item in state.items():
                 if not key.endswith("_"):
@@ -194,7 +192,7 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
                 vars(model)[key] = _decode_fitted(item, f"{name}.{key}", arrays, records)
             return model
         case {"pipeline": list(steps), "names": list(names)}:
-            return _pipeline_class()(list(zip(names, in_order(steps), strict=True)))
+            return Pipeline(list(zip(names, in_order(steps), strict=True)))
     raise ValueError(f"{name} is not described as a value")
 
 
@@ -214,8 +212,6 @@ def _decode_fitted(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, 
         case {"array": _, "dtype": dtype, "shape": [length]} if (
             np.dtype(dtype).kind in "biuf" and length * np.dtype(dtype).itemsize > _LAZY_BYTES
         ):
-            from dasksub.engine.lazy import lazy_column
-
             stored = arrays.open(name, np.dtype(dtype), [length])
             return lazy_column(open_source(stored, sample_axis=0))
     return _decode(tree, name, arrays, records)

@@ -1,28 +1,10 @@
 """All that a worker needs of a fitted model in order to classify rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-# A function of some rows and, for each earlier stage, of the results of its shards in order.
-Step = Callable[[np.ndarray, Sequence[Sequence[Any]]], Any]
-
-
-class Stage(NamedTuple):
-    """Each shard, whose size `sys.getsizeof` gives, is applied to what `prepare` returns."""
-
-    prepare: Step
-    shards: Sequence[Callable[[Any], Any]]
-
-
-class Division(NamedTuple):
-    """A scorer as shards that may live on different workers. `finish` gives the scores."""
-
-    stages: Sequence[Stage]
-    finish: Step
-    row_bytes: int  # of everything that is computed for one row
+from dasksub.engine.kernels import Division
 
 
 class Scorer(ABC):

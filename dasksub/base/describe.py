@@ -21,8 +21,8 @@ def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
     mark: Any = node.attrs.get(MARK)
     kind = mark.get("kind", "data set") if isinstance(mark, dict) else "data set"
     if kind == "model":
-        from dasksub.pipeline import as_model
-        from dasksub.saving import load
+        from dasksub.base.pipeline import as_model
+        from dasksub.base.saving import load
 
         model = load(path, storage_options=options)
         return {"model": type(model).__name__, **as_model(model).summary()}

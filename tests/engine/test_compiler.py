@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from dasksub import compiler
+from dasksub.engine import compiler
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from typing import Any
 
 import numba
 
+from dasksub.engine.compat import WITHOUT_REFERENCE_COUNTS
+
 logger = logging.getLogger("dasksub")
 
 
@@ -17,7 +19,7 @@ def compiled(*, allocates: bool = True, **options: Any) -> Callable[[Callable[..
     Numba renews a cached loop only when the loop's own file changes, so options that affect
     results are given there and have no defaults here.
     """
-    options |= {"nogil": True} if allocates else {"nogil": True, "_nrt": False}
+    options |= {"nogil": True} | ({} if allocates else WITHOUT_REFERENCE_COUNTS)
 
     def decorate(loop: Callable[..., Any]) -> Any:
         try:

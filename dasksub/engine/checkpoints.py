@@ -1,50 +1,55 @@
-"""A job's checkpoint: the results of its finished tasks, each filed under its lineage's digest.
+"""A job's checkpoint: each finished pass, filed under its reduction, state and blocks.
 
 The driver is deterministic, so a job that is run again asks for the same results in the same
-order, and is given them until it reaches new work. Other data or settings ask for other digests.
+order, and is given them until it reaches new work. Other data or settings ask for other keys.
 An entry that is missing or damaged is simply computed again.
 """
 
 import io
 import json
+import logging
 import os
 import threading
 import time
 import uuid
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import dask.config
 import numpy as np
 from dask.utils import parse_timedelta
 
+from dasksub.data.identity import digest_if_known
 from dasksub.data.location import Location, PathLike, redact
 from dasksub.data.permissions import make_working_folder
 from dasksub.engine.plain import NotPlainError, flatten, rebuild
+from dasksub.engine.progress import logger
 from dasksub.errors import InputError
 
+T = TypeVar("T")
+
 SUFFIX = ".checkpoint"
-_OURS = ".dasksub-journal."
-# Results are left out while the journal is ahead of this rate, which keeps its cost small.
+_OURS = ".dasksub-checkpoint."
+# Results are left out while the checkpoint is ahead of this rate, which keeps its cost small.
 _FIRST_BYTES, _BYTES_PER_SECOND = 64 << 20, 10 << 20
 
-_current: ContextVar["Journal | None"] = ContextVar("dasksub-journal", default=None)
-current_journal = _current.get
+_current: ContextVar["Checkpoint | None"] = ContextVar("dasksub-checkpoint", default=None)
+current_checkpoint = _current.get
 
 
-class Journal:
+class Checkpoint:
     """Leaving the `with` block removes it, or on error keeps it. With no location it is off."""
 
     def __init__(self, location: Location | None) -> None:
         self.location = location
         self.interval = parse_timedelta(dask.config.get("dasksub.checkpoint-interval", "5 s"))
         self._began, self._bytes = time.monotonic(), 0
-        self._files: dict[str, str] = {}  # the file that holds each earlier run's digest
+        self._files: dict[str, str] = {}  # the file that holds each earlier run's key
         self._pending: dict[str, bytes] = {}
         self._timer: threading.Timer | None = None
         self._pending_lock, self._writing_lock = threading.Lock(), threading.Lock()
@@ -55,7 +60,7 @@ class Journal:
         empty = os.path.isdir(folder) and not os.listdir(folder)
         self._is_users = empty and not folder.endswith(SUFFIX)
         for path in self._list("zip"):
-            with suppress(Exception), self._open(path) as archive:
+            with self._forgiving("read"), self._open(path) as archive:
                 self._files |= {name: path for name in archive.namelist() if "." not in name}
         return self
 
@@ -69,25 +74,33 @@ class Journal:
         with self._writing_lock:
             self._pending.clear()
 
-    def __contains__(self, digest: object) -> bool:
-        return digest in self._files
+    def __contains__(self, key: object) -> bool:
+        return key in self._files
 
-    def __len__(self) -> int:
-        return len(self._files)
+    def key(self, basis: str | None, *facts: Any) -> str | None:
+        """Names what follows from the `basis` and these facts; None if that cannot be known."""
+        return digest_if_known(basis, facts) if self.location and basis else None
 
-    def recall(self, digests: set[str]) -> dict[str, Any]:
-        """The values of those of the digests that an earlier run recorded."""
+    def remembered(self, key: str | None, make: Callable[[], T]) -> T:
+        """What `make` gave in an earlier run, or gives now."""
+        if key is None:
+            return make()
+        found = self.recall({key})
+        return found[key] if found else self.record(key, make())
+
+    def recall(self, keys: set[str]) -> dict[str, Any]:
+        """The values of those of the keys that an earlier run recorded."""
         values = {}
         wanted: dict[str, list[str]] = {}
-        for digest in digests & self._files.keys():
-            wanted.setdefault(self._files[digest], []).append(digest)
+        for key in keys & self._files.keys():
+            wanted.setdefault(self._files[key], []).append(key)
         for path, members in wanted.items():
-            with suppress(Exception), self._open(path) as archive:
-                for digest in members:
-                    values[digest] = _read_entry(archive, digest)
+            with self._forgiving("read"), self._open(path) as archive:
+                for key in members:
+                    values[key] = _read_entry(archive, key)
         return values
 
-    def record(self, digest: str, value: Any) -> Any:
+    def record(self, key: str, value: Any) -> Any:
         """Copy the value now, and write it within the interval.
 
         Returns it laid out in memory as a later run would get it, since rounding depends on that.
@@ -100,8 +113,8 @@ class Journal:
         size = self._bytes + sum(array.nbytes for array in arrays)
         if size > _FIRST_BYTES + _BYTES_PER_SECOND * self._age:
             return value
-        members = {f"{digest}.{at}.npy": _as_npy(array) for at, array in enumerate(arrays)}
-        members[digest] = json.dumps({"arrays": len(arrays), "value": tree}).encode()
+        members = {f"{key}.{at}.npy": _as_npy(array) for at, array in enumerate(arrays)}
+        members[key] = json.dumps({"arrays": len(arrays), "value": tree}).encode()
         with self._pending_lock:
             self._bytes = size
             self._pending |= members
@@ -113,7 +126,7 @@ class Journal:
         return rebuild(tree, list(map(_as_loaded, arrays)))
 
     def file(self, name: str) -> Location:
-        """A place for arrays that the workers write themselves, which goes with the journal."""
+        """A place for arrays that the workers write themselves, which goes with the checkpoint."""
         assert self.location
         return self.location / f"{name}{_OURS}npz"
 
@@ -143,6 +156,15 @@ class Journal:
                     warnings.warn(f"cannot checkpoint to {self.location}: {reason}", stacklevel=1)
                 self._warned = True
 
+    @contextmanager
+    def _forgiving(self, verb: str) -> Iterator[None]:
+        """What cannot be read is computed again, and what cannot be removed costs only room."""
+        try:
+            yield
+        except Exception as error:
+            level = logging.DEBUG if isinstance(error, FileNotFoundError) else logging.INFO
+            logger.log(level, "cannot %s %s: %s", verb, self.location, redact(str(error)))
+
     def _write(self, members: dict[str, bytes]) -> None:
         """A zip file's index comes last and has checksums, so a torn one is never read."""
         assert self.location
@@ -170,16 +192,14 @@ class Journal:
         if self.location is None:
             return []
         filesystem, folder = self.location.filesystem()
-        try:
-            return [
-                path for path in filesystem.ls(folder, False) if path.endswith(_OURS + extension)
-            ]
-        except Exception:  # usually there is none yet
-            return []
+        paths = []
+        with self._forgiving("list"):
+            paths = filesystem.ls(folder, False)
+        return [path for path in paths if path.endswith(_OURS + extension)]
 
     def _remove(self) -> None:
-        """Only the journal's own files go, and the folder unless it is the user's."""
-        with self._writing_lock, suppress(Exception):
+        """Only the checkpoint's own files go, and the folder unless it is the user's."""
+        with self._writing_lock, self._forgiving("remove"):
             self._pending.clear()
             if self.location:
                 filesystem, folder = self.location.filesystem()
@@ -205,8 +225,8 @@ def checkpoint(
         for folder in Path(location.url), *Path(location.url).parents:
             if folder.is_file():
                 raise InputError(f"the checkpoint must be a folder, but {folder} is a file")
-    with Journal(location) as journal:
-        token = _current.set(journal)
+    with Checkpoint(location) as opened:
+        token = _current.set(opened)
         try:
             yield
         finally:
@@ -223,7 +243,7 @@ def _as_npy(array: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def _read_entry(archive: zipfile.ZipFile, digest: str) -> Any:
-    entry = json.loads(archive.read(digest))
-    files = (io.BytesIO(archive.read(f"{digest}.{at}.npy")) for at in range(entry["arrays"]))
+def _read_entry(archive: zipfile.ZipFile, key: str) -> Any:
+    entry = json.loads(archive.read(key))
+    files = (io.BytesIO(archive.read(f"{key}.{at}.npy")) for at in range(entry["arrays"]))
     return rebuild(entry["value"], [np.load(file, allow_pickle=False) for file in files])

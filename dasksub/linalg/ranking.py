@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dasksub.compiler import compiled
+from dasksub.engine.compiler import compiled
 
 
 def best_classes(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

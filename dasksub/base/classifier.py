@@ -1,20 +1,20 @@
 """What every dasksub classifier shares: predictions and scores, from its one `Scorer`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from dasksub.base import ranks
+from dasksub.base.apply import apply
+from dasksub.base.model import Model
+from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels, values_for
 from dasksub.data.source import Source
-from dasksub.engine import Block, Engine
-from dasksub.engine.blocks import Results
-from dasksub.model import Model, without_job
-from dasksub.scoring import passes
-from dasksub.scoring.placement import score_blocks
+from dasksub.engine.kernels import Kernel
 
 
 class Classifier(ClassifierMixin, Model):
@@ -24,16 +24,16 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The class of each sample: a Dask array for Dask input, and else a NumPy array."""
-        views = self._open_views(X, **reading)
+        views = self._open_queries(X, **reading)
         return self._classify(
-            views, passes.predict_block, "label", Column(self.classes_.dtype), client
+            views, ranks.predict_block, "label", Column(self.classes_.dtype), client
         )
 
     def class_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Samples x classes, in the order of `classes_`. The highest wins."""
-        views = self._open_views(X, **reading)
+        views = self._open_queries(X, **reading)
         column = Column(np.float64, {"class": len(self.classes_)})
-        return self._classify(views, passes.scores_block, "scores", column, client)
+        return self._classify(views, ranks.scores_block, "scores", column, client)
 
     def decision_function(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """`class_scores`, but for two classes scikit-learn's one column: the second's lead."""
@@ -51,7 +51,7 @@ class Classifier(ClassifierMixin, Model):
         **reading: Unpack[Reading],
     ) -> float:
         """The share of the samples that get their label, from any input that `fit` takes."""
-        samples = self._open_views(X, **reading)[0]
+        samples = self._open_queries(X, **reading)[0]
         truth = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
         known = truth.codes < len(truth.classes)
         predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()[known]
@@ -66,13 +66,13 @@ class Classifier(ClassifierMixin, Model):
     def _classify(
         self,
         views: Sequence[Source],
-        kernel: Callable[[Block, Any], Results],
+        kernel: Kernel,
         name: str,
         column: Column,
         client: Any,
     ) -> Any:
-        work = kernel, passes.Request(self._scorer(), self.classes_), {name: column}
-        if (results := without_job(views, *work, client)) is None:
-            with Engine(*views, client=client, title=type(self).__name__) as engine:
-                results = score_blocks(engine, *work).results
-        return views[0].fold(results[name])
+        scorer, title = self._scorer(), type(self).__name__
+        work = kernel, ranks.Ranking(scorer, self.classes_), {name: column}, client
+        return apply(views, *work, title=title, needs=scoring_needs(scorer), place=place_scorer)[
+            name
+        ]

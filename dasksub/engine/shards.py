@@ -9,11 +9,11 @@ from dask.task_spec import DataNode, List, Task
 from dask.utils import format_bytes
 
 from dasksub.data.source import Graph
-from dasksub.engine.blocks import Block, make_block
+from dasksub.engine.blocks import extended, unchanged
 from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Block, Division, Step
 from dasksub.engine.plan import Worker
 from dasksub.errors import NotEnoughMemoryError
-from dasksub.scorer import Division, Step
 
 # Above this share of its limit a worker spills, and would read its shards back for every block.
 _RESIDENT_SHARE = 0.7
@@ -34,7 +34,7 @@ def fits_each(workers: Sequence[Worker], nbytes: int, task_bytes: int) -> bool:
     return all(4 * nbytes <= 3 * _room(worker, task_bytes) for worker in workers)
 
 
-class Parts:
+class Shards:
     """Sends each shard to one worker, once. Each worker's share is in proportion to its room."""
 
     def __init__(self, engine: Engine, division: Division, workers: Sequence[Worker]) -> None:
@@ -71,15 +71,15 @@ class Parts:
         )
 
     def waves(self, graph: Graph, nodes: Sequence[Any]) -> Iterator[tuple[Graph, list[Any]]]:
-        """A few of the blocks at a time, each with its scores as a last view."""
+        """A few of the blocks at a time, each with its scores as a last array."""
         engine = self._engine
         for first in range(0, len(nodes), self._wave):
             reads = dict(graph)
             keys = [
-                engine.task(reads, "read", _same, node)
+                engine.task(reads, "read", unchanged, node)
                 for node in nodes[first : first + self._wave]
             ]
-            blocks = engine.hold(reads, keys)
+            blocks = engine.runner.persist(reads, keys)
             earlier: list[list[Any]] = [[] for _ in blocks]
             for prepare, held in self._stages:
                 results = []
@@ -91,7 +91,7 @@ class Parts:
                         )
                         for block, past in zip(blocks, earlier, strict=True)
                     ]
-                    results.append(engine.hold(visits, keys, address))
+                    results.append(engine.runner.persist(visits, keys, address))
                 for past, stage in zip(earlier, zip(*results, strict=True), strict=True):
                     past.append(List(*stage))
             yield (
@@ -102,10 +102,6 @@ class Parts:
                 ],
             )
             engine.progress.advance(first + len(blocks), len(nodes))
-
-
-def _same(block: Block) -> Block:
-    return block
 
 
 def _call(step: Step, block: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
@@ -123,4 +119,4 @@ def _visit(
 
 
 def _scored(finish: Step, block: Block, earlier: Any) -> Block:
-    return make_block(block.start, False, *block.views, _call(finish, block, earlier))
+    return extended(block, _call(finish, block, earlier))

@@ -2,19 +2,20 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 import dasksub
-from dasksub.data.inputs import Reading, open_samples
-from dasksub.data.labels import open_labels
+from dasksub.base.apply import with_results
+from dasksub.base.model import Footprint
+from dasksub.base.placement import scoring_needs
+from dasksub.base.scoring import open_model, result_columns
+from dasksub.data.inputs import Reading
 from dasksub.data.location import PathLike
-from dasksub.data.source import Source
-from dasksub.data.views import open_views
-from dasksub.engine.plan import LIBRARY_BYTES, Needs, Plan, Worker, plan_blocks
+from dasksub.engine.plan import LIBRARY_BYTES, Plan, Worker, plan_blocks
 from dasksub.errors import InputError, NotEnoughMemoryError
 from dasksub.report import Bytes
 
@@ -26,11 +27,15 @@ _DRIVER_BYTES = 600 << 20
 _LIMITS = range(64 << 20, 1 << 46, 64 << 20)
 
 
-class Job(NamedTuple):
-    sources: Sequence[Source]
-    needs: Needs
-    passes: str
-    caches: bool = False  # whether it keeps blocks between passes
+_FITS = {
+    "lrr": "LRR",
+    "crc": "CRC",
+    "abscrc": "AbsCRC",
+    "dsl": "DSL",
+    "srmp": "SRMPClassifier",
+    "cluster": "SRMPClustering",
+    "2dlpp": "TwoDLPP",
+}
 
 
 def estimate(
@@ -50,7 +55,9 @@ def estimate(
     if (job == "score") != (model is not None):
         raise InputError("--job score needs a --model, and no other job takes one")
     sources, needs, passes, caches = (
-        _score(data, model, threads, reading) if model else _FITS[job](data, reading)
+        _score(data, model, threads, reading)
+        if model
+        else getattr(dasksub, _FITS[job])()._footprint(data, **reading)
     )
     row_bytes = sum(source.row_bytes for source in sources)
 
@@ -89,65 +96,9 @@ def estimate(
     return facts | {"driver memory": Bytes(_DRIVER_BYTES + needs.driver)}
 
 
-def _lrr(data: Any, reading: Reading) -> Job:
-    from dasksub.lowrank.budget import fit_needs
-
-    source = open_samples(data, **reading)
-    needs = fit_needs(source, source, None, affine=False, keeps_results=False)
-    return Job([source], needs, "3, and the solver's: usually 2 to 10", caches=True)
-
-
-def _classifier(name: str) -> Callable[[Any, Reading], Job]:
-    def fit(data: Any, reading: Reading) -> Job:
-        from dasksub.classify.job import memory_needs
-
-        source = open_samples(data, **reading)
-        labels = open_labels(None, source, data, **reading)
-        layout = getattr(dasksub, name)()._layout(labels, source.n_features)
-        passes = "1 or 2, or more if the classes' sums do not fit a worker at once"
-        return Job([source], memory_needs(source, layout), passes)
-
-    return fit
-
-
-def _srmp(data: Any, reading: Reading) -> Job:
-    from dasksub.pursuit.atoms import memory_needs
-
-    views = open_views(data, **reading)
-    return Job(views.sources, memory_needs(views), "1")
-
-
-def _cluster(data: Any, reading: Reading) -> Job:
-    from dasksub.pursuit.clustering import memory_needs
-    from dasksub.pursuit.landmarks import landmark_count
-
-    views = open_views(data, **reading)
-    return Job(views.sources, memory_needs(views, landmark_count(views, None, None), False), "2")
-
-
-def _two_dlpp(data: Any, reading: Reading) -> Job:
-    source = open_samples(data, **reading)
-    passes = "4 to 6, and 2 over pairs of blocks"
-    return Job([source], dasksub.TwoDLPP().memory_needs(source), passes)
-
-
-def _score(data: Any, path: PathLike, threads: int, reading: Reading) -> Job:
-    from dasksub.scoring.job import open_model, result_columns
-    from dasksub.scoring.placement import memory_needs
-
+def _score(data: Any, path: PathLike, threads: int, reading: Reading) -> Footprint:
     model = open_model(path, None, reading.get("storage_options"))
     scorer, labels = model._scorer(), getattr(model, "classes_", np.zeros(0, np.int32))
-    needs = memory_needs(scorer, result_columns(labels.dtype, None))
+    needs = with_results(scoring_needs(scorer), result_columns(labels.dtype, None), 0)
     whole = replace(needs, task=needs.task + scorer.nbytes // threads, driver=2 * scorer.nbytes)
-    return Job(model._open_views(data, **reading), whole, "1")
-
-
-_FITS = {
-    "lrr": _lrr,
-    "crc": _classifier("CRC"),
-    "abscrc": _classifier("AbsCRC"),
-    "dsl": _classifier("DSL"),
-    "srmp": _srmp,
-    "cluster": _cluster,
-    "2dlpp": _two_dlpp,
-}
+    return Footprint(model._open_queries(data, **reading), whole, "1")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from dasksub.engine.blocks import Block, Results
+from dasksub.engine.kernels import Block, Results
 
 # As in a converted data set, so that every command takes the features as its input.
 FEATURES = "X"

@@ -1,6 +1,6 @@
 """A scikit-learn `Pipeline` of dasksub steps as one model, which takes a block through them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -9,12 +9,14 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from dasksub.base.model import Model
+from dasksub.base.scorer import Scorer
+from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
+from dasksub.engine.kernels import Division, Step
 from dasksub.errors import InputError
-from dasksub.model import Model
-from dasksub.scorer import Division, Scorer, Step
-from dasksub.transformer import Transformer
+from dasksub.linalg.dense import tiles
 
 # Features are made for runs of rows, so that their memory does not grow with the block.
 _RUN_VALUES = 1 << 21
@@ -61,9 +63,8 @@ class ChainScorer(Scorer):
         return self.last.task_bytes + 16 * self._run_rows * self._widest
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
-        rows, step = views[0], self._run_rows
-        runs = (self.chain.features(rows[at : at + step]) for at in range(0, len(rows), step))
-        return np.concatenate([self.last.scores(features) for features in runs])
+        runs = tiles(views[0], size=self._run_rows)
+        return np.concatenate([self.last.scores(self.chain.features(run)) for _, run in runs])
 
     def divide(self) -> Division | None:
         if (division := self.last.divide()) is None:
@@ -102,7 +103,7 @@ class Composed(Model):
         names = ", ".join(type(step).__name__ for step in self.steps)
         return {"steps": names, **self.steps[-1].summary(), **self.steps[0].summary()}
 
-    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Source:
+    def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         return self.steps[0]._open_queries(X, **reading)
 
     def _transformer(self) -> Chain:
@@ -115,7 +116,7 @@ class Composed(Model):
         return [self._chain(len(self.steps) - 1), self.steps[-1]._identity()]
 
     def _chain(self, length: int) -> Chain:
-        chain = Chain(tuple(transformer_of(step) for step in self.steps[:length]))
+        chain = Chain(tuple(step._transformer() for step in self.steps[:length]))
         for before, step in zip(chain.steps, self.steps[1:], strict=False):
             if before.n_outputs != step.n_features_in_:
                 raise InputError(
@@ -138,12 +139,6 @@ def as_model(model: Any) -> Model:
             )
         check_is_fitted(step)
     return steps[0] if len(steps) == 1 else Composed(steps)
-
-
-def transformer_of(model: Model) -> Transformer:
-    if not hasattr(model, "_transformer"):
-        raise InputError(f"a {type(model).__name__} makes no features, so it cannot transform")
-    return model._transformer()
 
 
 def _steps(model: Any) -> Iterator[Any]:

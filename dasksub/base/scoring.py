@@ -1,24 +1,22 @@
 """Batch scoring: any number of queries, from a store to a store."""
 
 import os
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dasksub.base import ranks
+from dasksub.base.apply import apply
+from dasksub.base.model import Model
+from dasksub.base.pipeline import as_model
+from dasksub.base.placement import place_scorer, scoring_needs
+from dasksub.base.saving import load
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output
-from dasksub.data.results import in_memory, open_dataset
-from dasksub.engine import Engine
 from dasksub.errors import InputError
-from dasksub.model import Model
 from dasksub.options import require_count
-from dasksub.pipeline import as_model
-from dasksub.saving import load
-from dasksub.scoring import passes
-from dasksub.scoring.placement import score_blocks
 
 if TYPE_CHECKING:
     import xarray
@@ -41,8 +39,8 @@ def score(
 
     - `label`, its class, in the model's own labels;
     - `score`, that class's score, and `margin`, its lead over the runner-up;
-    - `valid`, which is False if the query has a NaN or an infinity. Its label is then the
-      Dataset's `no_label` attribute, which is not a class, and its score is NaN;
+    - `valid`, which is False if the query has NaN, infinity or a fill value. Its label is then
+      the Dataset's `no_label` attribute, which is not a class, and its score is NaN;
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
 
     With `out`, the workers write to that Zarr group and the Dataset reads it lazily. A job that
@@ -59,29 +57,30 @@ def score(
     """
     require_count("top_k", top_k, None)
     model = open_model(model, out, reading.get("storage_options"))
-    views, scorer = model._open_views(queries, **reading), model._scorer()
+    views, scorer = model._open_queries(queries, **reading), model._scorer()
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
     labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
-    request = passes.Request(scorer, labels, top_k or 0)
-    columns = result_columns(labels.dtype, top_k)
-    identity = (model._identity(), labels, top_k)
-    output = Output.if_wanted(out, "result", overwrite, views, reading, identity)
-    with (
-        output or nullcontext(),
-        Engine(*views, client=client, title="score", output=output) as engine,
-    ):
-        done = score_blocks(engine, passes.rank_block, request, columns, passes.count_invalid)
-        facts = {
+    no_label = labels[-1].item() if labels.dtype.kind != "M" else "NaT"
+    return apply(
+        views,
+        ranks.rank_block,
+        ranks.Ranking(scorer, labels, top_k or 0),
+        result_columns(labels.dtype, top_k),
+        client,
+        Output.if_wanted(out, "result", overwrite, views, reading),
+        title="score",
+        attrs={
             "queries": views[0].n_rows,
-            "invalid": done.tally,
+            "invalid": 0,
             "classes": scorer.n_classes,
-            "no_label": labels[-1].item() if labels.dtype.kind != "M" else "NaT",
-        }
-        if output is None:
-            return in_memory(views[0], columns, done.results, facts)
-        output.attrs = facts
-    return open_dataset(output)
+            "no_label": no_label,
+        },
+        needs=scoring_needs(scorer),
+        invalid=ranks.count_invalid,
+        identity=(model._identity(), labels, top_k),
+        place=place_scorer,
+    ).dataset()
 
 
 def open_model(model: Any, out: PathLike | None, options: dict[str, Any] | None = None) -> Model:

@@ -1,22 +1,23 @@
-"""What the workers compute from one block of queries."""
+"""A scorer's labels and scores for a block of queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksub.base.scorer import Scorer
 from dasksub.data.values import unusable
-from dasksub.engine.blocks import Block, Results
-from dasksub.scorer import Scorer
-from dasksub.scoring.ranking import best_classes
+from dasksub.engine.kernels import Block, Results
+from dasksub.linalg.dense import joint_tiles
+from dasksub.linalg.ranking import best_classes
 
 # A block is scored in runs of rows, so that its memory does not grow with the classes.
 _RUN_SCORES, _RUN_ROWS = 1 << 21, (128, 8192)
 RUN_BYTES = 3 * 8 * _RUN_SCORES
 
 
-class Request(NamedTuple):
+class Ranking(NamedTuple):
     scorer: Scorer
     labels: np.ndarray  # one for each class, and for `rank_block` a last one for no class
     top_k: int = 0
@@ -24,7 +25,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class AlreadyScored(Scorer):
-    """Stands for a model in parts, whose scores arrive as a block's last view."""
+    """Stands for a model in parts, whose scores arrive as a block's last array."""
 
     count: int
 
@@ -36,29 +37,27 @@ class AlreadyScored(Scorer):
         return views[-1]
 
 
-def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, Sequence[np.ndarray]]]:
+def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, list[np.ndarray]]]:
     step = min(max(_RUN_SCORES // scorer.n_classes, _RUN_ROWS[0]), _RUN_ROWS[1])
-    for start in range(0, len(block.rows), step):
-        span = slice(start, start + step)
-        yield span, [view[span] for view in block.views]
+    return joint_tiles(block.arrays, step)
 
 
-def predict_block(block: Block, request: Request) -> Results:
-    scorer = request.scorer
+def predict_block(block: Block, ranking: Ranking) -> Results:
+    scorer = ranking.scorer
     codes = [best_classes(scorer.scores(*views), 1)[0][0] for _, views in _runs(block, scorer)]
-    return {"label": request.labels[np.maximum(np.concatenate(codes), 0)]}
+    return {"label": ranking.labels[np.maximum(np.concatenate(codes), 0)]}
 
 
-def scores_block(block: Block, request: Request) -> Results:
-    scores = np.empty((len(block.rows), request.scorer.n_classes))
-    for span, views in _runs(block, request.scorer):
-        scores[span] = request.scorer.scores(*views)
+def scores_block(block: Block, ranking: Ranking) -> Results:
+    scores = np.empty((len(block.rows), ranking.scorer.n_classes))
+    for span, views in _runs(block, ranking.scorer):
+        scores[span] = ranking.scorer.scores(*views)
     return {"scores": scores}
 
 
-def rank_block(block: Block, request: Request) -> Results:
+def rank_block(block: Block, ranking: Ranking) -> Results:
     """Batch scoring, in which a row with NaN, infinity or a fill value is given no class."""
-    scorer, labels, top_k = request
+    scorer, labels, top_k = ranking
     depth, n_rows = max(top_k, 2), len(block.rows)
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
     valid = np.empty(n_rows, bool)

@@ -1,0 +1,71 @@
+"""Turn samples into features with any model that has a `Transformer`, in memory or into Zarr."""
+
+from typing import Any, Unpack
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dasksub.base.apply import apply
+from dasksub.base.model import Model
+from dasksub.base.transformer import FEATURES, features_block
+from dasksub.data.columns import Column
+from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.location import PathLike
+from dasksub.data.outputs import Output
+
+
+def transform(
+    model: Model,
+    X: Any,
+    *,
+    client: Any = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **reading: Unpack[Reading],
+) -> Any:
+    """`FeatureMaker.transform`, for a pipeline too."""
+    views, transformer = model._open_queries(X, **reading), model._transformer()
+    column = Column(transformer.dtype_for(views[0].dtype), {"feature": transformer.n_outputs})
+    output = Output.if_wanted(out, "result", overwrite, views, reading)
+    work = features_block, transformer, {FEATURES: column}
+    return apply(views, *work, client, output, title="transform")[FEATURES]
+
+
+class FeatureMaker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """A subclass implements `_transformer`."""
+
+    def transform(
+        self,
+        X: Any,
+        *,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """Each sample's features, as one row: a NumPy array, or a Dask array for Dask input.
+
+        With `out`, the workers write them to that Zarr group as `X`, and the result is a Dask array
+        that reads it.
+        """
+        return transform(self, X, client=client, out=out, overwrite=overwrite, **reading)
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> Any:
+        """`fit` with these options, then `transform` the same samples, read the same way."""
+        reading: Any = {name: options[name] for name in Reading.__annotations__ if name in options}
+        if out is not None:  # so that a long fit is not lost to a taken path
+            Output.if_wanted(out, "result", overwrite, [open_samples(X, **reading)], reading)
+        self.fit(X, y, **options)
+        client = options.get("client")
+        return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._transformer().n_outputs

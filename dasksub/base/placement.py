@@ -1,0 +1,29 @@
+"""Where a scorer lives during a job: whole on each worker, or in shards across them."""
+
+from dataclasses import replace
+
+from dasksub.base.ranks import RUN_BYTES, AlreadyScored, Ranking
+from dasksub.base.scorer import Scorer
+from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
+from dasksub.engine.shards import Shards, fits_each
+
+
+def scoring_needs(scorer: Scorer) -> Needs:
+    """Beyond the scorer itself and its results."""
+    return Needs(task=scorer.task_bytes + RUN_BYTES, row=32, operations=scorer.operations)
+
+
+def place_scorer(
+    engine: Engine, ranking: Ranking, needs: Needs
+) -> tuple[Ranking, Needs, Shards | None]:
+    if not engine.runner.remote:
+        return ranking, needs, None
+    scorer = ranking.scorer
+    workers = engine.runner.workers(scorer.nbytes)
+    if fits_each(workers, scorer.nbytes, needs.task) or not (division := scorer.divide()):
+        shared = scorer.nbytes // min(worker.threads for worker in workers)
+        return ranking, replace(needs, task=needs.task + shared), None
+    shards = Shards(engine, division, workers)
+    ranking = ranking._replace(scorer=AlreadyScored(scorer.n_classes))
+    return ranking, replace(needs, task=shards.task_bytes), shards

@@ -1,0 +1,84 @@
+"""All that mathematics needs to know of the engine. It imports neither Dask nor Zarr."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Block(NamedTuple):
+    """Rows `start` onward of each source, read-only: a cached block is used again."""
+
+    start: int
+    arrays: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, start: int, *arrays: np.ndarray) -> "Block":
+        arrays = tuple(array.view() for array in arrays)
+        for array in arrays:
+            array.flags.writeable = False
+        return cls(start, arrays)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.arrays[0]
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.rows)
+
+
+# A module-level function of a block and a shared state, which changes neither.
+Kernel = Callable[[Block, Any], Any]
+# What a kernel gives for `map`: arrays by name, each with a row for each of the block's.
+Results = Mapping[str, np.ndarray]
+# Blocks in row order, each with its note. A block is read only when its turn comes.
+Stream = Iterator[tuple[Block, Any]]
+
+
+def add(parts: Sequence[Any]) -> Any:
+    """Add up arrays, numbers or named tuples of them, in order and without changing any."""
+    first = parts[0]
+    if isinstance(first, tuple):
+        return first._make(add(fields) for fields in zip(*parts, strict=True))  # type: ignore[attr-defined]
+    return sum(parts[1:], start=first)
+
+
+class Reduction(NamedTuple):
+    """One pass over the data. All three functions run on the workers."""
+
+    name: str
+    block: Kernel
+    combine: Callable[[Sequence[Any]], Any] = add  # of results that follow each other
+    finalize: Callable[[Any, Any], Any] | None = None  # of the whole, and the state
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A method's memory, in bytes, beyond the blocks themselves, and its work."""
+
+    task: int = 0  # for each running task, whatever its block
+    row: int = 0  # for each row of a running task's block
+    driver: int = 0
+    operations: int = 0  # for each row, in float32, if they are many enough to plan for
+    advice: str = ""  # what else the user could do if it does not fit
+
+
+# A function of some rows and, for each earlier stage, of the results of its shards in order.
+Step = Callable[[np.ndarray, Sequence[Sequence[Any]]], Any]
+
+
+class Stage(NamedTuple):
+    """Each shard, whose size `sys.getsizeof` gives, is applied to what `prepare` returns."""
+
+    prepare: Step
+    shards: Sequence[Callable[[Any], Any]]
+
+
+class Division(NamedTuple):
+    """A scorer as shards that may live on different workers. `finish` gives the scores."""
+
+    stages: Sequence[Stage]
+    finish: Step
+    row_bytes: int  # of everything that is computed for one row

@@ -1,1 +1,0 @@
-"""Per-class scores turned into labels, in memory or streamed to Zarr."""
