@@ -24,7 +24,7 @@ from forked import fork, forked_cluster
 
 import dasksub
 from dasksub.cli import main as command_line
-from dasksub.engine import derived, plan
+from dasksub.engine import iterates, plan
 
 JOBS = {
     "LRR": "lrr x --n-clusters 4",
@@ -52,7 +52,7 @@ def make_data():
 
 def drive(arguments):
     """The command, scaled down: small blocks, and a checkpoint that is written without delay."""
-    plan._BLOCK_BYTES, plan._LEAST_BLOCK_BYTES, derived._STEPS_PER_SNAPSHOT = 1, 1, 3
+    plan._BLOCK_BYTES, plan._LEAST_BLOCK_BYTES, iterates._STEPS_PER_SNAPSHOT = 1, 1, 3
     dask.config.set({"dasksub.checkpoint-interval": "10 ms"})
     with open("log", "w", buffering=1) as log:
         os.dup2(log.fileno(), 1)

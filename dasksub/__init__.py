@@ -17,15 +17,15 @@ _HOMES = {
     "SRMPClustering": "dasksub.pursuit.clustering",
     "TwoDLPP": "dasksub.projection.estimator",
     "checkpoint": "dasksub.engine.checkpoints",
-    "clustering_accuracy": "dasksub.graph.metrics",
+    "clustering_accuracy": "dasksub.base.accuracy",
     "convert": "dasksub.conversion",
-    "knn_graph": "dasksub.graph.search",
+    "knn_graph": "dasksub.graph.neighbors.search",
     "load": "dasksub.base.saving",
     "lrr": "dasksub.lowrank.estimator",
     "make_subspaces": "dasksub.data.synthetic",
     "save": "dasksub.base.saving",
     "score": "dasksub.base.scoring",
-    "srmp": "dasksub.pursuit.coding",
+    "srmp": "dasksub.pursuit.signals",
 }
 __all__ = list(_HOMES)
 

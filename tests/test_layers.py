@@ -1,28 +1,143 @@
-"""The map of the code: a folder imports only those before it, and no method imports another."""
+"""The rules of `docs/code.md`."""
 
 import ast
+import re
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import dasksub
 
-FOUNDATIONS = ["data", "engine", "linalg", "graph"]
-METHODS = ["lowrank", "classify", "pursuit", "projection", "conversion"]
+LAYERS = [
+    ["errors", "extras", "options", "report"],
+    ["data"],
+    ["engine"],
+    ["linalg"],
+    ["graph"],
+    ["base"],
+    ["lowrank", "classify", "pursuit", "projection", "conversion"],
+    ["plot"],
+    ["cli"],
+    ["__main__"],
+]
+LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+# In these folders every file is mathematics, but for those that read data or run passes.
+MATHEMATICS = ("linalg", "graph", "lowrank", "classify", "pursuit", "projection")
+DRIVING = re.compile(
+    r"\w+\.(estimator|fit)|graph\.neighbors\.search|lowrank\.(budget|row_space|solvers\.on_blocks)"
+    r"|classify\.(crc|dsl)|pursuit\.(atoms|classifier|clustering|landmarks|model|signals)"
+)
+
 ROOT = Path(dasksub.__file__).parent
+TEXTS = {
+    ".".join(["dasksub", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(
+        ".__init__"
+    ): path.read_text()
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imported_by(folder):
-    nodes = (n for p in (ROOT / folder).rglob("*.py") for n in ast.walk(ast.parse(p.read_bytes())))
-    modules = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
-    return {module.split(".")[1] for module in modules if module.startswith("dasksub.")}
+def imports_of(text, in_functions=True):
+    """The modules that are imported when it runs, which those for annotations alone are not."""
+    found, waiting = set(), [ast.parse(text)]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            members = (f"{node.module}.{alias.name}" for alias in node.names)
+            found.update(member if member in TEXTS else node.module for member in members)
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING") and (
+            in_functions or not isinstance(node, ast.FunctionDef)
+        ):
+            waiting += ast.iter_child_nodes(node)
+    return found
 
 
-@pytest.mark.parametrize("folder", [*FOUNDATIONS, *METHODS])
-def test_imports_point_one_way(folder):
-    forbidden = {*METHODS, "cli", "plot"} - {folder}
-    if folder in FOUNDATIONS:
-        later = FOUNDATIONS[FOUNDATIONS.index(folder) + 1 :]
-        forbidden |= {*later, "scoring", "model", "pipeline", "saving"}
-    assert imported_by(folder)
-    assert not imported_by(folder) & forbidden
+IMPORTS = {module: imports_of(text) for module, text in TEXTS.items()}
+
+
+def folder_of(module):
+    return module.split(".")[1]
+
+
+def libraries_loaded_by(module):
+    seen, waiting = set(), [module]
+    while waiting:
+        if (name := waiting.pop()) not in seen and name:
+            seen.add(name)
+            waiting += [name.rpartition(".")[0], *imports_of(TEXTS.get(name, ""), False)]
+    return {name.partition(".")[0] for name in seen}
+
+
+def modules_with(pattern):
+    return {module for module, text in TEXTS.items() if re.search(pattern, text)}
+
+
+def test_a_folder_imports_only_those_before_it():
+    pairs = {
+        (folder_of(module), folder_of(other))
+        for module, others in IMPORTS.items()
+        for other in others
+        if module != "dasksub" and other.startswith("dasksub.")
+    }
+    assert ("lowrank", "base") in pairs
+    assert not {(a, b) for a, b in pairs if a != b and LEVELS[b] >= LEVELS[a]}
+
+
+def test_no_imports_run_in_a_circle():
+    order = list(TopologicalSorter(IMPORTS).static_order())
+    assert order.index("dasksub.base.records") < order.index("dasksub.base.model")
+
+
+def test_mathematics_loads_neither_dask_nor_zarr():
+    heavy = {"dask", "distributed", "zarr", "xarray"}
+    assert heavy & libraries_loaded_by("dasksub.lowrank.fit")
+    for module in TEXTS.keys() - {"dasksub"}:
+        if folder_of(module) in MATHEMATICS and not DRIVING.fullmatch(module[len("dasksub.") :]):
+            assert not heavy & libraries_loaded_by(module), module
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "engine.blocks",
+        "base.ranks",
+        "base.transformer",
+        "lowrank.survey",
+        "lowrank.results",
+        "classify.collaborative",
+        "classify.hulls",
+        "pursuit.bank",
+        "projection.scatter",
+        "graph.neighbors.meetings",
+    ],
+)
+def test_what_workers_import_does_without_scikit_learn(module):
+    assert f"dasksub.{module}" in TEXTS
+    assert "sklearn" not in libraries_loaded_by(f"dasksub.{module}")
+
+
+def test_only_the_engine_runs_tasks():
+    running = r"PoolExecutor|Thread\(|ThreadRunner|\.submit\(|engine\.(task|compute|persist)\("
+    assert {folder_of(module) for module in modules_with(running)} == {"engine"}
+
+
+def test_private_interfaces_are_in_the_two_compat_files():
+    private = r"zarr\.core|store\._store|_data_producer|_nrt|\.dask\.(layers|dep)|worker\.state"
+    assert modules_with(private) == {"dasksub.data.compat", "dasksub.engine.compat"}
+    assert not modules_with(r"dask_scheduler")
+
+
+def test_no_exception_is_suppressed_wholesale():
+    assert not modules_with(r"suppress\((Base)?Exception|except.*:\s+pass\n")
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        name for text in TEXTS.values() for name in re.findall(r"(?m)^class (\w+)", text)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []

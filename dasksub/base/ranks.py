@@ -25,7 +25,7 @@ class Ranking(NamedTuple):
 
 @dataclass(frozen=True)
 class AlreadyScored(Scorer):
-    """Stands for a model in parts, whose scores arrive as a block's last array."""
+    """Stands for a model in shards, whose scores arrive as a block's last array."""
 
     count: int
 

@@ -38,5 +38,5 @@ class Scorer(ABC):
         return 0
 
     def divide(self) -> Division | None:
-        """For workers that cannot each hold all of it; None if it has no parts."""
+        """For workers that cannot each hold all of it; None if it has no shards."""
         return None

@@ -13,9 +13,9 @@ from typing import ClassVar
 import numpy as np
 import scipy.linalg
 
-from dasksub.classify import folds
-from dasksub.classify.folds import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, WEIGHT
+from dasksub.classify import loops
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, make_unit_length, unit_length
+from dasksub.classify.loops import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, WEIGHT
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.scratch import scratch
 from dasksub.linalg.dense import TILE_ROWS, tiles
@@ -35,7 +35,7 @@ class SmallClasses(Piece):
             self.products(points.duals), self.products(points.values, "second product"), strict=True
         )
         for (run, codes), (_, products) in runs:
-            folds.add_coded(codes, products, self.grams[run], slots[run], sums)
+            loops.add_coded(codes, products, self.grams[run], slots[run], sums)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class LargeClasses(Piece):
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         for run, rebuilt in self.products(points.duals):
-            folds.add_rebuilt(rebuilt, points.values, points.duals, slots[run], sums)
+            loops.add_rebuilt(rebuilt, points.values, points.duals, slots[run], sums)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Magnitudes(Piece):
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         for run, codes in self.products(points.duals):
-            folds.add_magnitudes(codes, slots[run], sums)
+            loops.add_magnitudes(codes, slots[run], sums)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.utils import Tags
 
 from dasksub.base.scorer import Scorer
-from dasksub.classify.base import GalleryClassifier, GalleryFit, Settled, given
 from dasksub.classify.collaborative import Dictionary, LeastResidual, ResidualAndMagnitude
+from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settled, given
+from dasksub.classify.fit import Retention
 from dasksub.classify.gallery import Gallery, unit_length
-from dasksub.classify.job import Layout
 from dasksub.classify.tuning.collaborative import choose_lam, choose_lam_and_b
 from dasksub.data.labels import Labels
 from dasksub.options import require_choice, require_positive
@@ -135,8 +135,8 @@ class AbsCRC(_Collaborative):
             require_positive("b", self.b, 0, "auto")
         require_choice("abs_only", self.abs_only, True, False, np.True_, np.False_)
 
-    def _layout(self, labels: Labels, n_features: int) -> Layout:
-        return Layout.linear(labels, n_features, all_rows=True)
+    def _retention(self, labels: Labels, n_features: int) -> Retention:
+        return Retention.linear(labels, n_features, all_rows=True)
 
     def _settle(self, gallery: Gallery) -> Settled:
         dictionary = Dictionary.of(gallery, True)

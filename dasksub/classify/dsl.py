@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dasksub.base.scorer import Scorer
-from dasksub.classify.base import GalleryClassifier, GalleryFit, Settled, given
+from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settled, given
+from dasksub.classify.fit import GalleryReader, Retention
 from dasksub.classify.gallery import Gallery, Rows, as_given
 from dasksub.classify.hulls import Hulls
-from dasksub.classify.job import Layout, Survey
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_scorer
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.tuning.hulls import choose_gamma_and_mu, choose_mu
@@ -114,9 +114,9 @@ class DSL(GalleryClassifier):
         if (self.rank or 0) > KERNEL_CLASS_LIMIT:
             raise InputError(f"rank must be at most {KERNEL_CLASS_LIMIT}, not {self.rank}")
 
-    def _layout(self, labels: Labels, n_features: int) -> Layout:
+    def _retention(self, labels: Labels, n_features: int) -> Retention:
         if self.kernel == "linear":
-            return super()._layout(labels, n_features)
+            return super()._retention(labels, n_features)
         counts, rank = labels.counts, self.rank or KERNEL_CLASS_LIMIT
         if self.rank is None and counts.max() > rank:
             raise InputError(
@@ -131,24 +131,24 @@ class DSL(GalleryClassifier):
             kept[order] = places < rank
         sizes = np.minimum(counts, rank)
         values = int(sizes @ (sizes // 3 + n_features) + 3 * sizes.max() ** 2)
-        return Layout(kept, counts > rank, int(sizes.max()), values)
+        return Retention(kept, counts > rank, int(sizes.max()), values)
 
-    def _fit(self, survey: Survey) -> Settled:
+    def _fit(self, reader: GalleryReader) -> Settled:
         if self.kernel == "linear":
-            return super()._fit(survey)
-        gallery = survey.gallery(None)
+            return super()._fit(reader)
+        gallery = reader.gallery(None)
         # No closed form needs the probes later, for a kernel model does not enrol.
         gallery = replace(gallery, probes=gallery.probes[:0], priorities=gallery.priorities[:0])
         kernel_with = partial(Kernel, self.kernel, degree=int(self.degree), coef0=float(self.coef0))
         gamma, mu = 1.0 if callable(self.kernel) else given(self.gamma), given(self.mu)
         if gamma is None or mu is None:
-            survey.engine.progress.step("choosing settings")
+            reader.engine.progress.step("choosing settings")
             shuffled: Rows = gallery.rows[np.argsort(uniform(0, len(gallery.rows), 0))]
-            anywhere = survey.engine.each
+            anywhere = reader.engine.each
             gamma, mu = choose_gamma_and_mu(shuffled, kernel_with, gamma, mu, self.anchor, anywhere)
         if self.rank and gallery.counts.max() > self.rank:
             features = LandmarkFeatures.of(kernel_with(gamma), gallery.rows)
-            gallery = replace(gallery, moments=survey.moments(features))
+            gallery = replace(gallery, moments=reader.moments(features))
         return Settled(self._fitted(gallery, mu, None if callable(self.kernel) else gamma))
 
     def _settle(self, gallery: Gallery) -> Settled:

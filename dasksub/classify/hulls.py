@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.classify import folds
+from dasksub.classify import loops
 from dasksub.classify.gallery import BATCH_VALUES, Gallery
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.errors import InputError
@@ -30,7 +30,7 @@ class Squares(Piece):
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         for run, out in self.products(points.values[-self.weights.shape[2] :]):
-            folds.add_squares(out, self.offsets[run], self.sign, slots[run], sums[0])
+            loops.add_squares(out, self.offsets[run], self.sign, slots[run], sums[0])
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class NearestHull(Rule):
 
     centre: np.ndarray
     unit: float
-    reach: float  # the greatest squared length of an anchor
+    anchor_square: float  # the greatest squared length of an anchor
     subtracts: bool  # whether any distance is a difference of squares
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ class NearestHull(Rule):
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         distances = np.maximum(sums[0], 0, out=sums[0])
-        least, terms = distances.min(axis=0).astype(float), points.squares + self.reach
+        least, terms = distances.min(axis=0).astype(float), points.squares + self.anchor_square
         error = 8 * np.finfo(sums.dtype).eps * (terms if self.subtracts else np.sqrt(terms * least))
         scale = np.float64(self.unit) ** 2
         return Verdict(distances * -scale, error * scale, least * scale)
@@ -107,9 +107,9 @@ class Hulls:
             if energies.shape[1]:
                 weights = directions * np.sqrt(energies / (energies + mu))[..., None]
                 pieces.append(Squares(classes, weights, np.vecdot(weights, anchors[:, None]), -1.0))
-        reach = max(np.vecdot(part.anchors, part.anchors).max() for part in self.spectra)
+        anchor_square = max(np.vecdot(part.anchors, part.anchors).max() for part in self.spectra)
         subtracts = not all(part.is_full for part in self.spectra)
-        rule = NearestHull(self.centre, self.unit, float(reach), subtracts)
+        rule = NearestHull(self.centre, self.unit, float(anchor_square), subtracts)
         return PiecewiseScorer(self.count, rule, tuple(pieces))
 
 

@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 import scipy.linalg
 
-from dasksub.classify import folds
+from dasksub.classify import loops
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows
 from dasksub.classify.hulls import Squares, panels
 from dasksub.classify.kernels import Kernel
@@ -48,7 +48,7 @@ class KernelHulls(Piece):
             sums[0, slots[run]] += self.squares[run, None] - 2 * along
             for panel in self.triangle:
                 out = panel.weights[run] @ values[:, -panel.weights.shape[2] :]
-                folds.add_squares(out, panel.offsets[run], panel.sign, slots[run], sums[0])
+                loops.add_squares(out, panel.offsets[run], panel.sign, slots[run], sums[0])
 
 
 @dataclass(frozen=True)

@@ -23,14 +23,14 @@ class Column(NamedTuple):
         return np.dtype(self.dtype).itemsize * math.prod(self.axes.values())
 
 
-class Frame(NamedTuple):
+class SampleAxes(NamedTuple):
     """The samples' axes and coordinates, renamed where a result has taken the name."""
 
     dims: tuple[str, ...]
     coordinates: Coordinates
 
     @classmethod
-    def of(cls, source: Source, columns: Mapping[str, Column]) -> "Frame":
+    def of(cls, source: Source, columns: Mapping[str, Column]) -> "SampleAxes":
         taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
 
         def free(name: str) -> str:

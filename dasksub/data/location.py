@@ -16,7 +16,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 from dasksub.data import paths
 from dasksub.data.compat import sync, unwrapped
 from dasksub.data.remote import RemoteStore
-from dasksub.data.retries import PatientFiles, is_refusal, is_store_error
+from dasksub.data.retries import RetryingFiles, is_refusal, is_store_error
 from dasksub.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -108,14 +108,14 @@ class Location:
             return paths.holds(self.url, other.url)
         return f"{other}/".startswith(f"{str(self).removesuffix('/')}/")
 
-    def filesystem(self) -> tuple[PatientFiles, str]:
+    def filesystem(self) -> tuple[RetryingFiles, str]:
         if self.is_local:
-            return PatientFiles(LocalFileSystem()), self.url
+            return RetryingFiles(LocalFileSystem()), self.url
         with self._connecting():
             filesystem, path = fsspec.url_to_fs(self.url, **self.options)
         # Workers write behind this process's back, so remembered listings would be stale.
         filesystem.invalidate_cache()
-        return PatientFiles(filesystem), path
+        return RetryingFiles(filesystem), path
 
     def store(self, *, read_only: bool = True) -> StorePath:
         if not self.is_local:

@@ -24,7 +24,7 @@ from zarr.errors import ContainsArrayError
 
 import dasksub
 from dasksub.data import folders, permissions, staging
-from dasksub.data.columns import Column, Frame
+from dasksub.data.columns import Column, SampleAxes
 from dasksub.data.coordinates import storable
 from dasksub.data.destination import WORKING, check_destination, mark_of
 from dasksub.data.identity import code_digest, digest, digest_if_known
@@ -191,7 +191,7 @@ class Output:
             self.__enter__()
         if self.resumable and begun != block_rows:
             self._describe(attributes={MARK: self._mark(False) | {"block_rows": block_rows}})
-        dims, found = Frame.of(self._inputs[0], columns)
+        dims, found = SampleAxes.of(self._inputs[0], columns)
         listed = " ".join(name for name in found if name not in dims)
         attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():

@@ -8,7 +8,7 @@ import zarr.api.asynchronous
 from zarr.errors import ContainsArrayError
 from zarr.storage import FsspecStore
 
-from dasksub.data.retries import awaited_patiently
+from dasksub.data.retries import awaited_retrying
 from dasksub.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class RemoteStore(FsspecStore):
             # An FTP connection serves one request at a time, and is closed when it lies idle.
             return await action(await asyncio.to_thread(self.with_read_only, self.read_only))
 
-        return await awaited_patiently(attempt)
+        return await awaited_retrying(attempt)
 
 
 async def _names_in(store: FsspecStore, prefix: str) -> AsyncIterator[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dasksub.data.columns import Column, Frame
+from dasksub.data.columns import Column, SampleAxes
 from dasksub.data.coordinates import LEVEL, levels_of
 from dasksub.data.finished import FinishedStore
 from dasksub.data.nodes import MARK
@@ -25,7 +25,7 @@ def in_memory(
     """What `open_dataset` would give if the results had been written."""
     import xarray
 
-    frame = Frame.of(source, columns)
+    frame = SampleAxes.of(source, columns)
     arrays = {
         name: ((*frame.dims, *columns[name].axes), source.fold(results[name])) for name in columns
     }

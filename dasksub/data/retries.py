@@ -60,24 +60,24 @@ def _pause_after(error: Exception, attempt: int) -> float:
     return _PAUSES[attempt]
 
 
-def patiently(action: Callable[[], T], attempt: int = 0) -> T:
+def retrying(action: Callable[[], T], attempt: int = 0) -> T:
     """Do something that is safe to repeat, for up to ten seconds while the store fails."""
     try:
         return action()
     except Exception as error:
         time.sleep(_pause_after(error, attempt))
-    return patiently(action, attempt + 1)
+    return retrying(action, attempt + 1)
 
 
-async def awaited_patiently(action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
+async def awaited_retrying(action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
     try:
         return await action()
     except Exception as error:
         await asyncio.sleep(_pause_after(error, attempt))
-    return await awaited_patiently(action, attempt + 1)
+    return await awaited_retrying(action, attempt + 1)
 
 
-class PatientFiles:
+class RetryingFiles:
     """An fsspec file system whose every call is repeated while it fails."""
 
     def __init__(self, filesystem: Any) -> None:
@@ -85,4 +85,4 @@ class PatientFiles:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         method = getattr(self._filesystem, name)
-        return lambda *arguments, **options: patiently(partial(method, *arguments, **options))
+        return lambda *arguments, **options: retrying(partial(method, *arguments, **options))

@@ -10,7 +10,7 @@ import zarr
 from zarr.storage import StorePath
 
 from dasksub.data.inputs import open_source
-from dasksub.data.retries import patiently
+from dasksub.data.retries import retrying
 from dasksub.data.source import ReadableSource
 from dasksub.errors import InputError
 
@@ -28,7 +28,7 @@ class Writer:
 
     def __call__(self, start: int, results: Mapping[str, np.ndarray]) -> None:
         for name, values in results.items():
-            patiently(partial(self._write, name, start, values))
+            retrying(partial(self._write, name, start, values))
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
         array = self._open(name).with_config(WRITE_EVERY_CHUNK)

@@ -20,7 +20,7 @@ from dasksub.data.grids import as_grid
 from dasksub.data.holes import ChunkGrid, Index
 from dasksub.data.location import Location, anchored, redact
 from dasksub.data.nodes import MARK
-from dasksub.data.retries import is_refusal, is_store_error, patiently
+from dasksub.data.retries import is_refusal, is_store_error, retrying
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
@@ -52,7 +52,7 @@ class ZarrSource(ChunkedSource):
         return array
 
     def _stored_rows(self, start: int, stop: int) -> np.ndarray:
-        return patiently(partial(self._read_once, start, stop))
+        return retrying(partial(self._read_once, start, stop))
 
     def _read_once(self, start: int, stop: int) -> np.ndarray:
         array = self._open()

@@ -1,15 +1,13 @@
-"""The driver's own overlaps: work that is used in order, begun before it is asked for."""
+"""Reading that overlaps with the use of what was read."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import TypeVar
 
 from dasksub.engine.runners import local_threads
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 
 def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
@@ -23,24 +21,3 @@ def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
         while (item := pending.result()) is not None:
             pending = thread.submit(next, stream, None)
             yield item
-
-
-def map_ahead(
-    function: Callable[[T], U], items: Iterable[T], lanes: int, stop: Callable[[], None]
-) -> Generator[U, None, None]:
-    """As `map`, on `lanes` threads. When it ends, `stop` tells the items under way to end."""
-    if lanes == 1:
-        yield from map(function, items)
-        return
-    pending: deque[Future[U]] = deque()
-    threads = ThreadPoolExecutor(lanes, thread_name_prefix="dasksub")
-    try:
-        for item in items:
-            pending.append(threads.submit(function, item))
-            if len(pending) > 2 * lanes:  # so that one slow item does not idle the other lanes
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        stop()
-        threads.shutdown(cancel_futures=True)

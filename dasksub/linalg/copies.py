@@ -26,10 +26,10 @@ def first_copies(rows: np.ndarray) -> np.ndarray:
     places = places[order]
     spread = np.median(np.abs(places - places[len(places) // 2]))
     # Even equal rows may be rounded differently in a matrix product.
-    reach = _TOLERANCE * spread + 1e-13 * np.abs(places).max(axis=1)
+    slack = _TOLERANCE * spread + 1e-13 * np.abs(places).max(axis=1)
     leader = np.arange(len(rows))
     for step in range(1, min(_BESIDE + 1, len(rows))):
-        same = np.abs(places[step:] - places[:-step]).max(axis=1) <= reach[step:]
+        same = np.abs(places[step:] - places[:-step]).max(axis=1) <= slack[step:]
         leader[step:][same] = np.flatnonzero(same)
     while ((above := leader[leader]) != leader).any():
         leader = above

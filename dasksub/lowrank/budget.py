@@ -13,9 +13,9 @@ _DRAW_COPIES = 3
 # A label, a score and a flag, in pieces and then joined.
 _RESULT_BYTES = 2 * 13
 # Each lam costs more than the last, so looking further ahead would mostly be wasted.
-_TRIAL_LANES = 2
+_TRIAL_THREADS = 2
 # A smaller sample is mostly Python's work, which threads cannot share.
-_LEAST_LANE_VALUES = 100_000
+_LEAST_THREAD_VALUES = 100_000
 
 
 def _draw_size(source: Source, rows: int) -> int:
@@ -41,9 +41,9 @@ def rank_bound(atoms: Source, max_rank: int | None) -> int:
     return min(atoms.n_rows, atoms.n_features, (max_rank or atoms.n_rows) + SPARE_AXES)
 
 
-def trial_lanes(rank: int, n_rows: int) -> int:
+def trial_threads(rank: int, n_rows: int) -> int:
     """How many values of lam to try at once. A large rank has BLAS's threads instead."""
-    return _TRIAL_LANES if rank < WORTH_THREADS and n_rows * rank >= _LEAST_LANE_VALUES else 1
+    return _TRIAL_THREADS if rank < WORTH_THREADS and n_rows * rank >= _LEAST_THREAD_VALUES else 1
 
 
 def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
@@ -56,7 +56,7 @@ def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
         task=max(factorising, _DRAW_COPIES * sample_rows(atoms) * atoms.row_bytes),
         row=64,
         # The solver's curvature pairs and eigenvectors, and the bases.
-        driver=8 * (40 * r * r + 4 * d * r) * trial_lanes(r, n),
+        driver=8 * (40 * r * r + 4 * d * r) * trial_threads(r, n),
         advice="Memory grows with rank x features: set max_rank to bound the rank",
     )
 

@@ -21,12 +21,13 @@ from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine.core import Engine
 from dasksub.engine.lazy import lazy_column
 from dasksub.errors import InputError
-from dasksub.lowrank import budget, job, results
-from dasksub.lowrank.coder import Bar, Coder
-from dasksub.lowrank.flats import Flats
-from dasksub.lowrank.labeller import Labeller
+from dasksub.lowrank import budget, results
+from dasksub.lowrank.fit import fit_lrr, open_blocks
+from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.lift import Lift
+from dasksub.lowrank.select.labeller import Labeller
 from dasksub.lowrank.settings import Settings
+from dasksub.lowrank.solvers.coder import Coder, OutlierRule
 
 if TYPE_CHECKING:
     import xarray
@@ -174,17 +175,19 @@ class LRR(ClusterMixin, FeatureMaker):
         inputs = [source, dictionary] if dictionary else [source]
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
-            blocks = job.open_blocks(engine, dictionary, settings)
-            fit = job.fit(blocks, dictionary, settings, client)
+            blocks = open_blocks(engine, dictionary, settings)
+            fit = fit_lrr(blocks, dictionary, settings, client)
             engine.progress.step("labelling", 0)
             clusters = results.Clusters(fit.lift, fit.labeller)
-            judge = results.Judge(clusters, fit.coder, Bar(fit.outlier_threshold, fit.lone_length))
+            assessor = results.Assessor(
+                clusters, fit.coder, OutlierRule(fit.outlier_threshold, fit.lone_length)
+            )
             facts = plain_facts(attributes_of(fit)) | {
                 "tol": float(self.tol),
                 "gaps": [None if np.isnan(gap) else gap for gap in fit.gaps.tolist()],
                 "eigenvalues": fit.eigenvalues.tolist(),
             }
-            found = apply(blocks, results.judge_block, judge, _COLUMNS, attrs=facts)
+            found = apply(blocks, results.assess_block, assessor, _COLUMNS, attrs=facts)
         self.labels_, self.outlier_scores_, self.outliers_ = (found[name] for name in _COLUMNS)
         self._keep(fit, source)
         return self

@@ -11,10 +11,10 @@ from dasksub.base.transformer import Transformer
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import TILE_ROWS, tiles, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
-from dasksub.lowrank.coder import Bar, Coder
-from dasksub.lowrank.flats import Flats
-from dasksub.lowrank.labeller import Labeller
+from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.lift import Lift
+from dasksub.lowrank.select.labeller import Labeller
+from dasksub.lowrank.solvers.coder import Coder, OutlierRule
 
 _LABEL_TILE = 4 * TILE_ROWS
 
@@ -67,18 +67,18 @@ def score_block(block: Block, state: tuple[Lift | None, Coder, float]) -> Result
     return {"outlier_score": coder.outlier_scores(_lifted(block.rows, lift), lone_length)}
 
 
-class Judge(NamedTuple):
+class Assessor(NamedTuple):
     clusters: Clusters
     coder: Coder
-    bar: Bar
+    rule: OutlierRule
 
 
-def judge_block(block: Block, judge: Judge) -> Results:
+def assess_block(block: Block, assessor: Assessor) -> Results:
     labels, errors = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
-    for span, rows in _lifted_tiles(block, judge.clusters.lift):
-        labels[span] = _labels(rows, judge.clusters.labeller)
-        errors[span] = judge.coder.outlier_scores(rows, judge.bar.lone_length)
-    return {"label": labels, "outlier_score": errors, "outlier": errors > judge.bar.threshold}
+    for span, rows in _lifted_tiles(block, assessor.clusters.lift):
+        labels[span] = _labels(rows, assessor.clusters.labeller)
+        errors[span] = assessor.coder.outlier_scores(rows, assessor.rule.lone_length)
+    return {"label": labels, "outlier_score": errors, "outlier": errors > assessor.rule.threshold}
 
 
 def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.errors import InputError
-from dasksub.graph.affinity import power_graph
+from dasksub.graph.spectral.affinity import power_graph
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import BLUE, GREY, RED, axes_for, name_ticks, sampled

@@ -56,11 +56,11 @@ def decomposition(
     figure = new_figure((1.1 + width * len(numbers), 0.6 + 3 * height))
     grid = figure.subplots(3, len(numbers), squeeze=False, sharex=True, sharey="row")
     # The errors share a scale of their own, since beside the samples they may be faint.
-    reach = float(np.quantile(np.abs(parts["error"]), 0.999)) or 1.0
+    limit = float(np.quantile(np.abs(parts["error"]), 0.999)) or 1.0
     for at, axes in enumerate(grid.T):
         three = [values[at].astype(float), parts["clean"].values[at], parts["error"].values[at]]
         if is_image:
-            key = _draw_images(axes, [part.reshape(shape) for part in three], reach)
+            key = _draw_images(axes, [part.reshape(shape) for part in three], limit)
         else:
             _draw_curves(axes, three)
         word, colour = ("outlier", RED) if scores[at] > model.outlier_threshold_ else ("error", "k")
@@ -92,14 +92,14 @@ def _spread(model: Any, source: Source, count: int) -> tuple[np.ndarray, np.ndar
     return numbers[chosen], values[chosen]
 
 
-def _draw_images(axes: Sequence[Axes], three: list[np.ndarray], reach: float) -> Any:
+def _draw_images(axes: Sequence[Axes], three: list[np.ndarray], limit: float) -> Any:
     low, span = three[0].min(), np.ptp(three[0]) or 1
     for ax, image in zip(axes[:2], three, strict=False):
         ax.imshow(np.clip((image - low) / span, 0, 1), cmap="gray", vmin=0, vmax=1)
     error = three[2] if three[2].ndim == 2 else np.abs(three[2]).max(axis=2)
     for ax in axes:
         ax.set(xticks=[], yticks=[])
-    return axes[2].imshow(error, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    return axes[2].imshow(error, cmap="RdBu_r", vmin=-limit, vmax=limit)
 
 
 def _draw_curves(axes: Sequence[Axes], three: list[np.ndarray]) -> None:

@@ -22,8 +22,8 @@ def choose(source: Source, size: int) -> np.ndarray:
     if min(n_chunks, size) <= affordable:
         return np.sort(generator.choice(n, size, replace=False))
     starts = np.linspace(0, n_chunks - 1, affordable).round().astype(int) * grain
-    reach = (affordable - 1) * grain + n - starts[-1]
-    chunk, offset = np.divmod(np.sort(generator.choice(reach, size, replace=False)), grain)
+    n_reachable = (affordable - 1) * grain + n - starts[-1]
+    chunk, offset = np.divmod(np.sort(generator.choice(n_reachable, size, replace=False)), grain)
     return starts[chunk] + offset
 
 

@@ -18,11 +18,11 @@ from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
 from dasksub.engine.pairs import BlockPairs
 from dasksub.errors import InputError
-from dasksub.graph.search import NeighborQuery, find_neighbors
-from dasksub.graph.weights import given_graph
+from dasksub.graph.neighbors.search import NeighborQuery, find_neighbors
+from dasksub.graph.neighbors.weights import given_graph
 from dasksub.options import require_choice, require_count, require_positive
-from dasksub.projection import job
 from dasksub.projection.directions import Projector, Scatter, locality_directions
+from dasksub.projection.fit import memory_needs, scatter_matrices
 
 _USUAL_COMPONENTS = 8
 # Whether images are transposed, for each side that is projected.
@@ -154,7 +154,7 @@ class TwoDLPP(FeatureMaker):
 
         search, recall, width = "given", None, None
         with Engine(source, client=client, title="2DLPP") as engine, threads_for(source.n_rows):
-            pairs = BlockPairs.of(engine, job.memory_needs(source, shape, sides, needs))
+            pairs = BlockPairs.of(engine, memory_needs(source, shape, sides, needs))
             if request:
                 found = find_neighbors(pairs, request)
                 search, recall = found.search, found.recall
@@ -162,7 +162,7 @@ class TwoDLPP(FeatureMaker):
                 width = float(found.kernel_width if given == "auto" else given)
                 weights = found.heat_kernel(width)
                 del found
-            scatters = job.scatter_matrices(pairs, weights, shape, sides)
+            scatters = scatter_matrices(pairs, weights, shape, sides)
             with threads_for(max(shape)):
                 solved = {
                     transposed: self._solve(scatter, counts[transposed], transposed)
@@ -176,7 +176,7 @@ class TwoDLPP(FeatureMaker):
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         source = open_samples(X, **reading)
         shape, searching = self._check(source)[0], self._request(source, X, None, reading)
-        needs = job.memory_needs(source, shape, _SIDES[self.project], searching.needs(source))
+        needs = memory_needs(source, shape, _SIDES[self.project], searching.needs(source))
         return Footprint([source], needs, "4 to 6, and 2 over pairs of blocks")
 
     @property

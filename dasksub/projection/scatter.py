@@ -11,56 +11,56 @@ import scipy.sparse
 
 from dasksub.engine.compiler import compiled
 from dasksub.engine.kernels import Block, Reduction, Stream
-from dasksub.graph.links import measurable
-from dasksub.graph.meetings import require_squarable
+from dasksub.graph.neighbors.links import measurable
+from dasksub.graph.neighbors.meetings import require_squarable
 from dasksub.linalg.dense import tiles
 
 # Two tiles of this many float64 values stay in a core's cache.
 _TILE_VALUES = 1 << 15
 
 
-class Frame(NamedTuple):
+class Viewpoint(NamedTuple):
     origin: np.ndarray  # height x width, float64
     transposed: tuple[bool, ...]  # one for each scatter matrix wanted
 
 
-class Moments(NamedTuple):
+class ImageSums(NamedTuple):
     """Σ Dᵢᵢ Xᵢ, and Σ Dᵢᵢ XᵢᵀXᵢ for each side, one after another in a flat array."""
 
     first: np.ndarray
     second: np.ndarray
 
 
-def split_sides(flat: np.ndarray, frame: Frame) -> list[np.ndarray]:
+def split_sides(flat: np.ndarray, viewpoint: Viewpoint) -> list[np.ndarray]:
     """Views of the square matrices that lie one after another in `flat`."""
-    sizes = _sizes(frame)
+    sizes = _sizes(viewpoint)
     parts = np.split(flat, np.cumsum(np.square(sizes))[:-1])
     return [part.reshape(size, size) for part, size in zip(parts, sizes, strict=True)]
 
 
-def moments_block(block: Block, state: tuple[Frame, np.ndarray]) -> Moments:
+def image_sums_block(block: Block, state: tuple[Viewpoint, np.ndarray]) -> ImageSums:
     require_squarable(block.rows, range(block.start, block.stop))
-    frame, degrees = state
-    origin, step = frame.origin.ravel(), _tile_rows(frame)
+    viewpoint, degrees = state
+    origin, step = viewpoint.origin.ravel(), _tile_rows(viewpoint)
     roots = np.sqrt(degrees[block.start : block.stop])
-    first, second = np.zeros(len(origin)), _zeros(frame)
-    totals = split_sides(second, frame)
+    first, second = np.zeros(len(origin)), _zeros(viewpoint)
+    totals = split_sides(second, viewpoint)
     for span, rows in tiles(block.rows, size=step):
         tile = np.subtract(rows, origin, dtype=np.float64)
         tile *= roots[span, None]
         first += roots[span] @ tile
-        _add_products(totals, tile, tile, frame)
-    return Moments(first.reshape(frame.origin.shape), second)
+        _add_products(totals, tile, tile, viewpoint)
+    return ImageSums(first.reshape(viewpoint.origin.shape), second)
 
 
-MOMENTS = Reduction("moments", moments_block)
+IMAGE_SUMS = Reduction("moments", image_sums_block)
 
 
-def hold_images(stream: Stream, n_rows: int, frame: Frame) -> np.ndarray:
+def hold_images(stream: Stream, n_rows: int, viewpoint: Viewpoint) -> np.ndarray:
     images, filled = None, 0
     for block, _ in stream:
         if images is None:
-            images = np.empty((n_rows, frame.origin.size), measurable(block.rows.dtype))
+            images = np.empty((n_rows, viewpoint.origin.size), measurable(block.rows.dtype))
         images[filled : filled + len(block.rows)] = block.rows
         filled += len(block.rows)
     assert images is not None
@@ -68,11 +68,11 @@ def hold_images(stream: Stream, n_rows: int, frame: Frame) -> np.ndarray:
 
 
 def cross_blocks(
-    held: np.ndarray, stream: Stream, edges: list[scipy.sparse.csr_array], frame: Frame
+    held: np.ndarray, stream: Stream, edges: list[scipy.sparse.csr_array], viewpoint: Viewpoint
 ) -> np.ndarray:
     """Σ Sᵢⱼ XᵢᵀXⱼ for each side, over the edges from each passing block to the images held."""
-    origin, step, cross = frame.origin.ravel(), _tile_rows(frame), _zeros(frame)
-    totals, buffer = split_sides(cross, frame), np.empty((step, len(origin)))
+    origin, step, cross = viewpoint.origin.ravel(), _tile_rows(viewpoint), _zeros(viewpoint)
+    totals, buffer = split_sides(cross, viewpoint), np.empty((step, len(origin)))
     for (block, _), weights in zip(stream, edges, strict=True):
         ends, others = weights.indptr.astype(np.int64), weights.indices.astype(np.int64)
         linked = np.flatnonzero(np.diff(ends))
@@ -80,7 +80,9 @@ def cross_blocks(
             rows = linked[start : start + step]
             sums = buffer[: len(rows)]
             _weigh(held, origin, rows, ends, others, weights.data, sums)
-            _add_products(totals, np.subtract(block.rows[rows], origin, dtype="f8"), sums, frame)
+            _add_products(
+                totals, np.subtract(block.rows[rows], origin, dtype="f8"), sums, viewpoint
+            )
     return cross
 
 
@@ -104,24 +106,26 @@ def _weigh(
                 total[pixel] += weight * (image[pixel] - origin[pixel])
 
 
-def _add_products(totals: list[np.ndarray], a: np.ndarray, b: np.ndarray, frame: Frame) -> None:
+def _add_products(
+    totals: list[np.ndarray], a: np.ndarray, b: np.ndarray, viewpoint: Viewpoint
+) -> None:
     def lines(images: np.ndarray, transposed: bool) -> np.ndarray:
-        images = images.reshape(-1, *frame.origin.shape)
+        images = images.reshape(-1, *viewpoint.origin.shape)
         images = images.mT if transposed else images
         return images.reshape(-1, images.shape[2])
 
-    for total, transposed in zip(totals, frame.transposed, strict=True):
+    for total, transposed in zip(totals, viewpoint.transposed, strict=True):
         total += lines(a, transposed).T @ lines(b, transposed)
 
 
-def _sizes(frame: Frame) -> list[int]:
-    return [frame.origin.shape[0 if transposed else 1] for transposed in frame.transposed]
+def _sizes(viewpoint: Viewpoint) -> list[int]:
+    return [viewpoint.origin.shape[0 if transposed else 1] for transposed in viewpoint.transposed]
 
 
-def _zeros(frame: Frame) -> np.ndarray:
-    return np.zeros(sum(size * size for size in _sizes(frame)))
+def _zeros(viewpoint: Viewpoint) -> np.ndarray:
+    return np.zeros(sum(size * size for size in _sizes(viewpoint)))
 
 
-def _tile_rows(frame: Frame) -> int:
+def _tile_rows(viewpoint: Viewpoint) -> int:
     # At least 256 lines to a product, for images that are a few long rows.
-    return max(_TILE_VALUES // frame.origin.size, -(-256 // min(frame.origin.shape)))
+    return max(_TILE_VALUES // viewpoint.origin.size, -(-256 // min(viewpoint.origin.shape)))

@@ -14,7 +14,7 @@ from dasksub.data.views import open_views
 from dasksub.engine.blas import blas_threads
 from dasksub.linalg.copies import distinct_rows
 from dasksub.pursuit.atoms import memory_needs, read_atoms, require_atoms
-from dasksub.pursuit.gallery import Gallery, Recipe, ResidualScorer
+from dasksub.pursuit.bank import AtomBank, Recipe, ResidualScorer
 from dasksub.pursuit.model import PursuitFit, PursuitModel
 
 N_NONZERO = 20
@@ -108,7 +108,7 @@ class SRMPClassifier(PursuitModel, Classifier):
         require_atoms(self.n_nonzero, len(owners), "training sample(s)")
         rows = [view if kept.all() else view[kept] for view in read_atoms(views, client)]
         recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, len(owners))), rows, owners)
-        gallery = Gallery.of(rows, recipe)
+        gallery = AtomBank.of(rows, recipe)
         fit = ClassifierFit(*recipe[:4], gallery, owners, labels.classes, len(owners))
         self._keep_with_views(fit, views)
         return self
@@ -131,7 +131,7 @@ def _choose(recipes: Sequence[Recipe], views: Sequence[np.ndarray], owners: np.n
     accuracies = []
     with blas_threads(1):
         for recipe in recipes:
-            scorer = ResidualScorer(Gallery.of(views, recipe), owners, owners.max() + 1)
+            scorer = ResidualScorer(AtomBank.of(views, recipe), owners, owners.max() + 1)
             accuracies.append(scorer.held_out_accuracy(HELD_OUT))
             if accuracies[-1] >= GOOD_ENOUGH:
                 break

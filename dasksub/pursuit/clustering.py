@@ -19,7 +19,7 @@ from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError
 from dasksub.options import require_count
 from dasksub.pursuit.atoms import require_atoms
-from dasksub.pursuit.gallery import RUN_VALUES, ResidualScorer, cluster_block
+from dasksub.pursuit.bank import RUN_VALUES, ResidualScorer, cluster_block
 from dasksub.pursuit.landmarks import cluster_landmarks, draw_landmarks, landmark_count
 from dasksub.pursuit.model import PursuitFit, PursuitModel
 

@@ -11,9 +11,9 @@ from dasksub.data.views import Views
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
-from dasksub.graph.spectral import Cut, rebalance, spectral_cut
+from dasksub.graph.spectral.cut import Cut, rebalance, spectral_cut
 from dasksub.linalg.copies import distinct_rows
-from dasksub.pursuit.gallery import Gallery, Recipe, edges_of
+from dasksub.pursuit.bank import AtomBank, Recipe, edges_of
 
 # By default there are this many landmarks, or fewer of wide rows, but never under the least.
 LANDMARKS, LANDMARK_VALUES, LEAST_LANDMARKS = 10_000, 1 << 24, 1000
@@ -38,7 +38,7 @@ class Edges(NamedTuple):
 
 class Attempt(NamedTuple):
     recipe: Recipe
-    gallery: Gallery
+    gallery: AtomBank
     edges: Edges
     cut: Cut
 
@@ -66,7 +66,7 @@ def cluster_landmarks(
     """Cut the graph of the first recipe or, if that is unclear, of the one that shows most."""
 
     def attempt(recipe: Recipe, count: int, k: int | None) -> Attempt:
-        gallery = Gallery.of([view[:count] for view in views], recipe)
+        gallery = AtomBank.of([view[:count] for view in views], recipe)
         edges = _code_on_others(engine, gallery)
         with blas_threads(1):
             return Attempt(recipe, gallery, edges, spectral_cut(edges.graph, k, seed))
@@ -88,7 +88,7 @@ def cluster_landmarks(
         return best._replace(cut=rebalance(graph, cut, seed))
 
 
-def _code_on_others(engine: Engine, gallery: Gallery) -> Edges:
+def _code_on_others(engine: Engine, gallery: AtomBank) -> Edges:
     n = len(gallery)
     if n == 1:
         return Edges(np.full((1, 1), -1, np.int32), np.zeros((1, 1), np.float32))

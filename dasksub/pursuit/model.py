@@ -12,8 +12,8 @@ from dasksub.data.source import Source
 from dasksub.data.views import Views, open_views
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
-from dasksub.pursuit.coder import Coder, Settings
-from dasksub.pursuit.gallery import Gallery, Recipe
+from dasksub.pursuit.bank import AtomBank, Recipe
+from dasksub.pursuit.greedy import Pursuit, PursuitSettings
 from dasksub.pursuit.loops import LOSSES
 from dasksub.pursuit.standardize import Standardizer
 
@@ -26,18 +26,18 @@ class PursuitFit:
     n_neighbors: int | None
     ridge: float
     n_nonzero: int
-    gallery: Gallery
+    gallery: AtomBank
 
 
 class PursuitModel(Model):
-    _records = (Gallery, Coder, Settings, Standardizer)
+    _records = (AtomBank, Pursuit, PursuitSettings, Standardizer)
 
     n_nonzero: int | None
     loss: str
     n_neighbors: int | str | None
     ridge: float | str
     standardize: bool | str
-    gallery_: Gallery
+    gallery_: AtomBank
 
     def _check_options(self) -> None:
         require_count("n_nonzero", self.n_nonzero, None)

@@ -61,7 +61,7 @@ def test_unlabelled_samples_are_left_out(model, y, unlabelled):
 def test_a_fit_reads_the_gallery_once(monkeypatch, small_blocks):
     starts, kernel = [], MOMENTS.block
     watched = MOMENTS._replace(block=lambda b, r: starts.append(b.start) or kernel(b, r))
-    monkeypatch.setattr("dasksub.classify.job.MOMENTS", watched)
+    monkeypatch.setattr("dasksub.classify.fit.MOMENTS", watched)
     monkeypatch.setattr("dasksub.engine.blocks.Blocks.take", None)
     CRC().fit(X, Y)
     assert len(starts) == len(set(starts)) > 3
@@ -70,8 +70,8 @@ def test_a_fit_reads_the_gallery_once(monkeypatch, small_blocks):
 @pytest.mark.parametrize("model", [AbsCRC(0.1, 0.2), DSL(1.0, anchor="first")], ids=repr)
 def test_a_fit_that_is_short_of_memory_takes_more_passes_to_the_same_model(model, monkeypatch):
     expected = model.fit(X, Y).class_scores(QUERIES)
-    monkeypatch.setattr("dasksub.classify.job._MOMENT_SHARE", 0)
-    monkeypatch.setattr("dasksub.classify.job._RIDING_BYTES", 0)
+    monkeypatch.setattr("dasksub.classify.fit._MOMENT_SHARE", 0)
+    monkeypatch.setattr("dasksub.classify.fit._RIDING_BYTES", 0)
     assert_allclose(model.fit(X, Y).class_scores(QUERIES), expected, 1e-9, 1e-12)
 
 

@@ -6,7 +6,7 @@ from sklearn.datasets import load_wine
 
 from dasksub import CRC, DSL, AbsCRC
 from dasksub.classify.collaborative import Dictionary
-from dasksub.classify.folds import MAGNITUDE, WEIGHT
+from dasksub.classify.loops import MAGNITUDE, WEIGHT
 from dasksub.classify.tuning import hulls
 from dasksub.classify.tuning.collaborative import _Trials
 from dasksub.classify.tuning.margins import climb, lead

@@ -16,7 +16,7 @@ from dasksub import InputError
 from dasksub.data import staging
 from dasksub.data.location import Location, redact
 from dasksub.data.outputs import Output, open_result
-from dasksub.lowrank import solving
+from dasksub.lowrank.solvers import on_blocks
 from tests.stores import read_all, write
 
 X = np.random.default_rng(0).random((400, 8))
@@ -235,12 +235,12 @@ def test_names_are_not_dropped_when_their_group_cannot_be_read(table, monkeypatc
 
 
 def test_a_store_that_is_rewritten_during_a_fit_fails_it(tmp_path, monkeypatch):
-    data, solve = write(tmp_path / "x", X, chunks=(100, 8)), solving.solve
+    data, solve = write(tmp_path / "x", X, chunks=(100, 8)), on_blocks.solve
 
     def rewrite_and_solve(*arguments):
         zarr.open_array(data, mode="r+")[:100] = X[100:200]
         return solve(*arguments)
 
-    monkeypatch.setattr(solving, "solve", rewrite_and_solve)
+    monkeypatch.setattr(on_blocks, "solve", rewrite_and_solve)
     with pytest.raises(InputError, match="changed while the job read it"):
         dasksub.lrr(data, lam=0.1, n_clusters=1)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from dasksub.engine.ahead import map_ahead
+from dasksub.engine.trials import map_ahead
 
 
 def test_items_run_together_and_come_in_order():
@@ -17,17 +17,17 @@ def test_items_run_together_and_come_in_order():
     assert list(map_ahead(square, range(6), 2, lambda: None)) == [0, 1, 4, 9, 16, 25]
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_closing_stops_the_work_and_hides_the_errors_of_unused_items(lanes):
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_closing_stops_the_work_and_hides_the_errors_of_unused_items(n_threads):
     begun = []
 
     def inverse(number):
         begun.append(number)
         return 1 / (2 - number)
 
-    with closing(map_ahead(inverse, itertools.count(), lanes, lambda: None)) as results:
+    with closing(map_ahead(inverse, itertools.count(), n_threads, lambda: None)) as results:
         assert list(itertools.islice(results, 2)) == [0.5, 1]
-    assert len(begun) <= 2 + 2 * lanes
+    assert len(begun) <= 2 + 2 * n_threads
 
 
 def test_an_interruption_tells_the_items_under_way_to_end():

@@ -92,7 +92,7 @@ def test_a_fit_with_an_output_continues_where_it_stopped(data, tmp_path, work, a
 
 @pytest.mark.parametrize("search", ["exact", "approximate"])
 def test_2dlpp_continues_in_the_middle_of_its_search(search, tmp_path, work, monkeypatch):
-    monkeypatch.setattr("dasksub.graph.search._WORTH_SCREENING", 1000)
+    monkeypatch.setattr("dasksub.graph.neighbors.search._WORTH_SCREENING", 1000)
     monkeypatch.setattr("dasksub.engine.plan._BLOCK_BYTES", 64 << 10)
     monkeypatch.setattr("dasksub.engine.pairs._STRETCH_BYTES", 1)
     images = write(tmp_path / "images", X.reshape(-1, 4, 4), chunks=(100, 4, 4))

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import xarray
 
+from dasksub.base.accuracy import clustering_accuracy
 from dasksub.errors import InputError
-from dasksub.graph.metrics import clustering_accuracy
 
 
 def test_the_names_of_the_clusters_do_not_matter():

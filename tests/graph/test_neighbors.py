@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from dasksub.graph.neighbors import MISSING, QUERY_TILE, REFERENCE_TILE, nearest_neighbors
+from dasksub.graph.neighbors.nearest import MISSING, QUERY_TILE, REFERENCE_TILE, nearest_neighbors
 
 METRICS = ["abs_cosine", "euclidean"]
 

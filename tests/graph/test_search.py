@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from dasksub import InputError
-from dasksub.graph import search
-from dasksub.graph.screen import principal_screen
-from dasksub.graph.search import NeighborQuery, knn_graph
-from dasksub.graph.weights import given_graph
+from dasksub.graph.neighbors import search
+from dasksub.graph.neighbors.screen import principal_screen
+from dasksub.graph.neighbors.search import NeighborQuery, knn_graph
+from dasksub.graph.neighbors.weights import given_graph
 from tests.stores import write
 
 
@@ -35,9 +35,9 @@ def brute_force(X, k, labels=None):
 def as_if_large(monkeypatch, small_blocks):
     """Screens, cells and several waves of panels, on little data."""
     monkeypatch.setattr(search, "_WORTH_SCREENING", 500)
-    monkeypatch.setattr("dasksub.graph.cells._ROWS_PER_CELL", 40)
-    monkeypatch.setattr("dasksub.graph.screen._SKETCHINGS", 0)
-    monkeypatch.setattr("dasksub.graph.screen._READ_COST", 0)
+    monkeypatch.setattr("dasksub.graph.neighbors.cells._ROWS_PER_CELL", 40)
+    monkeypatch.setattr("dasksub.graph.neighbors.screen._SKETCHINGS", 0)
+    monkeypatch.setattr("dasksub.graph.neighbors.screen._READ_COST", 0)
     monkeypatch.setattr("dasksub.engine.plan._BLOCK_BYTES", 128 << 10)
     monkeypatch.setattr("dasksub.engine.pairs._LARGEST_PANEL", 500 << 10)
 
@@ -104,7 +104,7 @@ def test_approximate_search_ignores_chunks_and_workers(client, as_if_large, tmp_
 
 
 def test_low_recall_is_said_aloud(as_if_large, monkeypatch):
-    monkeypatch.setattr("dasksub.graph.cells.MOST_VISITS", 2)
+    monkeypatch.setattr("dasksub.graph.neighbors.cells.MOST_VISITS", 2)
     with pytest.warns(UserWarning, match="search='exact' finds all"):
         knn_graph(np.random.default_rng(0).random((1500, 50)), search="approximate")
 

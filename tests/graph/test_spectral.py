@@ -3,27 +3,27 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 
-from dasksub.graph.affinity import neighbor_graph, power_graph
-from dasksub.graph.metrics import clustering_accuracy
-from dasksub.graph.spectral import normalized_cut, rebalance, spectral_cut
-from dasksub.graph.spectrum import Laplacian
+from dasksub.base.accuracy import clustering_accuracy
+from dasksub.graph.spectral.affinity import neighbor_graph, power_graph
+from dasksub.graph.spectral.cut import normalized_cut, rebalance, spectral_cut
+from dasksub.graph.spectral.spectrum import Laplacian
 
 FORMATS = [np.asarray, scipy.sparse.csr_array]
 
 
-def planted(sizes, leak, seed=0):
-    """A shuffled graph of random blocks, joined by edges `leak` times as heavy."""
+def planted(sizes, conductance, seed=0):
+    """A shuffled graph of random blocks, joined by edges `conductance` times as heavy."""
     rng = np.random.default_rng(seed)
     truth = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    weights = rng.random((len(truth),) * 2) * np.where(truth[:, None] == truth, 1, leak)
+    weights = rng.random((len(truth),) * 2) * np.where(truth[:, None] == truth, 1, conductance)
     return weights + weights.T, truth
 
 
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("n_blocks", [3, 12])
-@pytest.mark.parametrize("leak", [0, 1e-9, 1e-2])
-def test_repeated_eigenvalues_are_all_found(form, n_blocks, leak):
-    affinity, _ = planted([30] * n_blocks, leak)
+@pytest.mark.parametrize("conductance", [0, 1e-9, 1e-2])
+def test_repeated_eigenvalues_are_all_found(form, n_blocks, conductance):
+    affinity, _ = planted([30] * n_blocks, conductance)
     scale = affinity.sum(axis=1) ** -0.5
     exact = np.linalg.eigvalsh(np.eye(len(scale)) - affinity * np.outer(scale, scale))
     spectrum = Laplacian(form(affinity), seed=0).lowest(n_blocks + 1)
@@ -36,7 +36,7 @@ def test_repeated_eigenvalues_are_all_found(form, n_blocks, leak):
 @pytest.mark.parametrize("cut", [spectral_cut, normalized_cut])
 @pytest.mark.parametrize("sizes", [[500, 60, 5], [8] * 60])
 def test_planted_clusters_are_counted_and_recovered(form, cut, sizes):
-    affinity, truth = planted(sizes, leak=1e-5)
+    affinity, truth = planted(sizes, conductance=1e-5)
     found = cut(form(affinity), None, seed=0)
     assert found.n_clusters == len(sizes)
     assert clustering_accuracy(truth, found.labels) == 1
@@ -44,21 +44,21 @@ def test_planted_clusters_are_counted_and_recovered(form, cut, sizes):
 
 
 def test_a_graph_without_blocks_is_one_cluster():
-    affinity, _ = planted([100], leak=1)
+    affinity, _ = planted([100], conductance=1)
     assert spectral_cut(affinity, None, seed=0).n_clusters == 1
     assert not spectral_cut(affinity, 3, seed=0).is_clean
 
 
 def test_the_papers_count_follows_its_threshold():
-    affinity, _ = planted([30] * 4, leak=0.03)
+    affinity, _ = planted([30] * 4, conductance=0.03)
     counts = [normalized_cut(affinity, None, 0, tau).n_clusters for tau in (0.05, 0.6)]
     assert counts == [1, 4]
 
 
 @pytest.mark.parametrize("n_clusters", [3, 6])
-@pytest.mark.parametrize("leak", [0, 1e-3])
-def test_labels_ignore_rounding_and_the_seed(n_clusters, leak):
-    affinity, _ = planted([70, 60, 50, 40, 30, 20], leak)
+@pytest.mark.parametrize("conductance", [0, 1e-3])
+def test_labels_ignore_rounding_and_the_seed(n_clusters, conductance):
+    affinity, _ = planted([70, 60, 50, 40, 30, 20], conductance)
     noise = 1e-14 * np.random.default_rng(1).random(affinity.shape)
     labels = spectral_cut(affinity, n_clusters, seed=0).labels
     np.testing.assert_array_equal(
@@ -68,7 +68,7 @@ def test_labels_ignore_rounding_and_the_seed(n_clusters, leak):
 
 
 def test_spare_components_are_joined_and_never_split():
-    affinity, truth = planted([40, 30, 20, 10, 5], leak=0)
+    affinity, truth = planted([40, 30, 20, 10, 5], conductance=0)
     labels = spectral_cut(affinity, 2, seed=0).labels
     assert len(set(labels)) == 2
     assert len(set(zip(truth, labels, strict=True))) == 5
@@ -97,7 +97,7 @@ def test_rebalancing_rejoins_a_long_cluster_and_parts_two_that_touch():
 
 
 def test_rebalancing_leaves_truly_uneven_clusters_alone():
-    affinity, truth = planted([200, 30, 20], leak=0.02)
+    affinity, truth = planted([200, 30, 20], conductance=0.02)
     plain = spectral_cut(affinity, 3, seed=0)
     assert not plain.is_clean
     assert clustering_accuracy(truth, rebalance(affinity, plain, seed=0).labels) == 1

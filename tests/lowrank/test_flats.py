@@ -4,17 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_t
 
+from dasksub.base.accuracy import clustering_accuracy
 from dasksub.engine.kernels import Block
-from dasksub.graph.metrics import clustering_accuracy
 from dasksub.linalg.dense import row_norms
-from dasksub.lowrank.flat_fit import STRAY, Cloud, refine
-from dasksub.lowrank.flat_merit import Judge
-from dasksub.lowrank.flat_moves import Climber
-from dasksub.lowrank.flat_search import search_flats
-from dasksub.lowrank.flats import TAIL, Flats
+from dasksub.lowrank.flats.densities import TAIL, Flats
+from dasksub.lowrank.flats.merit import Judge
+from dasksub.lowrank.flats.mixture import STRAY, Cloud, refine
+from dasksub.lowrank.flats.moves import Climber
+from dasksub.lowrank.flats.search import search_flats
 from dasksub.lowrank.lift import Lift, spread_block
-from dasksub.lowrank.outliers import outlier_threshold
-from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.select.outliers import outlier_threshold
+from dasksub.lowrank.solvers.sample import Sample
 
 
 def make_flats(sizes, width, dim, affine, noise=0.02, outliers=0, seed=0):

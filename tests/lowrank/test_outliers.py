@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dasksub.data.synthetic import make_subspaces
-from dasksub.lowrank.outliers import outlier_threshold, share_directions
-from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.select.outliers import outlier_threshold, share_directions
+from dasksub.lowrank.solvers.sample import Sample
 
 
 def mixture(n, share, seed=0):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_blobs, make_circles
 
+from dasksub.base.accuracy import clustering_accuracy
 from dasksub.data.synthetic import make_subspaces
-from dasksub.graph.metrics import clustering_accuracy
-from dasksub.lowrank import segmentation
-from dasksub.lowrank.sample import Sample
-from dasksub.lowrank.segmentation import segment
+from dasksub.lowrank.select import segmentation
+from dasksub.lowrank.select.segmentation import segment
+from dasksub.lowrank.solvers.sample import Sample
 
 
 def subspaces(n, d, k, dim, noise=0.05):

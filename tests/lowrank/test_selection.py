@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import dasksub
+from dasksub.base.accuracy import clustering_accuracy
 from dasksub.data.synthetic import make_subspaces
-from dasksub.graph.metrics import clustering_accuracy
 from dasksub.linalg.dense import row_norms
-from dasksub.lowrank.outliers import outlier_threshold
-from dasksub.lowrank.sample import Sample
-from dasksub.lowrank.segmentation import segment
-from dasksub.lowrank.selection import STRENGTHS, choose_lam
+from dasksub.lowrank.select.lam import STRENGTHS, choose_lam
+from dasksub.lowrank.select.outliers import outlier_threshold
+from dasksub.lowrank.select.segmentation import segment
+from dasksub.lowrank.solvers.sample import Sample
 
 
 def subspaces(n=800, **options):
@@ -82,7 +82,7 @@ def test_faces_are_clustered_among_outliers(real_data, n_clusters):
 
 def test_trying_several_lam_at_once_gives_the_same_choice():
     sample = Sample.of(subspaces(noise=0.1)[0])
-    alone, together = (choose_lam(sample, None, "auto", 0, lanes) for lanes in (1, 3))
+    alone, together = (choose_lam(sample, None, "auto", 0, n_threads) for n_threads in (1, 3))
     assert alone.lam == together.lam
     np.testing.assert_array_equal(alone.L, together.L)
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dasksub import make_subspaces
-from dasksub.lowrank import solver
-from dasksub.lowrank.sample import Sample
+from dasksub.lowrank.solvers import factored
+from dasksub.lowrank.solvers.sample import Sample
 
 
 def subspaces(n, d, k, dim, **options):
@@ -16,7 +16,7 @@ def subspaces(n, d, k, dim, **options):
 
 
 def solve(X, lam, tol=1e-3, **options):
-    return solver.solve(Sample.of(X, len(X)).problem, lam, tol, **options)
+    return factored.solve(Sample.of(X, len(X)).problem, lam, tol, **options)
 
 
 def representation(X, solution):
@@ -99,7 +99,7 @@ def test_the_factor_grows_from_too_low_a_rank_and_shrinks_from_too_high_a_one(mo
     X, _ = subspaces(1000, 60, 5, 4)
     objectives = []
     for columns in 1, 60:
-        monkeypatch.setattr(solver, "_diagonal_factor", lambda _, q=columns: np.eye(60, q))
+        monkeypatch.setattr(factored, "_diagonal_factor", lambda _, q=columns: np.eye(60, q))
         solution = solve(X, 0.08)
         assert solution.converged
         assert solution.factor.L.shape[1] == 20

@@ -14,7 +14,7 @@ import dasksub
 from dasksub import InputError, NotEnoughMemoryError, clustering_accuracy, make_subspaces
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine import core
-from dasksub.lowrank import alm
+from dasksub.lowrank.solvers import alm
 from tests.conftest import start_cluster
 from tests.stores import write
 
@@ -88,12 +88,12 @@ def test_alm_makes_the_papers_iterates(steps, small_blocks, anywhere):
 def test_an_alm_iterate_with_nan_has_not_settled():
     rows = np.zeros((3, 2))
     rows[1, 0] = np.nan
-    setting = alm.Setting(np.eye(2), np.ones(2), 1.0, "l21")
-    iterate = alm.update(rows, None, setting, alm.Step(np.eye(2), np.ones(2), 1.0, 1.0))
+    constants = alm.Constants(np.eye(2), np.ones(2), 1.0, "l21")
+    iterate = alm.update(rows, None, constants, alm.Step(np.eye(2), np.ones(2), 1.0, 1.0))
     assert iterate.violation.tolist() == [0, 4, 0]
 
 
-def counted_step(block, old, setting, step):
+def counted_step(block, old, constants, step):
     """ALM's step, which notes each call, and kills its worker once, late in the solve."""
     log = os.path.join(get_worker().local_directory, "../../steps")
     with open(log, "a") as notes:
@@ -101,7 +101,7 @@ def counted_step(block, old, setting, step):
     if step.mu > 1 and not os.path.exists(log + ".died"):
         open(log + ".died", "w").close()
         os.kill(os.getpid(), signal.SIGKILL)
-    return ALM_BLOCK(block, old, setting, step)
+    return ALM_BLOCK(block, old, constants, step)
 
 
 ALM_BLOCK = alm.update_block

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from dasksub import InputError, TwoDLPP
-from dasksub.graph.search import knn_graph
+from dasksub.graph.neighbors.search import knn_graph
 from tests.projection.images import make_images
 from tests.stores import write
 

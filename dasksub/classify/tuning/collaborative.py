@@ -19,8 +19,8 @@ from dasksub.classify.collaborative import (
     residuals,
     spread,
 )
-from dasksub.classify.folds import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
 from dasksub.classify.gallery import Gallery, unit_length
+from dasksub.classify.loops import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
 from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
 # These serve when the gallery has too little to say.

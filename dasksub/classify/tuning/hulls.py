@@ -86,14 +86,14 @@ def choose_mu(hulls: Hulls, gallery: Gallery, anchor: str) -> float:
     def among(spectra: Spectra) -> _Standings:
         classes, anchors, energies, directions = spectra
         weights = directions * np.sqrt(energies)[..., None]
-        offsets, reach = np.vecdot(weights, anchors[:, None]), np.vecdot(anchors, anchors)
+        offsets, anchor_square = np.vecdot(weights, anchors[:, None]), np.vecdot(anchors, anchors)
 
         def measure(span: slice) -> tuple[np.ndarray, np.ndarray]:
             columns = points[span].T
             along = weights.reshape(-1, len(columns)) @ columns
             along = along.reshape(*energies.shape, columns.shape[1])
             along -= offsets[..., None]
-            return lengths[span] - 2 * anchors @ columns + reach[:, None], along
+            return lengths[span] - 2 * anchors @ columns + anchor_square[:, None], along
 
         return _standings(classes, energies, measure, probes.codes, mus)
 

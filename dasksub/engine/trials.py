@@ -1,0 +1,32 @@
+"""The driver's trials of a setting, which are used in order but begun before they are asked for."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def map_ahead(
+    function: Callable[[T], U], items: Iterable[T], n_threads: int, stop: Callable[[], None]
+) -> Generator[U, None, None]:
+    """As `map`, on `n_threads`. When it ends, `stop` tells the items under way to end."""
+    if n_threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[U]] = deque()
+    threads = ThreadPoolExecutor(n_threads, thread_name_prefix="dasksub")
+    try:
+        for item in items:
+            pending.append(threads.submit(function, item))
+            if (
+                len(pending) > 2 * n_threads
+            ):  # so that one slow item does not idle the other threads
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        stop()
+        threads.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Nearest neighbours, in memory and over pairs of blocks."""

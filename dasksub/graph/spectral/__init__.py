@@ -1,0 +1,1 @@
+"""Affinity graphs, their spectra and their cuts."""

@@ -1,0 +1,1 @@
+"""Subspaces of a known dimension, fitted to choose and refine a clustering."""

@@ -1,0 +1,1 @@
+"""What LRR chooses: lam, the graph, the clusters and the outliers."""

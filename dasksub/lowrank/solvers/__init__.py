@@ -1,0 +1,1 @@
+"""LRR's solvers, and the solution that they give."""

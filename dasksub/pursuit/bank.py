@@ -1,0 +1,168 @@
+"""Samples as atoms: coding others, or each other, on them. Both estimators predict with this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from dasksub.base.scorer import Scorer
+from dasksub.engine.kernels import Block, Results
+from dasksub.graph.neighbors.nearest import nearest_neighbors
+from dasksub.linalg.dense import joint_tiles
+from dasksub.pursuit.greedy import Pursuit, PursuitSettings, join_unit_views, view_columns
+from dasksub.pursuit.standardize import Standardizer
+
+# Queries are prepared about this many values at a time.
+RUN_VALUES = 1 << 21
+# A prepared query this close to an atom is that sample, apart from rounding.
+SAME_SAMPLE = 1e-5
+# Labels need no more rounds of reweighting than this.
+MAX_ITER = 3
+
+
+class Recipe(NamedTuple):
+    """How samples are coded on one another."""
+
+    standardize: bool
+    n_neighbors: int | None  # None offers every atom
+    ridge: float
+    n_nonzero: int
+    loss: str
+
+
+@dataclass(frozen=True)
+class AtomBank:
+    stored_as: ClassVar[str] = "Gallery"
+
+    standardizers: tuple[Standardizer | None, ...]
+    coder: Pursuit
+    n_neighbors: int | None
+
+    @classmethod
+    def of(cls, views: Sequence[np.ndarray], recipe: Recipe) -> "AtomBank":
+        standardizers = tuple(Standardizer.of(v) if recipe.standardize else None for v in views)
+        views = _standardized(standardizers, views)
+        widths = tuple(view.shape[1] for view in views)
+        n_nonzero = min(recipe.n_nonzero, len(views[0]))
+        settings = PursuitSettings(n_nonzero, recipe.loss, recipe.ridge, max_iter=MAX_ITER)
+        coder = Pursuit(join_unit_views(views, np.float32)[0], widths, settings)
+        return cls(standardizers, coder, recipe.n_neighbors)
+
+    def __len__(self) -> int:
+        return len(self.coder.atoms)
+
+    @property
+    def run_rows(self) -> int:
+        return max(64, RUN_VALUES // self.coder.atoms.shape[1])
+
+    @property
+    def task_bytes(self) -> int:
+        # The neighbour search makes a centred copy of the atoms.
+        return self.coder.task_bytes + self.coder.atoms.nbytes + 16 * RUN_VALUES
+
+    def prepare(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        """Samples in the form of the atoms."""
+        return join_unit_views(_standardized(self.standardizers, views), np.float32)[0]
+
+    def split(self, points: np.ndarray) -> list[np.ndarray]:
+        return [points[:, columns] for columns in view_columns(self.coder.widths)]
+
+    def nearest(self, points: np.ndarray, start: int | None = None) -> np.ndarray:
+        """Each point's nearest atoms. With `start`, the points are the atoms from there on."""
+        count = min(self.n_neighbors or 1, len(self) - (start is not None))
+        atoms = self.coder.atoms
+        return nearest_neighbors(points, atoms, count, "euclidean", query_start=start).indices
+
+    def others(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """The limit that keeps each of those atoms from being coded on itself."""
+        if self.n_neighbors:
+            return {"candidates": self.nearest(self.coder.atoms[start:stop], start)}
+        return {"barred": np.arange(start, stop)}
+
+    def edges(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Code those atoms on the others: which each uses, and their shares of its coefficients."""
+        points = self.coder.atoms[start:stop]
+        support = np.empty((len(points), self.coder.settings.n_nonzero), np.int32)
+        sizes = np.empty(support.shape, np.float32)
+        for span, tile, count in self.coder.pursue(self.split(points), **self.others(start, stop)):
+            support[span] = tile.support[:count]
+            sizes[span] = np.abs(tile.coef[:count] * tile.units[:count, :, None]).sum(axis=1)
+        totals = sizes.sum(axis=1, keepdims=True)
+        return support, sizes / np.where(totals > 0, totals, 1)
+
+
+@dataclass(frozen=True)
+class ResidualScorer(Scorer):
+    """A class's score is the share of a query's weighted squares that its atoms explain."""
+
+    gallery: AtomBank
+    owners: np.ndarray  # the class of each atom
+    count: int
+    # A clusterer gives a landmark the label that the cut did, and a blank sample none.
+    clusters: bool = False
+
+    @property
+    def n_classes(self) -> int:
+        return self.count
+
+    @property
+    def task_bytes(self) -> int:
+        return self.gallery.task_bytes
+
+    @property
+    def operations(self) -> int:
+        coder = self.gallery.coder
+        return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        runs = joint_tiles(views, self.gallery.run_rows)
+        return np.concatenate([self._scores(run) for _, run in runs])
+
+    def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        gallery, points = self.gallery, self.gallery.prepare(views)
+        if not self.clusters:
+            return self._explained(points, gallery.nearest(points) if gallery.n_neighbors else None)
+        nearest = gallery.nearest(points)
+        gaps = points - gallery.coder.atoms[nearest[:, 0]]
+        new = np.vecdot(gaps, gaps) > SAME_SAMPLE**2
+        scores = np.zeros((len(points), self.count))
+        scores[np.arange(len(points)), self.owners[nearest[:, 0]]] = 1
+        if new.any():
+            scores[new] = self._explained(
+                points[new], nearest[new] if gallery.n_neighbors else None
+            )
+        scores[~points.any(axis=1)] = np.nan
+        return scores
+
+    def _explained(self, points: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
+        coder, views = self.gallery.coder, self.gallery.split(points)
+        if candidates is None:
+            coder = coder.prepared_for(len(points))
+        return 1 - coder.class_errors(views, self.owners, self.count, candidates=candidates)
+
+    def held_out_accuracy(self, count: int) -> float:
+        """The share of the first atoms that get their own class when coded on all the others."""
+        coder, points = self.gallery.coder, self.gallery.coder.atoms[:count]
+        limits = self.gallery.others(0, len(points))
+        errors = coder.class_errors(self.gallery.split(points), self.owners, self.count, **limits)
+        return float(np.mean(errors.argmin(axis=1) == self.owners[:count]))
+
+
+def cluster_block(block: Block, scorer: ResidualScorer) -> Results:
+    labels = np.empty(len(block.rows), np.int32)
+    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
+        scores = scorer.scores(*views)
+        labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+    return {"label": labels}
+
+
+def edges_of(span: tuple[int, int], gallery: AtomBank) -> tuple[np.ndarray, np.ndarray]:
+    return gallery.edges(*span)
+
+
+def _standardized(
+    standardizers: Sequence[Standardizer | None], views: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    pairs = zip(standardizers, views, strict=True)
+    return [standardizer.apply(view) if standardizer else view for standardizer, view in pairs]
