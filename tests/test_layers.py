@@ -11,7 +11,8 @@ import pytest
 import dasksub
 
 LAYERS = [
-    ["errors", "extras", "options", "report"],
+    ["errors"],
+    ["extras", "options", "report"],
     ["data"],
     ["engine"],
     ["linalg"],
@@ -132,7 +133,7 @@ def test_private_interfaces_are_in_the_two_compat_files():
 
 
 def test_no_exception_is_suppressed_wholesale():
-    assert not modules_with(r"suppress\((Base)?Exception|except.*:\s+pass\n")
+    assert not modules_with(r"suppress\((Base)?Exception|except( \w*Exception)?:\s+(pass|return)")
 
 
 def test_no_two_classes_share_a_name():

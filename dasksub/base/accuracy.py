@@ -1,11 +1,13 @@
 """`dasksub.clustering_accuracy`, for labels of any kind."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from dasksub.data.inputs import open_values
-from dasksub.data.labels import values_for
+from dasksub.data.labels import values_for, values_in
 from dasksub.errors import InputError
 from dasksub.graph.metrics import matched_share
 
@@ -28,14 +30,19 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     """
     if all(hasattr(v, "dims") or isinstance(v, pd.Series) for v in (truth, labels)):
         found = open_values(labels)
-        truth, labels = values_for(found, truth, "the truth"), values_for(found, labels, "labels")
-    # In an array of text, a list's NaN would become the class "nan".
-    truth, labels = (
-        np.asarray(v, object if isinstance(v, list) else None) for v in (truth, labels)
-    )
+        truth, labels = values_for(found, truth, "the truth"), values_in(found)
+    truth, labels = _decoded(truth), _decoded(labels)
     if truth.shape != labels.shape:
         raise InputError(
             "truth and labels must each hold one value per sample, "
             f"but their shapes are {truth.shape} and {labels.shape}"
         )
     return matched_share(truth, labels)
+
+
+def _decoded(values: Any) -> np.ndarray:
+    if hasattr(values, "attrs") or np.ma.is_masked(values):
+        source = open_values(values)
+        return values_in(source).reshape(values.shape)
+    # In an array of text, a list's NaN would become the class "nan".
+    return np.asarray(values, object if isinstance(values, list) else None)

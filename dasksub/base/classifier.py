@@ -10,6 +10,7 @@ from dasksub.base import ranks
 from dasksub.base.apply import apply
 from dasksub.base.model import Model
 from dasksub.base.placement import place_scorer, scoring_needs
+from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels, values_for
@@ -51,7 +52,7 @@ class Classifier(ClassifierMixin, Model):
         **reading: Unpack[Reading],
     ) -> float:
         """The share of the samples that get their label, from any input that `fit` takes."""
-        samples = self._open_queries(X, **reading)[0]
+        samples = labelled_among(self._open_queries(X, **reading))
         truth = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
         known = truth.codes < len(truth.classes)
         predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()[known]

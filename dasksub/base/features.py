@@ -2,13 +2,15 @@
 
 from typing import Any, Unpack
 
+import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dasksub.base.apply import apply
 from dasksub.base.model import Model
 from dasksub.base.transformer import FEATURES, features_block
+from dasksub.data.alignment import require_same_rows
 from dasksub.data.columns import Column
-from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.inputs import Reading, open_samples, open_values
 from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 
@@ -62,6 +64,11 @@ class FeatureMaker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         reading: Any = {name: options[name] for name in Reading.__annotations__ if name in options}
         if out is not None:  # so that a long fit is not lost to a taken path
             Output.if_wanted(out, "result", overwrite, [open_samples(X, **reading)], reading)
+        if hasattr(y, "coords") or isinstance(y, pd.Series):
+            # A pipeline's next step gets bare features, and can match them only by position.
+            labels, samples = open_values(y), open_samples(X, **reading)
+            if labels.n_rows == samples.n_rows:
+                require_same_rows(labels, samples, "y", by_labels=True)
         self.fit(X, y, **options)
         client = options.get("client")
         return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)

@@ -1,17 +1,19 @@
 """Labelled data is matched by its labels: put in the same order, or refused."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dasksub.data.coordinates import ID, Coordinates, counts_rows, index_along
+from dasksub.data.coordinates import ID, Coordinates, counts_rows, indexes_along
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
 # Coordinates agree if they differ by rounding: this share of their size, and of their least step.
 _ROUNDING, _SHARE_OF_STEP = 1e-6, 0.25
+
+_BY_POSITION = "to match them by position, pass the bare values (.values)"
 
 FeatureLabels = Sequence[np.ndarray | None]
 
@@ -40,32 +42,44 @@ class Arrangement(NamedTuple):
 def arrange(given: Source, samples: Source, what: str, by_labels: bool = True) -> Arrangement:
     """Match the rows of `given`, which errors call `what`, with those of the samples."""
     mine, theirs = given.sample_axes, samples.sample_axes
-    shape, names = tuple(mine.values()), list(mine)
-    if len(mine) != len(theirs) and 1 in (len(mine), len(theirs)):  # flat rows go line by line
-        return Arrangement((given.n_rows,), (0,), (None,))
-    named = given.dims and samples.dims and set(mine) == set(theirs)
-    axes = tuple(map(names.index, theirs)) if named else tuple(range(len(mine)))
-    if [shape[at] for at in axes] != list(theirs.values()):
+    found = given.coordinates() if by_labels else {}
+    wanted = samples.coordinates() if found or (by_labels and given.is_table) else {}
+    if len(mine) != len(theirs) and 1 in (len(mine), len(theirs)):
+        have, need = _stacked(given, found), _stacked(samples, wanted)
+        # Flat rows go line by line, unless they are a grid that was stacked.
+        same = have is not None and need is not None and set(have.names) == set(need.names)
+        order = _order(have, need, what, ", ".join(theirs), False) if same else None
+        return Arrangement((given.n_rows,), (0,), (order,))
+    # Axes of one name go together, and the others in turn.
+    names, shape = list(mine), tuple(mine.values())
+    shared = [name for name in names if name in theirs and given.dims and samples.dims]
+    others = iter([at for at, name in enumerate(names) if name not in shared])
+    axes = tuple(names.index(dim) if dim in shared else next(others, 0) for dim in theirs)
+    if len(mine) != len(theirs) or [shape[at] for at in axes] != list(theirs.values()):
         raise InputError(
             f"the samples lie along {theirs}, but {what} along {mine if given.dims else shape}"
         )
-    orders: list[np.ndarray | None] = [None] * len(axes)
-    if not by_labels or not ((found := given.coordinates()) or given.is_table):
-        return Arrangement(shape, axes, tuple(orders))
-    wanted = samples.coordinates()
-    shared = sorted(found.keys() & wanted.keys())
-    for at, dim in enumerate(theirs):
-        have = _index(given, found, names[axes[at]], shared)
-        need = None if have is None else _index(samples, wanted, dim, shared)
-        if have is not None and need is not None:
-            orders[at] = _order(have, need, what, dim)
-    arrangement = Arrangement(shape, axes, tuple(orders))
-    for name in shared:  # such as the latitudes of a swath, which is no regular grid
+    if not by_labels:
+        return Arrangement(shape, axes, (None,) * len(axes))
+    orders = tuple(
+        _order_along(_Axis.of(given, found, names[at]), _Axis.of(samples, wanted, dim), what)
+        for at, dim in zip(axes, theirs, strict=True)
+    )
+    arrangement = Arrangement(shape, axes, orders)
+    for name in found.keys() & wanted.keys():  # such as a swath's latitudes, which are no grid
         if len(mine) > 1 and (found[name].dims, wanted[name].dims) == (tuple(mine), tuple(theirs)):
             here, there = arrangement.apply(found[name].decoded()), wanted[name].decoded().ravel()
             if here.dtype.kind == "f" and not np.allclose(here, there, _ROUNDING, 0, True):
                 raise InputError(f"{what} and the samples differ in their coordinate {name!r}")
     return arrangement
+
+
+def labelled_among(views: Sequence[Source]) -> Source:
+    """The view to match others with: the first that says which its samples are."""
+    if len(views) == 1:
+        return views[0]
+    named = (view for view in views if view.coordinates())
+    return next(named, None) or next((view for view in views if view.is_table), views[0])
 
 
 def require_same_rows(view: Source, first: Source, what: str, by_labels: bool) -> None:
@@ -80,7 +94,7 @@ def require_same_rows(view: Source, first: Source, what: str, by_labels: bool) -
         if order is not None:
             at = int((order != np.arange(len(order))).argmax())
             raise InputError(
-                f"{what} has the samples in another order along {dim!r}: the first view's number "
+                f"{what} has the samples in another order along {dim!r}: their number "
                 f"{at} is its number {order[at]}. Put it in that order with reindex_like or reindex"
             )
 
@@ -113,39 +127,84 @@ def require_same_features(
         )
 
 
-def _index(source: Source, found: Coordinates, dim: str, shared: list[str]) -> pd.Index | None:
-    index = index_along(found, dim, *shared, ID)
-    return pd.RangeIndex(source.n_rows) if index is None and source.is_table else index
+class _Axis(NamedTuple):
+    dim: str
+    own: pd.Index | None
+    others: dict[str, pd.Index]
+    is_table: bool
+
+    @classmethod
+    def of(cls, source: Source, found: Coordinates, dim: str) -> "_Axis":
+        others = indexes_along(found, dim)
+        index = others.pop(dim, others.get(ID))
+        if index is None and source.is_table:
+            index = pd.RangeIndex(source.n_rows)
+        return cls(dim, index, others, source.is_table)
+
+    @property
+    def keys(self) -> list[pd.Index]:
+        """The coordinates that could tell the samples apart."""
+        indexes = [index for index in (self.own, *self.others.values()) if index is not None]
+        return [index for index in indexes if index.is_unique and not counts_rows(index)]
 
 
-def _order(have: pd.Index, need: pd.Index, what: str, dim: str) -> np.ndarray | None:
+def _stacked(source: Source, found: Coordinates) -> Any:
+    """The samples' places as a MultiIndex, if they have that or lie on a labelled grid."""
+    indexes = [indexes_along(found, dim).get(dim) for dim in source.sample_axes]
+    if any(index is None for index in indexes):
+        return None
+    if len(indexes) == 1:
+        return indexes[0] if isinstance(indexes[0], pd.MultiIndex) else None
+    return pd.MultiIndex.from_product(indexes, names=list(source.sample_axes))
+
+
+def _order_along(given: _Axis, wanted: _Axis, what: str) -> np.ndarray | None:
+    """By any two keys that hold the same labels, or else by the axes' own indexes."""
+    pairs = (_comparable(have, need) for have in given.keys for need in wanted.keys)
+    order = next((at for pair in pairs if (at := _positions(*pair)) is not None), None)
+    if order is not None:
+        order = None if (order == np.arange(len(order))).all() else order
+    elif given.own is not None and wanted.own is not None:
+        tables = given.is_table or wanted.is_table
+        order = _order(given.own, wanted.own, what, wanted.dim, tables)
+    for name in given.others.keys() & wanted.others.keys():
+        have, need = _comparable(given.others[name], wanted.others[name])
+        if not _equal(have if order is None else have[order], need).all():
+            raise InputError(
+                f"{what} and the samples differ in their coordinate {name!r}: {_BY_POSITION}"
+            )
+    return order
+
+
+def _order(have: pd.Index, need: pd.Index, what: str, dim: str, tables: bool) -> np.ndarray | None:
     """Where each of `need` is in `have`, or None if they go by position."""
     have, need = _comparable(have, need)
     if (same := _equal(have, need)).all():
         return None
     order = _positions(have, need)
-    by_position = "to match them by position, pass the bare values (.values)"
-    if counts_rows(have) or counts_rows(need):
-        if order is None:  # a count of the rows names none of them
-            return None
+    counting = tables and (counts_rows(have) or counts_rows(need))
+    if order is not None and counting:
         # One of them was shuffled, or both were and one was numbered afresh.
         raise InputError(
             f"the index of {what} and that of the samples are in different orders, and one only "
-            f"counts the rows: to match them by index, sort both by it; {by_position}"
+            f"counts the rows: to match them by index, sort both by it; {_BY_POSITION}"
         )
-    if order is None:
-        absent = np.flatnonzero(~same & ~need.isin(have))
+    # A table's count of its rows names none of them, and nor does a fold of that count.
+    rising = [each.dtype.kind in "iu" and each.is_monotonic_increasing for each in (have, need)]
+    renumbered = tables and sum(rising) == 1 and have.is_unique and need.is_unique
+    if order is None and not counting and not renumbered:
+        absent = np.flatnonzero(~same & ~need.to_flat_index().isin(have.to_flat_index()))
         cause = (
             f"the samples have {_shown(need[absent[0]])}, which is not in {what}"
             if len(absent)
             else "they are in different orders, and some repeat"
         )
-        raise InputError(f"{what} and the samples differ along {dim!r}: {cause}; {by_position}")
+        raise InputError(f"{what} and the samples differ along {dim!r}: {cause}; {_BY_POSITION}")
     return order
 
 
 def _comparable(one: pd.Index, other: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """A file's header or ids may spell as text the numbers that an array's coordinate holds."""
+    """Levels go by their names, and a file may spell as text what an array holds as numbers."""
 
     def like(text: pd.Index, numbers: pd.Index) -> pd.Index:
         if text.nlevels > 1 or text.dtype.kind != "O" or numbers.dtype.kind not in "iuf":
@@ -153,6 +212,13 @@ def _comparable(one: pd.Index, other: pd.Index) -> tuple[pd.Index, pd.Index]:
         parsed = pd.to_numeric(text, errors="coerce")
         return text if parsed.hasnans else parsed
 
+    if one.nlevels == other.nlevels > 1:
+        one = one.reorder_levels(other.names) if set(one.names) == set(other.names) else one
+        levels = [[each.get_level_values(at) for each in (one, other)] for at in range(one.nlevels)]
+        for pair in levels:
+            if any(level.dtype == np.float32 for level in pair) and _tolerance(*pair):
+                pair[:] = (level.astype(np.float32) for level in pair)
+        one, other = map(pd.MultiIndex.from_arrays, zip(*levels, strict=True))
     return like(one, other), like(other, one)
 
 
@@ -181,6 +247,8 @@ def _positions(have: pd.Index, need: pd.Index) -> np.ndarray | None:
     if _tolerance(have, need):
         order = have.argsort()[need.argsort().argsort()]
         return order if _equal(have[order], need).all() else None
+    if (have.dtype.kind == "M") != (need.dtype.kind == "M"):
+        return None
     order = have.get_indexer(need)
     return order if (order >= 0).all() else None
 

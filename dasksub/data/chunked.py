@@ -2,12 +2,14 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
-from dasksub.data.decoding import Packing, decode
+from dasksub.data.decoding import FILLS, Packing, decode
 from dasksub.data.holes import ChunkGrid, Index
 from dasksub.data.identity import digest
 from dasksub.data.source import ReadableSource
@@ -20,6 +22,7 @@ class ChunkedSource(ReadableSource):
     chunks: tuple[int, ...]  # the units of decoding, samples first
     packing: Packing
     allow_missing_chunks: bool
+    grid_axes: tuple[int, ...]  # the axes of `shape` along which the samples lie
     written_whole: bool = False  # by dasksub, which leaves out no chunk
 
     @property
@@ -48,9 +51,24 @@ class ChunkedSource(ReadableSource):
     def _stored_rows(self, start: int, stop: int) -> np.ndarray:
         """Those samples as they are stored, each of whose holes `_judge` has passed."""
 
-    def _judge(self, grid: ChunkGrid, hole: Index) -> None:
-        if self.allow_missing_chunks or (not self.written_whole and grid.is_ordinary(hole)):
+    def _grid(self, array: Any, fill: Any, is_written: Callable[[Index], bool]) -> ChunkGrid:
+        # Where "no data" has a value of its own, the fill value is not known to be ordinary.
+        margins = self.axis == 0 and not any(name in self.packing for name in FILLS)
+        read = partial(self._part, array)
+        return ChunkGrid(self.shape, self.chunks, fill, read, is_written, self.grid_axes, margins)
+
+    def _judge(self, grid: ChunkGrid, holes: Sequence[Index]) -> None:
+        if self.allow_missing_chunks:
             return
+        known = set(holes)
+        for hole in holes:
+            # Holes that follow each other have the same witnesses.
+            if len(self.grid_axes) == 1 and (hole[0] - 1, *hole[1:]) in known:
+                continue
+            if self.written_whole or not grid.is_ordinary(hole):
+                self._refuse(grid, hole)
+
+    def _refuse(self, grid: ChunkGrid, hole: Index) -> NoReturn:
         rows, features = grid.stretch(hole), grid.slices(hole)[1:]
         some = any(span != slice(0, n) for span, n in zip(features, self.shape[1:], strict=True))
         doubt = "If they really are"

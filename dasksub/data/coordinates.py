@@ -74,19 +74,30 @@ def levels_of(attrs_by_name: Mapping[Any, Mapping[str, Any]]) -> list[Any]:
     return sorted(names, key=lambda name: attrs_by_name[name][LEVEL])
 
 
-def index_along(found: Coordinates, dim: str, *others: str) -> pd.Index | None:
-    """What names the places along an axis: its own coordinate, its levels, or one of `others`."""
+def indexes_along(found: Coordinates, dim: str) -> dict[str, pd.Index]:
+    """All that names the places along an axis. Its own index, if it has one, is under its name."""
     along = {name: coordinate for name, coordinate in found.items() if coordinate.dims == (dim,)}
-    levels = levels_of({name: coordinate.attrs for name, coordinate in along.items()})
-    if len(levels) > 1:
-        return pd.MultiIndex.from_arrays([storable(along[name].decoded()) for name in levels])
-    name = next((name for name in (dim, *others) if name in along), None)
-    return None if name is None else pd.Index(storable(along[name].decoded()))
+    indexes = {name: _index_of(coordinate.decoded()) for name, coordinate in along.items()}
+    if len(levels := levels_of({name: along[name].attrs for name in along})) > 1:
+        indexes[dim] = pd.MultiIndex.from_arrays([indexes.pop(n) for n in levels], names=levels)
+    return indexes
+
+
+def _index_of(values: np.ndarray) -> pd.Index:
+    if values.dtype == object and pd.api.types.infer_dtype(values) in ("date", "datetime"):
+        return pd.to_datetime(values, utc=True).tz_localize(None)
+    return pd.Index(storable(values))
 
 
 def labels_along(found: Coordinates, dims: Sequence[str]) -> tuple[np.ndarray | None, ...]:
     """For each of the features' axes, its labels if it has any. Text is of dtype object."""
-    indexes = (index_along(found, dim, FEATURE_NAME) for dim in dims)
+    own = {
+        name: found[name]
+        for name in found
+        if name in (*dims, FEATURE_NAME) or LEVEL in found[name].attrs
+    }
+    each = ((dim, indexes_along(own, dim)) for dim in dims)
+    indexes = (named.get(dim, named.get(FEATURE_NAME)) for dim, named in each)
     return tuple(None if index is None else labels_of(index) for index in indexes)
 
 

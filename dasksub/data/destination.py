@@ -26,12 +26,17 @@ def is_litter(path: str) -> bool:
     return any(map(_LITTER.fullmatch, path.split("/")))
 
 
-def attributes_of(node: Location) -> dict[str, Any]:
-    """Those of an array or group in format 3, and none if it is missing or damaged."""
+def _metadata_of(node: Location) -> dict[str, Any]:
+    """That of an array or group in format 3, and none if it is missing or damaged."""
     try:
-        return dict(json.loads((node / "zarr.json").read())["attributes"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(json.loads((node / "zarr.json").read()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return {}
+
+
+def attributes_of(node: Location) -> dict[str, Any]:
+    found = _metadata_of(node).get("attributes")
+    return found if isinstance(found, dict) else {}
 
 
 def mark_of(group: Location) -> dict[str, Any]:
@@ -54,7 +59,8 @@ def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
             )
         if (mark := mark_of(location)).get("kind") != kind:
             raise InputError(
-                f"{location} is not a dasksub {kind}, so overwrite will not replace it"
+                f"{location} is not a dasksub {kind}, or another program has written to it, so "
+                "overwrite will not replace it"
             )
         if added := next(_additions(location, entries, mark), None):
             raise InputError(
@@ -72,10 +78,14 @@ def _additions(group: Location, entries: set[str], mark: Mapping[str, Any]) -> I
     for path in sorted(folders.files_in(group)):
         if not re.fullmatch(r"([^/]+/)?zarr\.json|[^/]+/c(/\d+)*", path) and not is_litter(path):
             yield path
+    for name, facts in mark.get("shapes", {}).items():
+        found = _metadata_of(group / name)
+        if found and (found.get("shape") != facts or MARK not in found.get("attributes", {})):
+            yield f"rows or values of {name}"
     for node in "", *arrays:
-        found = list(attributes_of(group / node))
-        written = mark.get("attributes", {}).get(node, _written_by_release(found))
-        for name in found:
+        names = list(attributes_of(group / node))
+        written = mark.get("attributes", {}).get(node, _written_by_release(names))
+        for name in names:
             if name != MARK and name not in written:
                 yield f"the attribute {name!r}" + (f" of {node}" if node else "")
 

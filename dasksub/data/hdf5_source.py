@@ -13,7 +13,7 @@ from dasksub.data.axes import Axis, dims_of, first, sample_axes
 from dasksub.data.chunked import ChunkedSource
 from dasksub.data.decoding import FILLS, PACKING, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
-from dasksub.data.holes import ChunkGrid, Index
+from dasksub.data.holes import Index
 from dasksub.data.location import Location
 from dasksub.data.source import Source
 from dasksub.errors import InputError
@@ -58,12 +58,11 @@ class Hdf5Source(ChunkedSource):
             return dataset.id.get_chunk_info_by_coord(corner).byte_offset is not None
 
         fill = dataset.fillvalue
-        grid = ChunkGrid(self.shape, self.chunks, fill, partial(self._part, dataset), is_written)
+        grid = self._grid(dataset, fill, is_written)
         rows = grid.read((slice(start, stop),))
         if dataset.chunks or dataset.is_virtual or not is_written((0,)):
-            for index, _ in grid.blank_chunks(rows, start):
-                if not is_written(index):
-                    self._judge(grid, index)
+            blank = (index for index, _ in grid.blank_chunks(rows, start))
+            self._judge(grid, [index for index in blank if not is_written(index)])
         return rows
 
 
@@ -73,6 +72,10 @@ def from_hdf5(dataset: Any, axis: Axis, allow_missing_chunks: bool) -> Source:
     dims, file = dims_of(dataset), dataset.file
     axes = sample_axes(axis, dataset.ndim, dims)
     attrs = {name: dataset.attrs[name] for name in PACKING if name in dataset.attrs}
+    if dims and dataset.dtype.kind in "iuf" and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+        attrs.setdefault(
+            "_FillValue", dataset.fillvalue
+        )  # netCDF's default, which it leaves unsaid
     packing, shape = packing_of(attrs, dataset.shape, dataset.dtype, axes), dataset.shape
     # A file that is open for writing is locked against other processes.
     shared = file.mode == "r" and os.path.isfile(file.filename)
@@ -96,6 +99,7 @@ def from_hdf5(dataset: Any, axis: Axis, allow_missing_chunks: bool) -> Source:
         if dataset.chunks
         else (1, *(max(n, 1) for n in first(shape, axes[0])[1:])),
         packing=packing,
+        grid_axes=(0, *axes[1:]),
         allow_missing_chunks=allow_missing_chunks,
     )
     return as_grid(source, axes)

@@ -4,6 +4,7 @@ Zarr leaves out a chunk that holds only the fill value, so a blank stretch and a
 alike. The written chunks next to a hole tell them apart.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,9 @@ class ChunkGrid:
     fill: Any
     read: Callable[[tuple[slice, ...]], np.ndarray]
     is_written: Callable[[Index], bool]
+    sample_axes: tuple[int, ...]  # the first and, for a cube or a map, the others
+    # Whether a strip of features that no sample has can be more than a folder that was lost.
+    may_have_margins: bool
 
     def slices(self, index: Index) -> tuple[slice, ...]:
         return tuple(
@@ -52,38 +56,57 @@ class ChunkGrid:
             if self.is_fill(part[:1]).all() and self.is_fill(part).all():
                 yield index, (slice(top, bottom), *features)
 
-    def stretch(self, hole: Index) -> range:
-        """The rows of the run of holes that this is in."""
-        before, after = (self._nearest(hole, 0, step) for step in (-1, 1))
+    def stretch(self, hole: Index, axis: int = 0) -> range:
+        """The places along an axis of the run of holes that this is in."""
+        before, after = (self._nearest(hole, axis, step) for step in (-1, 1))
         return range(
-            self.slices(before)[0].stop if before else 0,
-            self.slices(after)[0].start if after else self.shape[0],
+            self.slices(before)[axis].stop if before else 0,
+            self.slices(after)[axis].start if after else self.shape[axis],
         )
 
     def is_ordinary(self, hole: Index) -> bool:
         """Whether the written chunks show that a blank one is to be expected here."""
-        if sides := self._sides(hole, 0):
-            span = self.slices(hole)[0]
-            blank: list[Any] = [side.reshape(len(side), -1).all(axis=1) for side in sides]
-            return _chance_of_run(span.stop - span.start, blank) >= _LEAST_CHANCE
+        witnessed = False
+        for axis in self.sample_axes:
+            if sides := self._sides(hole, axis):
+                span, witnessed = self.slices(hole)[axis], True
+                if _chance_of_run(span.stop - span.start, sides) >= _LEAST_CHANCE:
+                    return True
+        if witnessed:
+            return False
+        if len(self.sample_axes) > 1 and any(map(self.is_written, self._over_the_map(hole))):
+            return True  # the holes that lie between it and the data are judged for it
         # No sample has these features. A border's corner is judged by the edges that meet in it.
-        axes = range(1, len(hole))
+        axes = [axis for axis in range(len(hole)) if axis not in self.sample_axes]
         edges = (_moved(hole, axis, self._count(axis) // 2) for axis in axes)
-        return any(self._is_border(hole, axis) for axis in axes) or any(
-            self._is_border(edge, axis)
+        return any(self._is_border(hole, axis, len(axes) > 1) for axis in axes) or any(
+            self._is_border(edge, axis, True)
             for edge in edges
-            if not self.is_written(edge)
+            if len(axes) > 1 and not self.is_written(edge)
             for axis in axes
         )
 
-    def _is_border(self, hole: Index, axis: int) -> bool:
-        """It adjoins values that are mostly blank, or is a margin that several chunks agree on.
+    def _is_border(self, hole: Index, axis: int, of_image: bool) -> bool:
+        """The features next to it are blank too, or it is a margin that several chunks agree on.
 
         A margin at the far end alone is what a writer leaves when it is stopped.
         """
-        sides = self._sides(hole, axis)
+        if not (sides := self._sides(hole, axis)):
+            return False
         margin = len(sides) == 1 and not self.is_written(_moved(hole, axis, 0))
-        return any(side[0].mean() > 0.5 for side in sides) or (margin and self._count(0) > 1)
+        return (
+            (margin and self.may_have_margins and self._count(0) > 1)
+            or (of_image and any(side[0].mean() > 0.5 for side in sides))
+            or _chance_of_run(len(self.stretch(hole, axis)), sides) >= _LEAST_CHANCE
+        )
+
+    def _over_the_map(self, hole: Index) -> Iterator[Index]:
+        return itertools.product(
+            *(
+                range(self._count(axis)) if axis in self.sample_axes else [at]
+                for axis, at in enumerate(hole)
+            )
+        )
 
     def _count(self, axis: int) -> int:
         return -(-self.shape[axis] // self.chunks[axis])
@@ -120,12 +143,13 @@ def _moved(index: Index, axis: int, to: int) -> Index:
 
 
 def _chance_of_run(length: int, sides: list[np.ndarray]) -> float:
-    """That so many rows on end are blank, given which are blank going outward on each side.
+    """That so many rows on end are blank, given what is blank going outward on each side.
 
     If k runs with b blank rows in all were each ended by data, it is (b / (b + length))^k.
     """
     n_blank = n_ended = 0
-    for blank in sides:
+    for side in sides:
+        blank = np.asarray(side.reshape(len(side), -1).all(axis=1))
         ends = np.flatnonzero(~blank & np.append(True, blank[:-1]))[:_WITNESSES]
         n_blank += int(blank[: ends[-1] if len(ends) else None].sum())
         n_ended += len(ends)

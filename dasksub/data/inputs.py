@@ -73,12 +73,18 @@ def open_source(data: Any, **reading: Unpack[Reading]) -> Source:
         return from_zarr(data, axis, lenient, options)
     if is_a(data, "h5py", "Dataset"):
         return from_hdf5(data, axis, lenient)
-    if is_a(data, "xarray", "DataArray"):
-        return _from_xarray(data, axis)
     if isinstance(data, pd.DataFrame) or is_a(data, "dask.dataframe", "DataFrame"):
         return _from_table(data, axis)
     if isinstance(data, pd.Series) or is_a(data, "dask.dataframe", "Series"):
         return _with_index(_from_array(_values_of(data), axis), data.index)
+    if hasattr(data, "attrs") and hasattr(data, "__array__") and not hasattr(data, "coords"):
+        import xarray  # for a bare variable, of xarray or of h5netcdf
+
+        data = xarray.DataArray(
+            data if hasattr(data, "dims") else data[...], attrs=dict(data.attrs)
+        )
+    if is_a(data, "xarray", "DataArray"):
+        return _from_xarray(data, axis)
     return _from_array(data, axis)
 
 
@@ -160,9 +166,9 @@ def _from_array(array: Any, axis: Axis) -> Source:
     ):
         advice = ": pass its matrix, X" if is_a(array, "anndata", "AnnData") else ""
         raise InputError(f"dasksub does not read data of the type {type(array).__name__}{advice}")
-    if np.ma.is_masked(array):
-        array = np.ma.filled(array.astype(float), np.nan)
     try:
+        array = np.asanyarray(array)
+        array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array
         array = np.asarray(array)
         if array.dtype in (object, np.longdouble) and array.ndim > 1:
             array = array.astype(np.float64)

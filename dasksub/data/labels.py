@@ -11,9 +11,12 @@ import pandas as pd
 from dasksub.data import groups
 from dasksub.data.alignment import arrange
 from dasksub.data.codes import factorize
+from dasksub.data.coordinates import counts_rows
+from dasksub.data.decoding import FILLS
 from dasksub.data.inputs import Reading, as_pandas, open_source, open_values
 from dasksub.data.location import Location
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
+from dasksub.data.values import HUGE
 from dasksub.errors import InputError
 
 # Labels are read in runs, so that only their codes are ever held whole.
@@ -81,8 +84,8 @@ def open_labels(
     source = _open(y, samples, reading.get("allow_missing_chunks", False))
     # The store's own marks hold too: they say that those samples have no label.
     attrs = getattr(y, "attrs", {})
-    text_fill = attrs.get("_FillValue") if source.dtype.kind in "OSTU" else None
-    blanks = [v for v in (attrs.get(UNLABELLED), text_fill, unlabelled) if v is not None]
+    fills = [attrs.get(name) for name in FILLS if source.dtype.kind in "OSTU"]
+    blanks = [blank for blank in (attrs.get(UNLABELLED), *fills, unlabelled) if blank is not None]
     if source.n_features != 1:
         raise InputError(f"y should be a 1d array of labels, but has shape {source.shape}")
     if source.n_rows != samples.n_rows and not source.grid:
@@ -111,7 +114,11 @@ def values_for(samples: Source, given: Any, what: str) -> np.ndarray:
     source = open_values(given)
     if source.n_rows != samples.n_rows:
         raise InputError(f"there are {samples.n_rows} samples, but {source.n_rows} in {what}")
-    return arrange(source, samples, what).apply(_read(source, 0, source.n_rows))
+    return arrange(source, samples, what).apply(values_in(source))
+
+
+def values_in(source: Source) -> np.ndarray:
+    return _read(source, 0, source.n_rows)
 
 
 def merge_classes(*parts: np.ndarray) -> np.ndarray:
@@ -145,6 +152,10 @@ def _open(y: Any, samples: Source, allow_missing_chunks: bool) -> Source:
     if isinstance(y, list | tuple):
         # In an array of text, a NaN would become the class "nan".
         y = np.array(y, object if any(isinstance(label, str) for label in y) else None)
+    if hasattr(y, "coords") and y.ndim > 2:  # such as the one band of a GeoTIFF
+        y = y.squeeze(
+            [dim for dim in y.dims if y.sizes[dim] == 1 and dim not in samples.sample_axes]
+        )
     shape = tuple(getattr(y, "shape", ()))
     if len(shape) == 2 and shape[1] == 1:
         if hasattr(y, "columns") and y.dtypes.iloc[0].kind not in "biuf":
@@ -152,9 +163,17 @@ def _open(y: Any, samples: Source, allow_missing_chunks: bool) -> Source:
         elif isinstance(y, np.ndarray) and y.dtype.kind == "O":
             y = y[:, 0]
     if samples.grid and len(shape) > 1 and shape != (samples.n_rows, 1):
-        values = y.to_numpy() if isinstance(y, pd.DataFrame) else y
+        values = _as_map(y) if isinstance(y, pd.DataFrame) else y
         return open_values(values, allow_missing_chunks=allow_missing_chunks)
     return open_source(y, sample_axis=0, allow_missing_chunks=allow_missing_chunks)
+
+
+def _as_map(table: pd.DataFrame) -> Any:
+    """Its index and columns are the map's coordinates, unless they only count."""
+    import xarray
+
+    found = xarray.DataArray(table)
+    return found.drop_vars([dim for dim, index in found.indexes.items() if counts_rows(index)])
 
 
 def _read(source: Source, start: int, stop: int) -> np.ndarray:
@@ -178,7 +197,19 @@ def _encode(
     if classes.dtype.kind == "U" and not may_be_empty:
         gaps |= np.append(classes == "", False)[codes]
     if gaps.any():
-        raise InputError(f"the label of row {start + gaps.argmax()} is missing (NaN or empty)")
+        raise InputError(
+            f"the label of row {start + gaps.argmax()} is missing (NaN, masked or empty): give "
+            "such samples a label of their own, and pass that as unlabelled= (--unlabelled)"
+        )
+    if (
+        classes.dtype.kind == "f"
+        and (huge := np.isfinite(classes) & (abs(classes.astype(float)) >= HUGE)).any()
+    ):
+        row = start + (codes == huge.argmax()).argmax()
+        raise InputError(
+            f"the label of row {row} is {classes[huge][0]:g}, a fill value: give such samples a "
+            "small label of their own, and pass that as unlabelled= (--unlabelled)"
+        )
     if classes.dtype.kind not in "biufUM" or classes.ndim > 1:
         raise InputError(f"Unknown label type: labels are numbers or text, not {classes[0]!r}")
     if (

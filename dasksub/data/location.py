@@ -43,6 +43,8 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> "Location":
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"give a path or a URL, not a {type(path).__name__}")
         text = paths.without_scheme(os.fspath(path))
         if re.search(r"\bs3a?://[^/]*[:@]", text):  # the client would quote it as a bucket's name
             raise InputError(

@@ -264,8 +264,10 @@ class Output:
         }
         written = {"": self.attrs} | {name: array["attributes"] for name, array in arrays.items()}
         listed = {node: [name for name in names if name != MARK] for node, names in written.items()}
+        shapes = {name: array["shape"] for name, array in arrays.items()}
+        mark = self._mark(True) | {"attributes": listed, "shapes": shapes}
         self._describe(
-            attributes={**self.attrs, MARK: self._mark(True) | {"attributes": listed}},
+            attributes={**self.attrs, MARK: mark},
             consolidated_metadata={"kind": "inline", "must_understand": False, "metadata": arrays},
         )
 

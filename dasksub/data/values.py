@@ -1,13 +1,16 @@
 """Values that are no measurements: NaN, infinity, and fill values that nothing declares."""
 
+from typing import Any
+
 import numpy as np
-import pandas as pd
 
 from dasksub.errors import BadValueError
 
 # Fill values such as 1e20 and 9.97e36 are at least this large. Data in large units may be too, but
-# then it has many such values, or others that come within this ratio.
-_HUGE, _MOST_FILLS, _RATIO = 1e15, 4, 1e6
+# then its feature has many such values, or others that come within this ratio.
+HUGE, _RATIO = 1e15, 1e6
+# From here on lie the fill values that are no round numbers: netCDF's, and the largest floats.
+_LARGEST_FILLS = 9e36
 
 
 def unusable(rows: np.ndarray) -> np.ndarray | None:
@@ -16,11 +19,25 @@ def unusable(rows: np.ndarray) -> np.ndarray | None:
         return None
     sizes = np.abs(rows, dtype=np.result_type(rows.dtype, np.float32))
     found = ~np.isfinite(sizes)
-    huge = (sizes >= _HUGE) & ~found
-    if 0 < len(pd.unique(sizes[huge])) <= _MOST_FILLS:
-        others = sizes.max(where=~huge & ~found, initial=0)
-        found |= huge & (sizes > _RATIO * float(others))
+    sizes[found] = 0
+    if len(features := np.flatnonzero(sizes.max(axis=0).astype(float) >= HUGE)):
+        found[:, features] |= _fill_values(sizes[:, features])
     return found if found.any() else None
+
+
+def _fill_values(sizes: np.ndarray) -> np.ndarray:
+    """One or two magnitudes of a feature that dwarf its others or, if it has none, are round."""
+    huge = sizes >= HUGE
+    least, most = sizes.min(axis=0, where=huge, initial=np.inf), sizes.max(axis=0)
+    few = (~huge | (sizes == least) | (sizes == most)).all(axis=0)
+    others = sizes.max(axis=0, where=~huge, initial=0).astype(float)
+    # Among many different huge values, one may be round by chance.
+    rounded = len(tops := np.unique(most)) <= 4 and np.isin(most, [*filter(_is_round, tops)])
+    return huge & few & np.where(others > 0, least > _RATIO * others, rounded)
+
+
+def _is_round(size: Any) -> bool:
+    return float(size) >= _LARGEST_FILLS or size in (type(size)(f"{size:.3g}"), 2.0**63)
 
 
 def require_usable(rows: np.ndarray, start: int, name: str) -> None:
@@ -38,7 +55,7 @@ def require_usable(rows: np.ndarray, start: int, name: str) -> None:
 
 def _may_be_huge(rows: np.ndarray) -> bool:
     if rows.dtype.kind != "f":
-        return rows.itemsize == 8 and max(-int(rows.min()), int(rows.max())) >= _HUGE
+        return rows.itemsize == 8 and max(-int(rows.min()), int(rows.max())) >= HUGE
     flat = rows.ravel(order="K")
     with np.errstate(all="ignore"):  # one dot product clears nearly every block
-        return not float(flat @ flat) < _HUGE**2 / 2
+        return not float(flat @ flat) < HUGE**2 / 2

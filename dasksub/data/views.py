@@ -10,7 +10,12 @@ import numpy as np
 import zarr
 
 from dasksub.data import groups
-from dasksub.data.alignment import FeatureLabels, require_same_features, require_same_rows
+from dasksub.data.alignment import (
+    FeatureLabels,
+    labelled_among,
+    require_same_features,
+    require_same_rows,
+)
 from dasksub.data.axes import dims_of
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.source import Source
@@ -89,9 +94,11 @@ def open_views(data: Any, what: str = "samples", **reading: Unpack[Reading]) -> 
     if len({source.n_rows for source in sources}) > 1:
         counts = (f"{views.label(at)} has {source.n_rows}" for at, source in enumerate(sources))
         raise InputError(f"the views have different numbers of {what}: {', '.join(counts)}")
-    for at, source in enumerate(sources[1:], 1):
-        # The views of one group share its coordinates.
-        require_same_rows(source, sources[0], views.label(at), by_labels=not named)
+    # The views of one group share its coordinates.
+    reference = sources[0] if named else labelled_among(sources)
+    for at, source in enumerate(sources):
+        if source is not reference:
+            require_same_rows(source, reference, views.label(at), by_labels=not named)
     return replace(views, sources=tuple(sources))
 
 

@@ -17,7 +17,7 @@ from dasksub.data.chunked import ChunkedSource
 from dasksub.data.compat import sync
 from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
-from dasksub.data.holes import ChunkGrid, Index
+from dasksub.data.holes import Index
 from dasksub.data.location import Location, anchored, redact
 from dasksub.data.nodes import MARK
 from dasksub.data.retries import is_refusal, is_store_error, retrying
@@ -85,26 +85,39 @@ class ZarrSource(ChunkedSource):
         fills = np.array([0, 1]).astype(array.dtype)
         other_fill = fills[int(fills[0] == fill)]
 
+        @cache
+        def exists(key: str) -> bool:
+            return sync((self.path / key).exists())
+
         def has_file(index: Index) -> bool:
             files = first(array.shards or array.chunks, self.axis)
             number = (at * n // m for at, n, m in zip(index, self.chunks, files, strict=True))
-            key = array.metadata.encode_chunk_key(self._as_stored(tuple(number)))
-            return sync((self.path / key).exists())
+            return exists(array.metadata.encode_chunk_key(self._as_stored(tuple(number))))
 
         @cache
         def is_written(index: Index) -> bool:
+            if index in seen:
+                return seen[index]
             if not (found := has_file(index)) or not array.shards:
                 return found
             corner = tuple(slice(span.start, span.start + 1) for span in grid.slices(index))
-            # Only a hole follows the fill value, at any depth within a shard.
             return any(self._part(_with_fill(array, v), corner).flat[0] != v for v in fills)
 
-        grid = ChunkGrid(self.shape, self.chunks, fill, partial(self._part, array), is_written)
-        for index, part in grid.blank_chunks(rows, start):
-            if not is_written(index):
-                self._judge(grid, index)
-            elif not grid.is_fill(self._part(_with_fill(array, other_fill), part)).all():
-                raise OSError(f"{self.name} did not give a chunk that it has, from row {start} on")
+        seen: dict[Index, bool] = {}
+        grid = self._grid(array, fill, is_written)
+        blanks = dict(grid.blank_chunks(rows, start))
+        stored = [index for index in blanks if has_file(index)]
+        seen |= dict.fromkeys(blanks, False)
+        if stored:
+            # Only a hole follows the fill value, at any depth within a shard.
+            again = self._fetch(_with_fill(array, other_fill), start, start + len(rows))
+            for index in stored:
+                span, *features = blanks[index]
+                part = again[span.start - start : span.stop - start, *features]
+                seen[index] = bool(grid.is_fill(part).all())
+                if not seen[index] and not (array.shards and (part == other_fill).all()):
+                    raise OSError(f"{self.name} did not give a chunk that it has, from row {start}")
+        self._judge(grid, [index for index in blanks if not seen[index]])
 
 
 def _with_fill(array: zarr.Array, fill: Any) -> zarr.Array:
@@ -147,6 +160,7 @@ def from_zarr(
         chunks=first(array.chunks, axes[0]),
         packing=packing,
         allow_missing_chunks=allow_missing_chunks,
+        grid_axes=(0, *axes[1:]),
         written_whole=is_written_whole(array),
         mark=attrs.get(MARK),
     )
@@ -186,13 +200,15 @@ def _beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> coor
             if values.dtype.kind in "iu" and values.fill_value:  # but a zero is a position
                 attrs = _attributes(values, lambda: group)
             if values.shape == tuple(lengths[dim] for dim in along):
-                rows = _Checked(values) if is_written_whole(values) else values
+                # A whole chunk of an index is never its fill value.
+                is_index = name in dims and values.nchunks > 1 and values.chunks[0] > 1
+                rows = _Checked(values) if is_index or is_written_whole(values) else values
                 found[name] = coordinates.Coordinate(along, rows, coordinates.plain(attrs))
     return found
 
 
 class _Checked:
-    """One of our arrays, whose runs of rows are read with the checks of any input."""
+    """A coordinate whose runs of rows are read with the checks of any input."""
 
     def __init__(self, array: zarr.Array) -> None:
         self.shape, self.dtype = array.shape, array.dtype

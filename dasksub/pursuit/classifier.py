@@ -8,6 +8,7 @@ import numpy as np
 
 from dasksub.base.classifier import Classifier
 from dasksub.base.model import Footprint
+from dasksub.data.alignment import labelled_among
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels
 from dasksub.data.views import open_views
@@ -101,7 +102,7 @@ class SRMPClassifier(PursuitModel, Classifier):
         """
         self._check_options()
         views = open_views(X, **reading)
-        labels = open_labels(y, views.sources[0], X, unlabelled=unlabelled, **reading)
+        labels = open_labels(y, labelled_among(views.sources), X, unlabelled=unlabelled, **reading)
         labels.require_two_classes()
         kept = labels.codes < len(labels.classes)
         owners = labels.codes[kept].astype(np.int32)

@@ -11,6 +11,8 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 
 import dasksub
 from dasksub import InputError
@@ -213,3 +215,71 @@ def test_the_result_for_stacked_pixels_unstacks(tmp_path, stored):
     pixels, out = CUBE.stack(sample=("y", "x")), tmp_path / "out" if stored else None
     result = dasksub.score(dasksub.CRC().fit(X, Y), pixels, out=out)["label"].unstack()
     xr.testing.assert_equal(result.reindex_like(MAP), MAP.copy(data=Y.reshape(12, 10)))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda truth: truth.stack(pixel=("x", "y")),
+        lambda truth: truth.to_series(),
+        lambda truth: truth.to_pandas(),
+        lambda truth: truth.expand_dims(band=[1]),
+        lambda truth: truth.assign_coords(x=truth.x.astype("f4")).stack(pixel=("y", "x")),
+    ],
+)
+def test_a_map_in_any_form_is_aligned(given):
+    assert_array_equal(codes(given(MAP.sortby("y"))), np.arange(120))
+
+
+def test_levels_are_matched_by_name():
+    index = pd.MultiIndex.from_product([range(10)] * 2, names=["subject", "trial"])
+    y = pd.Series(range(100), index).swaplevel()
+    assert_array_equal(codes(y, pd.DataFrame(X[:100], index)), np.arange(100))
+
+
+def test_any_unique_coordinate_gives_the_order_and_the_others_must_agree():
+    named = {"batch": ("sample", Y * 0), "name": ("sample", IDS)}
+    data, y = (
+        xr.DataArray(X, named, ("sample", "band")),
+        xr.DataArray(np.arange(120), named, "sample"),
+    )
+    counted = {"sample": np.arange(120)}
+    assert_array_equal(codes(y[::-1], data), np.arange(120))
+    assert_array_equal(codes(y[::-1].assign_coords(counted), data.assign_coords(counted)), y)
+    assert_array_equal(codes(pd.Series(range(120), IDS)[::-1], data), y)
+    with pytest.raises(InputError, match="coordinate 'batch'"):
+        codes(y.assign_coords(batch=y.batch + 1), data)
+
+
+def test_a_window_of_a_numbered_grid_is_refused():
+    with pytest.raises(InputError, match="differ along 'x'"):
+        codes(MAP.assign_coords(x=3 + np.arange(10)), CUBE.assign_coords(x=np.arange(10)), **PIXELS)
+
+
+def test_the_same_times_match_in_any_zone():
+    time = pd.date_range("2001", periods=120, tz="UTC")
+    for index in time.tz_convert("Asia/Tokyo"), time.date:
+        assert_array_equal(
+            codes(pd.Series(range(120), index)[::-1], pd.DataFrame(X, time)), range(120)
+        )
+
+
+def test_a_bare_first_view_does_not_hide_the_others_labels():
+    table, y = pd.DataFrame(X, IDS), pd.Series(Y, IDS)[::-1]
+    assert dasksub.SRMPClassifier().fit([X, table], y).score([X, X], Y) == 1
+    with pytest.raises(InputError, match="view 2 has the samples in another order"):
+        open_views([X, table, table[::-1]])
+
+
+def test_folds_of_a_renumbered_table_go_by_position_as_the_whole_does():
+    y = pd.Series(Y).sample(frac=1, random_state=0)
+    table = pd.DataFrame(X[y.index[:90]])
+    assert cross_val_score(dasksub.CRC(0.1), table, y[:90], cv=2, error_score="raise").min() > 0.9
+
+
+def test_a_pipeline_refuses_labels_that_its_later_steps_could_not_match():
+    pipeline = make_pipeline(dasksub.TwoDLPP(image_shape=(4, 4)), dasksub.CRC())
+    table, y = pd.DataFrame(X, IDS), pd.Series(Y, IDS)[::-1]
+    with pytest.raises(InputError, match=r"y has the samples in another order.*reindex"):
+        pipeline.fit(table, y)
+    assert pipeline.fit(table, y.reindex(table.index)).score(X, Y) > 0.9

@@ -31,6 +31,7 @@ def in_hdf5(values, attrs):
 HOLDERS = {
     "xarray": lambda values, attrs: xr.DataArray(values, attrs=attrs),
     "dask": lambda values, attrs: xr.DataArray(values, attrs=attrs).chunk(1),
+    "variable": lambda values, attrs: xr.Variable(["a", "b"][: values.ndim], values, attrs),
     "zarr": lambda values, attrs: zarr.array(values, attributes=attrs),
     "hdf5": in_hdf5,
 }
@@ -146,3 +147,21 @@ def test_scoring_gives_no_class_to_a_stray_fill_value():
 @given(st.floats(-30, 30), st.integers(1, 120))
 def test_no_unit_makes_data_look_like_a_fill_value(exponent, n_rows):
     assert unusable(X[:n_rows].astype(float) * 10**exponent) is None
+
+
+def test_a_stray_fill_value_is_judged_within_its_feature():
+    data = X.astype(float)
+    data[:, 0] = 1.7e18 + 1234567 * np.arange(1, 121)  # times in nanoseconds
+    assert [unusable(data[:n_rows]) for n_rows in (1, 2, 3, 120)] == [None] * 4
+    data[9, 1:] = 1e20 * (1 + np.arange(15) / 7)  # a fill value times each band's scale
+    assert np.flatnonzero(unusable(data).any(axis=1)).tolist() == [9]
+
+
+def test_a_fill_value_is_never_a_class():
+    with pytest.raises(InputError, match=r"label of row 40 is 1e\+20, a fill value"):
+        open_labels(np.where(Y == 1, 1e20, Y), open_samples(X))
+    names = xr.DataArray(np.array(["ash", "none", "oak"])[Y], attrs={"missing_value": "none"})
+    assert open_labels(names, open_samples(X)).classes.tolist() == ["ash", "oak"]
+    truth = np.where(np.arange(120) % 4, Y, 255)
+    for given_as in xr.DataArray(truth, attrs={"_FillValue": 255}), np.ma.masked_equal(truth, 255):
+        assert dasksub.clustering_accuracy(given_as, Y) == 1

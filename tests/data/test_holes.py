@@ -176,3 +176,34 @@ def test_the_option_reaches_the_pictures(tmp_path):
         command = ["plot", *picture, str(labels), "--out", str(tmp_path / f"{picture[0]}.png")]
         assert "--allow-missing-chunks" in CliRunner().invoke(main, command).output
         assert CliRunner().invoke(main, [*command, "--allow-missing-chunks"]).exit_code == 0
+
+
+def test_leading_bands_that_were_lost_are_refused():
+    cube = zarr.zeros((12, 30, 20), chunks=(3, 10, 10))
+    cube[3:] = X.T.reshape(12, 30, 20)[3:]
+    with pytest.raises(InputError, match="no data for part of rows"):
+        read_all(cube, sample_axis=(1, 2))
+
+
+def test_features_of_sparse_data_that_were_never_written_are_refused():
+    counts = RNG.poisson(0.05, (600, 40)) * (np.arange(40) < 10)
+    with pytest.raises(InputError, match="no data for part of rows"):
+        read_all(zarr.array(counts, chunks=(200, 10)))
+
+
+@pytest.mark.parametrize("size", [4, 8, 16])
+def test_a_map_with_a_few_labelled_fields_is_read(size):
+    truth = np.zeros((64, 48), "u1")
+    truth[3:9, 5:11], truth[41:45, 21:31], truth[53:58, 37:43] = 1, 2, 3
+    samples = open_samples(np.ones((64, 48, 2)), sample_axis=(0, 1))
+    assert_array_equal(
+        open_labels(zarr.array(truth, chunks=(size, size)), samples).codes, truth.ravel()
+    )
+
+
+def test_a_lost_chunk_of_an_index_is_refused(tmp_path):
+    data = xr.Dataset({"X": (("sample", "band"), X)}, {"sample": np.arange(600)})
+    data.to_zarr(tmp_path / "x", encoding={"sample": {"chunks": (100,)}})
+    (tmp_path / "x/sample/c/3").unlink()
+    with pytest.raises(InputError, match="sample has no data for rows 300 to 399"):
+        dasksub.score(dasksub.CRC(0.1).fit(X, np.arange(600) % 2), tmp_path / "x")

@@ -143,3 +143,19 @@ def test_every_other_lazy_result_raises_once_its_store_has_gone():
     for lazy in model.labels_, model.outlier_scores_, codes["coef"], features:
         with pytest.raises(InputError, match="results"):
             np.asarray(lazy)
+
+
+@pytest.mark.parametrize("change", ["appended", "made again"])
+def test_rows_that_a_user_put_in_a_result_are_not_overwritten(tmp_path, change):
+    dasksub.score(MODEL, X, out=tmp_path / "out")
+    if change == "appended":
+        zarr.open_array(tmp_path / "out/score", mode="r+").append(Y * 1.0)
+    else:
+        zarr.create_array(tmp_path / "out/score", data=Y * 1.0, overwrite=True)
+    with pytest.raises(InputError, match="rows or values of score, which dasksub did not write"):
+        dasksub.score(MODEL, X, out=tmp_path / "out", overwrite=True)
+
+
+def test_an_open_store_is_no_destination(tmp_path):
+    with pytest.raises(InputError, match="give a path or a URL, not a LocalStore"):
+        dasksub.score(MODEL, X, out=zarr.storage.LocalStore(tmp_path))
