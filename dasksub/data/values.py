@@ -7,8 +7,8 @@ import numpy as np
 from dasksub.errors import BadValueError
 
 # Fill values such as 1e20 and 9.97e36 are at least this large. Data in large units may be too, but
-# then its feature has many such values, or others that come within this ratio.
-HUGE, _RATIO = 1e15, 1e6
+# then it has many such values, or others that come within this ratio.
+HUGE, _MOST_FILLS, _RATIO = 1e15, 4, 1e6
 # From here on lie the fill values that are no round numbers: netCDF's, and the largest floats.
 _LARGEST_FILLS = 9e36
 
@@ -26,14 +26,15 @@ def unusable(rows: np.ndarray) -> np.ndarray | None:
 
 
 def _fill_values(sizes: np.ndarray) -> np.ndarray:
-    """One or two magnitudes of a feature that dwarf its others or, if it has none, are round."""
+    """Huge values that dwarf their feature's others or, if it has none, are round."""
     huge = sizes >= HUGE
     least, most = sizes.min(axis=0, where=huge, initial=np.inf), sizes.max(axis=0)
-    few = (~huge | (sizes == least) | (sizes == most)).all(axis=0)
     others = sizes.max(axis=0, where=~huge, initial=0).astype(float)
-    # Among many different huge values, one may be round by chance.
-    rounded = len(tops := np.unique(most)) <= 4 and np.isin(most, [*filter(_is_round, tops)])
-    return huge & few & np.where(others > 0, least > _RATIO * others, rounded)
+    few = (~huge | (sizes == least) | (sizes == most)).all(axis=0)
+    suspects = few & (least > _RATIO * others)
+    if len(magnitudes := np.unique(most[suspects])) > _MOST_FILLS:
+        return np.zeros_like(huge)
+    return huge & suspects & ((others > 0) | np.isin(most, [*filter(_is_round, magnitudes)]))
 
 
 def _is_round(size: Any) -> bool:

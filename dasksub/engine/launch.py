@@ -15,7 +15,6 @@ from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
 from distributed.comm import parse_address
 from distributed.comm.core import FatalCommClosedError
-from distributed.exceptions import WorkerStartTimeoutError
 
 from dasksub.engine.cluster import worker_timeout
 from dasksub.engine.plan import worker_memory
@@ -125,7 +124,7 @@ def _wait_for_workers(client: Client, count: int) -> None:
     seconds = worker_timeout()
     try:
         client.wait_for_workers(count, seconds)
-    except WorkerStartTimeoutError as error:
+    except TimeoutError:
         raise ConnectionError(
-            f"only {error.available_workers} of {count} workers joined the cluster in {seconds:g} s"
+            f"only {len(client.nthreads())} of {count} workers joined the cluster in {seconds:g} s"
         ) from None

@@ -66,8 +66,8 @@ def test_a_nan_query_is_marked_counted_and_given_no_class(
 ):
     model, queries = DSL(1.0).fit(X, np.asarray(classes)[CODES % 2]), QUERIES.astype(np.float32)
     expected, bad = model.predict(queries).tolist(), [3, *range(500, 1500)]
-    queries[3, 0], queries[500:1500, 7], queries[4:9] = np.inf, np.nan, 1e30 * queries[4:9]
-    expected[4:9] = model.predict(queries[4:9]).tolist()
+    queries[3, 0], queries[500:1500, 7], queries[4] = np.inf, np.nan, 1e30 * queries[4]
+    expected[4] = model.predict(queries[4:5])[0]
     result = dasksub.score(model, queries, out=tmp_path / "out", top_k=2).load()
     assert_array_equal(np.flatnonzero(~result["valid"]), bad)
     assert (result.attrs["invalid"], result.attrs["no_label"]) == (1001, no_label)

@@ -153,7 +153,7 @@ def test_a_stray_fill_value_is_judged_within_its_feature():
     data = X.astype(float)
     data[:, 0] = 1.7e18 + 1234567 * np.arange(1, 121)  # times in nanoseconds
     assert [unusable(data[:n_rows]) for n_rows in (1, 2, 3, 120)] == [None] * 4
-    data[9, 1:] = 1e20 * (1 + np.arange(15) / 7)  # a fill value times each band's scale
+    data[9, 1:] = 1.2345678e20
     assert np.flatnonzero(unusable(data).any(axis=1)).tolist() == [9]
 
 

@@ -127,8 +127,10 @@ def test_overlapping_thread_limits_restore_the_original():
             time.sleep(seconds)
 
     with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = blas_counts()  # a BLAS that was built without threads stays at one
         list(pool.map(hold, [0.02, 0.05]))
-        assert set(blas_counts()) == {2}
+        assert blas_counts() == before
+        assert 2 in before
 
 
 def test_a_job_too_big_for_the_workers_is_refused_with_the_numbers(source, client):
