@@ -150,7 +150,7 @@ def convert(
         contents.label_origin = origin or contents.label_origin
         progress.step(f"reading {name}")
         with output:
-            facts = store.write(contents, output, unlabelled, progress)
+            facts = store.write(contents, output, options, unlabelled, progress)
             facts = {"source": name} | facts | contents.facts
             output.attrs.update(contents.attrs, understood=facts)
     if not quiet:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import psutil
+import scipy.sparse
 
 from dasksub.data.location import Location
+from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.report import Bytes, times
 
@@ -20,25 +22,27 @@ ZEROS_COMPRESSION = 200
 MAX_SAMPLE_BYTES = 1 << 30
 
 
-def require_room(
-    out: Location, n_values: int, dtype: Any, count: int = 0, sparse: bool = False
-) -> None:
-    """For so many values, in `count` samples if that is known."""
-    size = n_values * np.dtype(dtype).itemsize
-    declared = f"its {n_values:,} values take {Bytes(size)}"
-    if count and size > MAX_SAMPLE_BYTES * count:
+def require_room(out: Location, samples: Source, count: int) -> None:
+    """For samples that are stored as so many rows, or lines of a cube."""
+    size = samples.n_rows * samples.row_bytes
+    declared = f"its {math.prod(samples.shape):,} values take {Bytes(size)}"
+    if size > MAX_SAMPLE_BYTES * count:
         raise InputError(f"{declared}, and one sample may take {Bytes(MAX_SAMPLE_BYTES)} at most")
+    is_sparse = scipy.sparse.issparse(getattr(samples, "array", None))
+    require_disk(out, size, ZEROS_COMPRESSION if is_sparse else 1)
+
+
+def require_disk(out: Location, size: int, compression: int = 1) -> None:
     if out.is_local:
         free = shutil.disk_usage(next(filter(Path.exists, Path(out.url).parents))).free
-        if size > free * (ZEROS_COMPRESSION if sparse else 1):
-            raise InputError(f"{declared}, but the disk of {out} has {Bytes(free)} free")
+        if size > free * compression:
+            raise InputError(f"it takes {Bytes(size)}, but {out}'s disk has {Bytes(free)} free")
 
 
 def require_memory(shape: tuple[int, ...], dtype: Any) -> None:
     """For an array that has to be read whole."""
-    if (size := math.prod(shape) * np.dtype(dtype).itemsize) > (
-        memory := psutil.virtual_memory().total
-    ):
+    size, memory = math.prod(shape) * np.dtype(dtype).itemsize, psutil.virtual_memory().total
+    if size > memory:
         raise InputError(
             f"{times(shape)} values take {Bytes(size)} and must be read at once, but there is "
             f"{Bytes(memory)} of memory"
@@ -53,8 +57,10 @@ def require_dense_fits(shape: tuple[int, ...], dtype: Any) -> None:
         )
 
 
-def checked_sparse(matrix: Any) -> Any:
-    """SciPy's compiled loops trust the indices, and a wrong one crashes the process."""
+def checked(matrix: Any) -> Any:
+    """SciPy's compiled loops trust a sparse matrix's indices, and a wrong one crashes them."""
+    if not scipy.sparse.issparse(matrix):
+        return matrix
     require_dense_fits(matrix.shape, matrix.dtype)
     if matrix.format in ("csr", "csc", "bsr"):
         try:

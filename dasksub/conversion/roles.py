@@ -72,7 +72,8 @@ class Roles:
     features: list[Field]
     label: Field | None = None
     ids: Field | None = None
-    ignored: frozenset[int] = frozenset()
+    ignored: list[Field] = field(default_factory=list)
+    kept: list[Field] = field(default_factory=list)
     counter: Field | None = None  # a column that is no feature only because it counts the rows
     facts: dict[str, str] = field(default_factory=dict)
 
@@ -86,7 +87,7 @@ def assign(columns: list[Field], options: Options, is_all: bool, vectors: bool =
     kept = [find(columns, key) for key in options.keep or ()]
     label = None if options.label_key is None else find(columns, options.label_key)
     ids = None if options.ids in (None, NONE) else find(columns, options.ids)
-    roles = Roles([], label, ids, frozenset(column.at for column in ignored))
+    roles = Roles([], label, ids, ignored, kept)
     left = [f"{column} (as asked)" for column in ignored]
     left += [
         f"{c} (no plain values)" for c in columns if not len(c.head) and c.name and not vectors
@@ -107,7 +108,7 @@ def assign(columns: list[Field], options: Options, is_all: bool, vectors: bool =
         # Spreadsheets may save dates as counts of days.
         for column in () if vectors else free:
             if not column.is_text and names.means_dates(column.name or ""):
-                raise _feature_or_not(column, "dates, by its name")
+                raise feature_or_not(column, "dates, by its name")
     if options.labels is None and not roles.label and (label := _evident_labels(free, is_all)):
         roles.label, free = label, [column for column in free if column is not label]
         if not label.is_text:
@@ -122,7 +123,6 @@ def assign(columns: list[Field], options: Options, is_all: bool, vectors: bool =
         roles.facts["ids"] = f"{roles.ids}{'' if ids or roles.ids.is_text else hint}"
     if left:
         roles.facts["left out"] = listed(left)
-    roles.facts |= doubts([column for column in roles.features if column not in kept])
     return roles
 
 
@@ -145,37 +145,19 @@ def find(columns: list[Field], key: Any) -> Field:
     )
 
 
-def refuse_hidden_labels(columns: list[Field]) -> None:
-    """For a bare matrix, whose last or first column may be classes."""
-    if odd := _standing_out([c for c in (columns[-1], columns[0]) if c.distinct > 1], columns):
-        raise _which(odd)
-
-
-def doubts(features: list[Field]) -> dict[str, str]:
-    """A line of the summary for the few features that may be labels or ids after all."""
-    whole = [column for column in features if column.is_whole and column.distinct > 1]
-    odd = [c for c in whole if c.distinct == len(c.head) >= MIN_ROWS_FOR_IDS]
-    odd += _standing_out(whole, features)
-    suspects = whole if 2 * len(whole) < len(features) else odd if len(odd) <= 4 else []
-    if not suspects:
-        return {}
-    advice = f"if they are labels or ids, see {option('labels')} and {option('ignore')}"
-    return {"check": f"the whole numbers of {listed(suspects, 4)} are features; {advice}"}
-
-
 def _named_labels(free: list[Field], options: Options, vectors: bool) -> Field | None:
     titles = names.label_names([column.name or "" for column in free])
     found = [column for column in free if column.name in titles]
     if options.labels is None and len(found) > 1:
-        raise _which(found)
+        raise which(found)
     for column in () if vectors else found:
         if column.is_fractions or not (options.labels is None or column.is_text):
             why = "fractions, not classes" if column.is_fractions else "other labels, by its name"
-            raise _feature_or_not(column, why)
+            raise feature_or_not(column, why)
     return found[0] if found and options.labels is None else None
 
 
-def _feature_or_not(column: Field, content: str) -> InputError:
+def feature_or_not(column: Field, content: str) -> InputError:
     return InputError(
         f"{column} holds {content}: pass {column.as_option('ignore')} to drop it, or "
         f"{column.as_option('keep')} to keep it as a feature"
@@ -196,22 +178,22 @@ def _evident_labels(free: list[Field], is_all: bool) -> Field | None:
     n_rows = max((len(column.head) for column in free), default=0)
     texts = [column for column in free if column.is_text and 2 * len(column.head) >= n_rows]
     ends = [free[-1], free[0]] if len(free) > 1 else []
-    odd = _standing_out([column for column in ends if column.distinct > 1], free)
+    odd = standing_out([column for column in ends if column.distinct > 1], free)
     # Words that seldom repeat are more likely notes, or numbers with a unit.
     scattered = any(2 * c.distinct > len(c.head) >= MIN_ROWS_FOR_IDS for c in texts)
     if len(texts) > 1 or scattered or (texts and odd and texts[0].name is None):
-        raise _which(texts + odd)
+        raise which(texts + odd)
     if texts or (len(odd) == 1 and odd[0].name is None and odd[0].distinct <= MAX_CLASSES):
         return (texts or odd)[0]
     # A table sorted by class shows a single class in its first rows.
-    odd = odd if is_all else _standing_out(ends, free)
+    odd = odd if is_all else standing_out(ends, free)
     alike = [
         c
         for c in ends
         if _is_classes(c) and 1 < c.distinct <= MAX_CLASSES and (odd or c.name is None)
     ]
     if odd or alike:
-        raise _which(list(dict.fromkeys(alike + odd)))
+        raise which(list(dict.fromkeys(alike + odd)))
     return None
 
 
@@ -219,7 +201,7 @@ def _is_classes(column: Field) -> bool:
     return column.is_whole and column.distinct <= len(column.head) / 2
 
 
-def _standing_out(these: list[Field], among: list[Field]) -> list[Field]:
+def standing_out(these: list[Field], among: list[Field]) -> list[Field]:
     if not (found := list(filter(_is_classes, these))):
         return []
     probes = among[:: -(-len(among) // 200)]
@@ -227,7 +209,7 @@ def _standing_out(these: list[Field], among: list[Field]) -> list[Field]:
     return [column for column in found if variety >= STANDOUT_RATIO * column.distinct]
 
 
-def _which(candidates: list[Field]) -> InputError:
+def which(candidates: list[Field]) -> InputError:
     return InputError(
         f"{' or '.join(map(str, candidates[:4]))} may hold the labels: pass "
         f"{candidates[0].as_option('labels')} if so, {candidates[0].as_option('ignore')} to drop "

@@ -8,9 +8,11 @@ import pandas as pd
 import zarr
 
 from dasksub.conversion.classes import LabelCoder
-from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, feature_dims
+from dasksub.conversion.contents import TEXT, Batch, Contents, feature_dims
+from dasksub.conversion.options import Options
+from dasksub.conversion.suspects import examine
 from dasksub.data.axes import grid_dims
-from dasksub.data.coordinates import FEATURE_NAME, storable
+from dasksub.data.coordinates import FEATURE_NAME, ID, Coordinate, Coordinates, storable
 from dasksub.data.inputs import open_source
 from dasksub.data.labels import UNLABELLED, values_for
 from dasksub.data.outputs import Output
@@ -21,7 +23,7 @@ from dasksub.report import times
 
 # Large enough to read at full speed, and small enough to make blocks of any size from.
 CHUNK_BYTES = 4 << 20
-_COLUMNS, _COLUMN_CHUNK = ("y", "id"), 1 << 17
+_COLUMNS, _COLUMN_CHUNK, _COLUMN_BATCH = ("y", ID), 1 << 17, 1 << 20
 _TILE_ROWS, _TILE_COLUMNS = 1024, 32
 
 
@@ -51,7 +53,7 @@ class _Appender:
         if self._held:
             self._write(np.concatenate(self._held))
         assert self._array is not None
-        self._resize(self._array, self._written)
+        self._array.resize((self._written, *self._array.shape[1:]))
         return self._array
 
     def _write(self, values: np.ndarray) -> None:
@@ -61,104 +63,64 @@ class _Appender:
             )
         stop = self._written + len(values)
         if stop > self._array.shape[0]:
-            self._resize(self._array, 2 * stop)
+            self._array.resize((2 * stop, *values.shape[1:]))
         self._array[self._written : stop] = values
         self._written = stop
 
-    @staticmethod
-    def _resize(array: zarr.Array, rows: int) -> None:
-        if rows != array.shape[0]:
-            array.resize((rows, *array.shape[1:]))
-
-
-class _Ids:
-    """Whole numbers are held back, because a later id may be a word and make them all text."""
-
-    def __init__(self, output: Output) -> None:
-        self._appender = _Appender(output, "id", _COLUMN_CHUNK, grid_dims(1))
-        self._held: list[np.ndarray] = []
-        self._is_text = False
-
-    def add(self, values: np.ndarray) -> None:
-        self._is_text |= values.dtype == object
-        self._held.append(values)
-        if self._is_text:
-            self._flush()
-
-    def close(self) -> zarr.Array:
-        self._flush()
-        return self._appender.close()
-
-    def _flush(self) -> None:
-        for values in self._held:
-            as_text = self._is_text and values.dtype != object
-            self._appender.add(values.astype(str).astype(object) if as_text else values)
-        self._held.clear()
-
 
 def write(
-    contents: Contents, output: Output, unlabelled: Any, progress: Progress
+    contents: Contents, output: Output, options: Options, unlabelled: Any, progress: Progress
 ) -> dict[str, str]:
     """Store everything, and return the facts about what was stored."""
-    k = contents.sample_ndim
-    sample_dims = grid_dims(k)
+    k, given = contents.sample_ndim, contents.labels
     labels = LabelCoder(contents.label_origin, unlabelled, contents.label_gaps)
-    given = contents.labels
     if given is not None and not isinstance(given, pd.Series):
         labels.add(np.asarray(given))
-    ids = _Ids(output)
     views: dict[str, _Appender] = {}
-    present: set[str] = set()
+    ids: list[np.ndarray] = []
     done = not_finite = 0
     for batch in contents.batches:
         samples = {key: batch[key] for key in batch if key not in _COLUMNS}
-        if not (count := len(next(iter(samples.values())))):
-            continue
-        views = views or _start_views(output, samples, sample_dims)
+        views = views or _start_views(output, samples, grid_dims(k))
         for key, values in samples.items():
             views[key].add(values)
             if values.dtype.kind == "f":
                 not_finite += values.size - int(np.count_nonzero(np.isfinite(values)))
         if "y" in batch:
             labels.add(batch["y"])
-        if "id" in batch:
-            ids.add(batch["id"])
-        present |= batch.keys()
-        done += count
+        if ID in batch:
+            ids.append(batch[ID])
+        done += len(values)
         if contents.n_samples:
             progress.advance(done, max(done, contents.n_samples))
     if not done:
         raise InputError("there are no samples in it")
 
-    arrays = {key: view.close() for key, view in views.items()}
-    sample_shape = next(iter(arrays.values())).shape[:k]
-    facts = {"samples": times(sample_shape), **_describe(arrays, k), "labels": "none"}
-    stored_ids = ids.close() if "id" in present else None
+    arrays = [view.close() for view in views.values()]
+    X, codes, coordinates = arrays[0], None, dict(contents.coordinates)
+    features = ", ".join(f"{times(array.shape[k:])} ({array.dtype})" for array in arrays)
+    facts = {"samples": times(X.shape[:k]), "features": features, "labels": "none"}
+    if len(arrays) > 1:
+        facts["features"] = f"{len(arrays)} views: {features}"
+    if ids:
+        if any(part.dtype == TEXT for part in ids):  # one word makes them all text
+            ids = [part.astype(TEXT, copy=False) for part in ids]
+        coordinates[ID] = Coordinate(grid_dims(1), np.concatenate(ids))
     if isinstance(given, pd.Series):
-        index = (
-            pd.RangeIndex(done)
-            if stored_ids is None
-            else pd.Index(np.asarray(stored_ids[:]).tolist())
-        )
+        index = coordinates[ID].values.tolist() if ID in coordinates else range(done)
         labels.add(values_for(open_source(pd.Series(0, index)), given, "the labels"))
-    if given is not None or "y" in present:
+    if given is not None or "y" in batch:
         if contents.labels_may_be_mistyped:
             labels.refuse_case_variants()
-        facts["labels"] = _write_labels(output, labels, sample_shape, sample_dims)
+        codes, facts["labels"] = _write_labels(output, labels, X.shape[:k])
     elif unlabelled is not None:
         raise InputError("unlabelled was given, but there are no labels")
-    coordinates = [name for name, found in contents.coordinates.items() if found.dims != (name,)]
-    for name, (dims, values, attrs) in contents.coordinates.items():
-        values = storable(values[:])
-        output.create(name, values.shape, values.dtype, _COLUMN_CHUNK, dims, attrs)[...] = values
-    if stored_ids is not None:
-        coordinates.append("id")
-    if (names := contents.feature_names) and arrays["X"].shape[k:] == (len(names),):
-        stored = output.create(FEATURE_NAME, (len(names),), str, len(names), ("feature",))
-        stored[:] = np.array(names, object)
-        coordinates.append(FEATURE_NAME)
-    for array in arrays.values() if coordinates else ():
-        array.attrs["coordinates"] = " ".join(coordinates)
+    if X.ndim == k + 1:
+        if contents.unsettled:
+            facts |= examine(X, contents.unsettled, codes, seek_labels=options.labels is None)
+        if names := contents.feature_names:
+            coordinates[FEATURE_NAME] = Coordinate(("feature",), np.array(names, TEXT))
+    _write_coordinates(output, coordinates, arrays)
     if not_finite:
         facts["missing"] = (
             f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
@@ -197,22 +159,31 @@ def _start_views(
     return {key: _Appender(output, key, chunk_rows, sample_dims + dims[key]) for key in samples}
 
 
-def _describe(arrays: dict[str, zarr.Array], k: int) -> dict[str, str]:
-    shapes = [f"{times(array.shape[k:])} ({array.dtype})" for array in arrays.values()]
-    return {"features": ("" if len(shapes) == 1 else f"{len(shapes)} views: ") + ", ".join(shapes)}
+def _write_coordinates(output: Output, found: Coordinates, views: list[zarr.Array]) -> None:
+    for name, (dims, values, attrs) in found.items():
+        values = values if values.dtype == TEXT else storable(values[:])
+        rows = min(len(values), _COLUMN_CHUNK)
+        stored = output.create(name, values.shape, values.dtype, rows, dims, attrs)
+        for start, stop in spans(len(values), _COLUMN_BATCH):
+            stored[start:stop] = values[start:stop]
+    if beside := [name for name, coordinate in found.items() if coordinate.dims != (name,)]:
+        for array in views:
+            array.attrs["coordinates"] = " ".join(beside)
 
 
 def _write_labels(
-    output: Output, labels: LabelCoder, shape: tuple[int, ...], dims: tuple[str, ...]
-) -> str:
+    output: Output, labels: LabelCoder, shape: tuple[int, ...]
+) -> tuple[np.ndarray, str]:
+    """Gives each sample's code, or -1 if it has no label, and a description."""
     codes, table, description = labels.finish()
     if codes.shape != shape:
         hint = ": if the first is a header, delete it" if codes.size == math.prod(shape) + 1 else ""
         raise InputError(f"there are {times(shape)} samples, but {times(codes.shape)} labels{hint}")
-    line = math.prod(shape[1:])
-    chunk_rows = max(1, _COLUMN_CHUNK // line)
+    chunk_rows = max(1, _COLUMN_CHUNK // math.prod(shape[1:]))
     attrs = {UNLABELLED: "" if table.dtype == object else -1} if labels.has_gaps else {}
-    stored = output.create("y", shape, table.dtype, chunk_rows, dims, attrs)
-    for start, stop in spans(shape[0], chunk_rows * (BATCH_BYTES // (32 * _COLUMN_CHUNK))):
+    stored = output.create("y", shape, table.dtype, chunk_rows, grid_dims(len(shape)), attrs)
+    for start, stop in spans(shape[0], chunk_rows * (_COLUMN_BATCH // _COLUMN_CHUNK)):
         stored[start:stop] = table[codes[start:stop]]
-    return description
+    if attrs:
+        codes[(table == attrs[UNLABELLED])[codes]] = -1
+    return codes, description

@@ -2,17 +2,16 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from dasksub.conversion.contents import Batch, Contents, view_keys
+from dasksub.conversion.contents import TEXT, Batch, Contents, shaped, view_keys
 from dasksub.conversion.options import Options, option
 from dasksub.conversion.roles import Field, Roles, assign
 from dasksub.errors import InputError
 from dasksub.extras import needing
-from dasksub.report import listed, times
+from dasksub.report import listed
 
 with needing("convert", "reading tables"):
     import pyarrow as pa
@@ -66,8 +65,7 @@ def table_contents(
         for table in filter(len, tables):
             views = [_vectors(table[key], key, done, widths) for key in vectors]
             views = views or [_matrix(table.select(features))]
-            if shape := options.image_shape:
-                views = [_as_images(view, shape) for view in views]
+            views = [shaped(view, 1, options.image_shape) for view in views]
             batch = dict(zip(view_keys(len(views)), views, strict=True))
             if roles.label:
                 batch["y"] = _labels(table[keys[roles.label.at]])
@@ -82,9 +80,10 @@ def table_contents(
     contents = Contents(batches(), facts, labels=options.given_labels)
     contents.label_origin = str(roles.label)
     contents.labels_may_be_mistyped = bool(roles.label) and not options.case_sensitive
+    contents.unsettled = {at: c for at, c in enumerate(roles.features) if c not in roles.kept}
     if len(vectors) > 1:
         contents.attrs["view_names"] = list(vectors)
-    elif not vectors and any(column.name for column in roles.features):
+    elif any(column.name for column in roles.features):
         contents.feature_names = [column.name or "" for column in roles.features]
     return contents
 
@@ -138,12 +137,6 @@ def _vectors(column: pa.Array, name: str, start: int, widths: dict[str, int]) ->
     return values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
 
 
-def _as_images(rows: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    if math.prod(shape) != rows.shape[1]:
-        raise InputError(f"{rows.shape[1]} features are not {times(shape)} pixels")
-    return rows.reshape(-1, *shape)
-
-
 def _labels(column: pa.Array) -> np.ndarray:
     """Going through a dictionary makes one Python object for each class, not for each row."""
     if pa.types.is_dictionary(column.type):
@@ -162,7 +155,7 @@ def _ids(column: pa.Array, is_text: bool) -> np.ndarray:
     text = pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
     if is_text and pc.all(pc.match_substring_regex(text, _WHOLE_NUMBER)).as_py():
         return pc.replace_substring_regex(text, r"[.,]0$", "").cast(pa.int64()).to_numpy()
-    return text.to_numpy(zero_copy_only=False)
+    return text.to_numpy(zero_copy_only=False).astype(TEXT)
 
 
 def _require_counting(counter: Field, column: pa.Array, start: int) -> None:

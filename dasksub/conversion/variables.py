@@ -2,43 +2,44 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from dasksub.conversion import names
-from dasksub.conversion.limits import checked_sparse, require_memory
+from dasksub.conversion.limits import checked, require_memory
 from dasksub.conversion.options import NONE, option
+from dasksub.conversion.samples import read_rows
+from dasksub.data.axes import first
+from dasksub.data.grids import as_grid
 from dasksub.data.inputs import Reading, open_source
-from dasksub.data.source import DaskSource, ReadableSource, Source
+from dasksub.data.source import ReadableSource, Source
 from dasksub.errors import InputError
 from dasksub.report import listed, times
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class _Transposed(ReadableSource):
+    stored: Source
+
+    @property
+    def grain(self) -> int:
+        return self.stored.grain
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        rows = read_rows(self.stored, start, stop).reshape(-1, *self.stored.shape[1:])
+        return rows.reshape(stop - start, -1, order="F")
+
+
 class Variable:
-    """An array in a file, whose axis of samples is not yet known."""
+    """An array in a file, of any kind that dasksub reads, whose axes of samples are not known."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    open: Callable[[int, Reading], Source]  # along one of the file's axes
-    is_transposed: bool = False  # whether the file has the axes in the opposite order
-    is_sparse: bool = False
-
-    @classmethod
-    def of(cls, array: Any) -> "Variable":
-        """Anything that dasksub reads."""
-        if is_sparse := scipy.sparse.issparse(array):
-            checked_sparse(array)
-
-        def along(axis: int, reading: Reading) -> Source:
-            return open_source(array, **(reading | Reading(sample_axis=axis)))
-
-        return cls(array.shape, array.dtype, along, is_sparse=is_sparse)
+    def __init__(self, array: Any, is_transposed: bool = False) -> None:
+        self._array, self._is_transposed = checked(array), is_transposed
+        self.shape: tuple[int, ...] = array.shape[::-1] if is_transposed else array.shape
+        self.dtype: np.dtype = array.dtype
 
     @property
     def long_axes(self) -> list[int]:
@@ -53,28 +54,18 @@ class Variable:
     def is_text(self) -> bool:
         return self.dtype.kind in "OSTU"
 
-    def transposed(self) -> "Variable":
-        return replace(self, shape=self.shape[::-1], is_transposed=not self.is_transposed)
+    def along(self, axes: tuple[int, ...], reading: Reading) -> Source:
+        if not self._is_transposed:
+            return open_source(self._array, **(reading | Reading(sample_axis=axes)))
+        stored = open_source(self._array, **(reading | Reading(sample_axis=-1 - axes[0])))
+        shape = first(self.shape, axes[0])
+        return as_grid(_Transposed(shape=shape, dtype=stored.dtype, stored=stored), axes)
 
-    def along(self, axis: int, reading: Reading) -> Source:
-        return self.open(len(self.shape) - 1 - axis if self.is_transposed else axis, reading)
-
-    def whole(self, reading: Reading | None = None) -> np.ndarray:
+    def whole(self, reading: Reading) -> np.ndarray:
         require_memory(self.shape, self.dtype)
-        source = self.open(0, reading or {})
-        values = read_rows(source, 0, source.n_rows)
-        return (
-            values.reshape(self.shape[::-1]).T if self.is_transposed else values.reshape(self.shape)
-        )
-
-
-def read_rows(source: Source, start: int, stop: int) -> np.ndarray:
-    """Those samples, each in its own shape."""
-    if isinstance(source, DaskSource):
-        rows = source.array[start:stop].compute()
-        return np.ma.filled(rows.astype(float), np.nan) if np.ma.isMaskedArray(rows) else rows
-    assert isinstance(source, ReadableSource)
-    return source.read(start, stop).reshape(stop - start, *source.shape[1:])
+        if self.is_text:
+            return self._array[...]
+        return read_rows(self.along((0,), reading), 0, self.shape[0]).reshape(self.shape)
 
 
 @dataclass
@@ -179,12 +170,10 @@ class Variables:
                     return values.argmax(axis)
         return values
 
-    def texts(self, length: int, *cues: str) -> tuple[str, list[str]] | None:
-        """A list of so many words, whose name has one of the cues in it."""
-        for name, array in self.arrays.items():
-            if array.is_text and array.size == length and set(cues) & set(names.words(_leaf(name))):
-                return name, array.whole().ravel().astype(np.dtypes.StringDType()).tolist()
-        return None
+    def class_names(self, count: int) -> list[str]:
+        """The lists of so many words that are called `class_names`, `target_names` or the like."""
+        fitting = (k for k, array in self.arrays.items() if array.is_text and array.size == count)
+        return [name for name in fitting if names.means_labels(_leaf(name).replace("names", ""))]
 
     def _fitting(self, candidates: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         """The different arrays of classes that have a value for each position along some axes."""

@@ -21,6 +21,6 @@ def convert(tmp_path):
 def small_batches(monkeypatch):
     """Read in several batches, which do not line up with the chunks."""
     monkeypatch.setattr("dasksub.conversion.store.CHUNK_BYTES", 1000)
-    monkeypatch.setattr("dasksub.conversion.arrays.BATCH_BYTES", 1700)
+    monkeypatch.setattr("dasksub.conversion.samples.BATCH_BYTES", 1700)
     monkeypatch.setattr("dasksub.conversion.readers.text._HEAD_CHARACTERS", 100)
     monkeypatch.setattr("dasksub.conversion.readers.text._BLOCK_CHARACTERS", 700)

@@ -90,7 +90,7 @@ def test_the_labels_say_which_way_the_samples_lie(saved, convert, small_batches,
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=12)
 @given(
     shape=st.tuples(*[st.integers(2, 14)] * 3),
-    axes=st.lists(st.integers(0, 2), min_size=1, max_size=2, unique=True),
+    axes=st.lists(st.integers(0, 2), min_size=1, max_size=2, unique=True).map(sorted),
     order=st.sampled_from("CF"),
     dtype=st.sampled_from(["u1", ">i2", "f4", "?"]),
     zipped=st.booleans(),
@@ -110,10 +110,10 @@ def test_any_layout_comes_back_samples_first(
 def test_matlab_cells_structs_and_sparse_matrices(saved, convert, small_batches, file):
     views = cell(X.T, scipy.sparse.csc_array(OTHER.T * (OTHER.T > 0.5)))
     words = cell(*(f"c{label}" for label in Y))
-    found = convert(saved(file, set={"X": views, "gnd": words}, view_names=cell("left", "right")))
+    found = convert(saved(file, set={"X": views, "gnd": words}))
     assert_array_equal(found["view0"], X)
     assert_array_equal(found["view1"], OTHER * (OTHER > 0.5))
-    assert (found["y"].tolist(), found["view_names"]) == (words.tolist(), ["left", "right"])
+    assert (found["y"].tolist(), found["view_names"]) == (words.tolist(), ["set.X{1}", "set.X{2}"])
 
 
 def test_a_long_cell_array_holds_samples(saved, convert):
@@ -201,9 +201,9 @@ def test_classes_in_the_last_row_or_in_sorted_order_are_found(saved, convert):
 
 def test_no_column_leaves_a_matrix_unasked(saved, convert):
     path = saved("a.npz", X=np.column_stack([np.arange(len(X)), X, Y]), y=Y)
-    found = convert(path)
+    found = convert(path, keep=-1)
     assert found["X"].shape == (50, 9)
-    assert "column 0, column 8 are features" in found["understood"]["check"]
+    assert "column 0 are features" in found["understood"]["check"]
     assert_array_equal(convert(path, ignore=[0, -1])["X"], X)
 
 
@@ -261,3 +261,15 @@ def test_either_byte_order_is_read(tmp_path, convert):
     found = convert(tmp_path / "a.h5")
     assert_array_equal(found["X"], X)
     assert_array_equal(found["y"], Y)
+
+
+def test_axes_out_of_order_are_not_sorted_in_silence(saved, convert):
+    with pytest.raises(InputError, match="--sample-axis 0,1"):
+        convert(saved("a.npz", X=X.reshape(5, 10, 7)), sample_axis=(1, 0))
+
+
+@pytest.mark.parametrize("axes", [(0,), (2,), (0, 1), (0, 2), (1, 2)])
+def test_a_matlab_73_cube_is_read_along_any_axes(saved, convert, small_batches, axes):
+    cube = X.reshape(5, 10, 7)
+    found = convert(saved("v73.mat", X=cube), sample_axis=axes)
+    assert_array_equal(found["X"], np.moveaxis(cube, axes, range(len(axes))))

@@ -100,6 +100,31 @@ def test_hdf5_has_several_missing_values_and_a_scale_for_each_band(tmp_path, con
     assert_array_equal(convert(tmp_path / "a.h5")["X"], [[1, np.nan], [np.nan, 8], [3, 16]])
 
 
+@pytest.mark.parametrize("axes", [(0, 1), (1, 2)])
+def test_a_cube_with_scales_may_be_as_wide_as_it_has_bands(tmp_path, convert, axes):
+    cube, scales = CUBE[:, :, :5], np.arange(1.0, 6)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["X"] = np.moveaxis(cube, (0, 1), axes)
+        file["X"].attrs["scale_factor"] = scales
+    assert_array_equal(convert(tmp_path / "a.h5", sample_axis=axes)["X"], cube * scales)
+
+
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+def test_a_geotiff_is_scaled_alone_or_in_a_folder(tmp_path, convert, planar):
+    notes = (
+        '<GDALMetadata><Item name="SCALE" sample="1" role="scale">0.5</Item>'
+        '<Item name="OFFSET" sample="2" role="offset">-3</Item></GDALMetadata>'
+    )
+    tags = [(42112, "s", 0, notes, True), (42113, "s", 0, str(CUBE[0, 0, 1]), True)]
+    cube = CUBE[:, :, :5]
+    stored = cube if planar == "contig" else np.moveaxis(cube, 2, 0)
+    (path := tmp_path / "scenes/s.tif").parent.mkdir()
+    tifffile.imwrite(path, stored, photometric=1, planarconfig=planar, extratags=tags)
+    values = np.where(cube == CUBE[0, 0, 1], np.nan, cube) * [1, 0.5, 1, 1, 1] + [0, 0, -3, 0, 0]
+    assert_array_equal(convert(path)["X"], values)
+    assert_array_equal(convert(path.parent)["X"][0], values)
+
+
 def test_hdf5_that_was_half_written_needs_the_option(tmp_path, convert):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("X", X.shape, X.dtype, chunks=(10, 5))[:20] = X[:20] + 1

@@ -1,13 +1,10 @@
 """MATLAB's structs become `name.field`, and its cell arrays `name{1}`, `name{2}`, ..."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dasksub.conversion.variables import Variable, Variables
-from dasksub.data.inputs import Reading, open_source
-from dasksub.data.source import ReadableSource, Source
 
 # A longer cell array of equal matrices holds one sample in each cell, not one view.
 MAX_VIEWS = 16
@@ -15,14 +12,6 @@ MAX_VIEWS = 16
 
 class Cell(list):
     """The members of a cell array."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _CellOfSamples(ReadableSource):
-    cell: Cell = field(repr=False)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return np.array([member.whole().ravel() for member in self.cell[start:stop]], self.dtype)
 
 
 def flatten(values: dict[str, Any]) -> Variables:
@@ -51,16 +40,9 @@ def flatten(values: dict[str, Any]) -> Variables:
 def _joined(cell: Cell) -> Variable | None:
     """One array, if the cells hold a word, a number or a sample each."""
     if cell and all(isinstance(member, str) for member in cell):
-        return Variable.of(np.array(cell, object))
+        return Variable(np.array(cell, object))
     if not cell or not all(isinstance(m, Variable) and m.shape == cell[0].shape for m in cell):
         return None
     if cell[0].size > 1 and len(cell) <= MAX_VIEWS:
         return None
-    dtype = np.result_type(*{member.dtype for member in cell})
-    samples = _CellOfSamples(shape=(len(cell), *cell[0].shape), dtype=dtype, cell=cell)
-
-    def along(axis: int, reading: Reading) -> Source:
-        return open_source(joined.whole(), sample_axis=axis) if axis else samples
-
-    joined = Variable(samples.shape, dtype, along)
-    return joined
+    return Variable(np.stack([member.whole({}) for member in cell]))

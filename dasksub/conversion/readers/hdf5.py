@@ -11,7 +11,6 @@ from dasksub.conversion.limits import require_memory
 from dasksub.conversion.options import anndata_advice
 from dasksub.conversion.readers.cells import Cell, flatten
 from dasksub.conversion.variables import Variable, Variables
-from dasksub.data.inputs import open_source
 from dasksub.errors import InputError
 from dasksub.extras import needing
 
@@ -28,23 +27,14 @@ def open_hdf5(path: Path, stack: ExitStack) -> Variables:
         # A dimension's scale is a coordinate, and never data or classes.
         if not isinstance(node, h5py.Dataset) or not node.shape or node.is_scale:
             return
-        if h5py.check_string_dtype(node.dtype):
-            found.arrays[name] = _text(node)
-        elif node.dtype.kind in "OV":
+        if node.dtype.kind in "OV" and not h5py.check_string_dtype(node.dtype):
             found.unread[name] = "records, or rows of different lengths"
         else:
-            found.arrays[name] = Variable.of(node)
+            found.arrays[name] = Variable(node)
 
     visit("", file)
     file.visititems(visit)
     return found
-
-
-def _text(node: Any) -> Variable:
-    # h5py declares NumPy's bytes to be ASCII.
-    return Variable(
-        node.shape, np.dtype(object), lambda *_: open_source(node.asstr("utf-8")[...].ravel())
-    )
 
 
 def open_matlab(path: Path, stack: ExitStack) -> Variables:
@@ -60,14 +50,14 @@ def _whole(node: Any) -> np.ndarray:
 def _value(node: Any) -> Any:
     kind = np.bytes_(node.attrs.get("MATLAB_class", b"")).decode()
     if "MATLAB_empty" in node.attrs:
-        return "" if kind == "char" else Variable.of(np.zeros((0, 0)))
+        return "" if kind == "char" else Variable(np.zeros((0, 0)))
     if "MATLAB_object_decode" in node.attrs:
         return None
     if "MATLAB_sparse" in node.attrs:
         values, *places = (_whole(node.get(name, ())) for name in ("data", "ir", "jc"))
         rows, starts = (indices.astype(np.int64) for indices in places)
         shape = int(node.attrs["MATLAB_sparse"]), len(starts) - 1
-        return Variable.of(scipy.sparse.csc_array((values, rows, starts), shape))
+        return Variable(scipy.sparse.csc_array((values, rows, starts), shape))
     if isinstance(node, h5py.Group):
         return {name: _value(member) for name, member in node.items()}
     if h5py.check_ref_dtype(node.dtype):
@@ -76,4 +66,4 @@ def _value(node: Any) -> Any:
         lines = [row.astype("<u2").tobytes().decode("utf-16-le") for row in _whole(node).T]
         return lines[0] if len(lines) == 1 else Cell(lines)
     # MATLAB's first axis is the file's last.
-    return None if node.dtype.names else Variable.of(node).transposed()
+    return None if node.dtype.names else Variable(node, is_transposed=True)

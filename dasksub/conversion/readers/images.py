@@ -1,23 +1,22 @@
 """A folder of images, with a subfolder for each class."""
 
-import functools
 import math
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from dask.task_spec import Task
 
-from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents
-from dasksub.conversion.limits import require_room
+from dasksub.conversion.contents import BATCH_BYTES, TEXT, Batch, Contents
+from dasksub.conversion.limits import require_disk
 from dasksub.conversion.names import natural_order
 from dasksub.conversion.options import NONE, Options, option
 from dasksub.conversion.readers.pixels import SUFFIXES, decode, resized
 from dasksub.data.source import spans
-from dasksub.engine.runners import ThreadRunner, local_threads
+from dasksub.engine.runners import local_threads
 from dasksub.errors import InputError
 from dasksub.report import listed, times
 
@@ -40,25 +39,23 @@ def read_images(folder: Path, options: Options, stack: ExitStack) -> Contents:
     shapes, dtypes = zip(*((image.shape, image.dtype) for image in probed), strict=True)
     usual = Counter(shape[:2] for shape in shapes).most_common(1)[0][0]
     shape = (*(options.resize or usual), *max(shape[2:] for shape in shapes))
-    require_room(options.out, len(files) * math.prod(shape), dtypes[0])
-    runner = stack.enter_context(closing(ThreadRunner()))
+    image_bytes = math.prod(shape) * dtypes[0].itemsize
+    require_disk(options.out, len(files) * image_bytes)
     threads = local_threads() if np.prod(usual) >= _PIXELS_WORTH_THREADS else 1
+    pool = stack.enter_context(ThreadPoolExecutor(threads))
 
     def fill(names: list[str], into: np.ndarray) -> None:
         for at, name in enumerate(names):
             into[at] = _fitted(decode(folder, name, options.colour), into, name, options)
 
     def batches() -> Iterator[Batch]:
-        rows = int(np.clip(BATCH_BYTES // np.empty(shape, dtypes[0]).nbytes, threads, 4096))
+        rows = int(np.clip(BATCH_BYTES // image_bytes, threads, 4096))
         for start, stop in spans(len(files), rows):
             names, X = files[start:stop], np.empty((stop - start, *shape), dtypes[0])
-            shares = ((names[at::threads], X[at::threads]) for at in range(threads))
-            graph = {
-                ("decode", at): Task(("decode", at), functools.partial(fill, *share))
-                for at, share in enumerate(shares)
-            }
-            runner.compute(graph, list(graph), None)
-            yield {"X": X, "id": np.array(names, object)}
+            shares = [slice(at, None, threads) for at in range(threads)]
+            for task in [pool.submit(fill, names[share], X[share]) for share in shares]:
+                task.result()
+            yield {"X": X, "id": np.array(names, TEXT)}
 
     kind = {(): "grey", (3,): "colour"}.get(shape[2:]) or f"{shape[2]}-band"
     facts = {"read": f"{len(files):,} {kind} image(s), in natural order; their paths are the ids"}

@@ -84,7 +84,7 @@ def _check_elements(file: IO[bytes], at: int, end: int, order: str) -> None:
 
 def _value(value: Any) -> Any:
     if scipy.sparse.issparse(value):
-        return Variable.of(value)
+        return Variable(value)
     if type(value) is not np.ndarray:  # an object, such as a table or a function
         return None
     members = value.ravel(order="F")
@@ -95,4 +95,4 @@ def _value(value: Any) -> Any:
         return Cell(map(_value, members))
     if value.dtype.kind == "U":
         return Cell(members.tolist()) if value.size > 1 else "".join(members)
-    return Variable.of(value)
+    return Variable(value)

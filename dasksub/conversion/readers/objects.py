@@ -1,6 +1,5 @@
 """Whatever dasksub's methods read: tables, arrays, groups and lists of views. Also NetCDF."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
-from dasksub.conversion.arrays import ARRAY_OPTIONS, batch_spans, shaped, take_columns
-from dasksub.conversion.contents import BATCH_BYTES, Batch, Contents, feature_dims, view_keys
-from dasksub.conversion.limits import checked_sparse, require_room
+from dasksub.conversion.contents import BATCH_BYTES, Contents
+from dasksub.conversion.limits import checked, require_disk
 from dasksub.conversion.options import Options, anndata_advice, option
-from dasksub.conversion.variables import read_rows
+from dasksub.conversion.samples import ARRAY_OPTIONS, COLUMN_OPTIONS, sample_contents
 from dasksub.data import groups
-from dasksub.data.axes import grid_dims
-from dasksub.data.coordinates import Coordinate, counts_rows
+from dasksub.data.coordinates import counts_rows
 from dasksub.data.groups import is_a
 from dasksub.data.inputs import Reading, open_source
 from dasksub.data.labels import UNLABELLED, values_for
@@ -45,7 +41,7 @@ def read_netcdf(path: Path, options: Options, stack: ExitStack) -> Contents:
     dataset = stack.enter_context(xarray.open_dataset(path, engine=engine, decode_timedelta=False))
     for name, array in groups.matrices_in(dataset).items():
         if name in (options.variable or [name]):
-            require_room(options.out, array.size, array.dtype)
+            require_disk(options.out, array.nbytes)
             dataset[name] = array.chunk("auto")
     return read_object(dataset, options, {})
 
@@ -53,7 +49,7 @@ def read_netcdf(path: Path, options: Options, stack: ExitStack) -> Contents:
 def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     if options.sample_axis in (None, (0,)) and any(is_a(data, *table) for table in _TABLES):
         return _read_table(data, replace(options, sample_axis=None))
-    options.allow_only("arrays", *ARRAY_OPTIONS, "ignore")
+    options.allow_only("arrays", *ARRAY_OPTIONS, *COLUMN_OPTIONS)
     reading = {**reading, "allow_missing_chunks": bool(options.allow_missing_chunks)}
     data = _opened(data, reading)
     group = data if groups.is_group(data) else None
@@ -63,43 +59,27 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     elif group is not None and options.label_key in (matrices := groups.matrices_in(group)):
         chosen = [name for name in matrices if name != options.label_key]
         data = [matrices[name] for name in chosen]
-    parts = data if isinstance(data, list | tuple) else [data]
-    sparse = [checked_sparse(part) for part in parts if scipy.sparse.issparse(part)]
+    for part in data if isinstance(data, list | tuple) else [data]:
+        checked(part)
     try:
         views = open_views(data, **{**reading, "sample_axis": options.sample_axis})
     except InputError as error:
         hint = f"; {option('variable')} names the samples" * (group is not None and not chosen)
         raise InputError(f"{error}{hint}") from None
-    sources, first = views.sources, views.sources[0]
-    count, *line = first.sample_axes.values()
-    for source in sources:
-        size = source.n_rows * source.n_features
-        require_room(options.out, size, source.dtype, count, bool(sparse))
-
-    def batches() -> Iterator[Batch]:
-        for span in batch_spans(sources, first.n_rows // count):
-            blocks = (read_rows(source, *span) for source in sources)
-            grids = (rows.reshape(-1, *line, *rows.shape[1:]) for rows in blocks)
-            samples = (shaped(grid, 1 + len(line), options.image_shape) for grid in grids)
-            yield dict(zip(view_keys(len(sources)), samples, strict=True))
-
-    names = [*map(str, chosen or views.names or ())]
+    first, names = views.sources[0], [*map(str, chosen or views.names or ())]
+    labels, origin = options.given_labels, ""
+    if group is not None and options.labels is None:
+        labels, origin = groups.member(group, "y"), "y"
+    elif group is not None and options.label_key is not None:
+        labels, origin = _member(group, options.labels), options.labels
+    if labels is not None:
+        options = replace(options, labels=_matched(labels, first))
     facts = {"read": listed(names) or "one array"}
     facts["orientation"] = f"samples lie along {listed(first.sample_axes)}"
-    contents = Contents(batches(), facts, count, 1 + len(line))
-    contents.locations = [location for source in sources for location in source.locations]
-    contents.coordinates = _sample_coordinates(first)
+    contents = sample_contents(views.sources, options, facts)
+    contents.label_origin = origin or contents.label_origin
     if len(names) > 1:
         contents.attrs["view_names"] = names
-    if not options.image_shape:
-        _add_feature_labels(contents, sources, options)
-    in_a_column = group is None and options.label_key is not None
-    if len(sources) == 1 and len(first.shape) == 2 and not line:
-        take_columns(contents, first.n_features, options, in_a_column)
-    elif in_a_column or options.ignore:
-        raise InputError("only a matrix has columns to take labels from or to leave out")
-    if not in_a_column:
-        _add_labels(contents, first, group, options)
     return contents
 
 
@@ -124,38 +104,11 @@ def _member(group: Any, name: str) -> Any:
     return array
 
 
-def _add_labels(contents: Contents, samples: Source, group: Any, options: Options) -> None:
-    labels = options.given_labels
-    if options.label_key is not None:
-        labels, contents.label_origin = _member(group, options.labels), options.labels
-    elif options.labels is None and group is not None:
-        labels, contents.label_origin = groups.member(group, "y"), "y"
-    if labels is not None:
-        values = values_for(samples, labels, "the labels")
-        if (blank := getattr(labels, "attrs", {}).get(UNLABELLED)) is not None:
-            values = np.where(values == blank, None, values.astype(object))  # type: ignore[call-overload]
-        contents.labels = values.reshape(*samples.sample_axes.values())
-
-
-def _sample_coordinates(samples: Source) -> dict[str, Coordinate]:
-    """An axis's own coordinate takes the axis's new name, and none takes that of the labels."""
-    axes = dict(zip(samples.sample_axes, grid_dims(len(samples.sample_axes)), strict=True))
-    renamed = {"X": "X_coordinate", "y": "y_coordinate", **axes}
-    return {
-        renamed.get(name, name): found._replace(dims=tuple(axes[dim] for dim in found.dims))
-        for name, found in samples.coordinates().items()
-    }
-
-
-def _add_feature_labels(contents: Contents, sources: tuple[Source, ...], options: Options) -> None:
-    if len(sources) == 1 and (names := sources[0].feature_names) is not None:
-        contents.feature_names = names.tolist()
-        return
-    for key, source in zip(view_keys(len(sources)), sources, strict=True):
-        long = [at for at, length in enumerate(source.shape[1:]) if length > 1]
-        for at, dim in zip(long, feature_dims(key, len(long)), strict=True):
-            if source.feature_labels and (values := source.feature_labels[at]) is not None:
-                contents.coordinates[dim] = Coordinate((dim,), values)
+def _matched(labels: Any, samples: Source) -> np.ndarray:
+    values = values_for(samples, labels, "the labels")
+    if (blank := getattr(labels, "attrs", {}).get(UNLABELLED)) is not None:
+        values = np.where(values == blank, np.array(None), values.astype(object))
+    return samples.fold(values.ravel())
 
 
 def _read_table(table: Any, options: Options) -> Contents:

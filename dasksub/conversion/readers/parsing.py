@@ -61,7 +61,7 @@ class Parser:
         }
         # A column that starts empty must stay so, or its values would be lost.
         self._empty = [c for c in layout.columns if not len(c.head) and keys[c.at] not in types]
-        self._empty = [c for c in self._empty if c.at not in roles.ignored]
+        self._empty = [c for c in self._empty if c not in roles.ignored]
         types |= {keys[column.at]: pa.null() for column in self._empty}
         self._converting = csv.ConvertOptions(
             column_types=types,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dasksub.conversion.limits import require_memory
+from dasksub.data import decoding
 from dasksub.errors import InputError
 from dasksub.extras import MissingExtraError, needing
 
@@ -59,19 +60,22 @@ def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _measured_tiff(path: str) -> np.ndarray | None:
     """The values of a TIFF that is no ordinary picture, which Pillow would change."""
-    with needing("convert", "reading TIFF"):
-        import tifffile
+    from dasksub.conversion.readers.tiff import gdal_attrs, tifffile
 
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
+        attrs = gdal_attrs(page, page.samplesperpixel)
+        is_scaled = not attrs.keys().isdisjoint(decoding.SCALES)
         has_more_bands = tifffile.EXTRASAMPLE.UNSPECIFIED in page.extrasamples
-        if page.bitspersample <= 8 and page.dtype != np.int8 and not has_more_bands:
+        if page.bitspersample <= 8 and page.dtype != np.int8 and not (has_more_bands or is_scaled):
             return None
         if len(file.series[0].pages) > 1 or len(file.series) > 1:
             raise InputError(_SEVERAL_FRAMES)
         require_memory(page.shape, page.dtype)
         pixels = page.asarray()
-        return np.moveaxis(pixels, page.axes.index("S"), -1) if "S" in page.axes else pixels
+        pixels = np.moveaxis(pixels, page.axes.index("S"), -1) if "S" in page.axes else pixels
+    packing = decoding.packing_of(attrs if is_scaled else {}, pixels.shape, pixels.dtype, (0, 1))
+    return decoding.decode(pixels, packing)
 
 
 def _deep_colour(image: Image.Image, path: str) -> np.ndarray | None:

@@ -22,11 +22,11 @@ def open_matrix_market(path: Path, stack: ExitStack) -> Variables:
     if not 0 < entries <= 2 * len(text) or (symmetry != "general" and shape[0] != shape[1]):
         raise InputError(f"it is empty, damaged or cut short: it declares {entries:,} values")
     matrix = scipy.io.mmread(io.BytesIO(text), spmatrix=False)
-    return Variables({path.stem: Variable.of(matrix)}, usual_axes=None)
+    return Variables({path.stem: Variable(matrix)}, usual_axes=None)
 
 
 def open_libsvm(path: Path, stack: ExitStack) -> Variables:
     from sklearn.datasets import load_svmlight_file
 
     X, y = load_svmlight_file(stack.enter_context(open_bytes(path)))
-    return Variables({"X": Variable.of(X), "y": Variable.of(y)})
+    return Variables({"X": Variable(X), "y": Variable(y)})

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pandas as pd
 from fsspec.utils import infer_compression
 
-from dasksub.conversion.arrays import array_contents
 from dasksub.conversion.contents import BATCH_BYTES, Contents
 from dasksub.conversion.names import label_names, means_ids, means_labels
 from dasksub.conversion.options import NONE, Options, option
@@ -19,9 +19,9 @@ from dasksub.conversion.readers.files import open_text
 from dasksub.conversion.readers.layout import Layout, find_layout, is_number, split
 from dasksub.conversion.readers.parsing import Parser, close_quotation
 from dasksub.conversion.roles import Roles, assign
+from dasksub.conversion.samples import sample_contents
 from dasksub.conversion.tables import TABLE_OPTIONS, pa, table_contents
-from dasksub.conversion.variables import Variable, Variables
-from dasksub.data.coordinates import Coordinate
+from dasksub.data.inputs import open_source
 from dasksub.errors import InputError
 
 _OPTIONS = ("sample_axis", "delimiter", "decimal", "header", "skip_rows", "encoding")
@@ -127,28 +127,28 @@ def _refuse_label_row(head: list[str], layout: Layout) -> None:
 
 
 def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Options) -> Contents:
-    """No sample is complete before the last line. The rows' names find the labels and ids."""
+    """No sample is complete before the last line. The rows' names are those of the features."""
     origin, cells = _take_label_line(lines, layout, options)
     layout = find_layout(lines[:n_head], options) if origin else layout
-    plain = replace(options, labels=NONE, image_shape=None)
+    samples = [column.name for column in layout.columns if column.name in (options.ignore or ())]
+    plain = replace(options, labels=NONE, image_shape=None, ignore=samples, keep=None)
     roles = assign(layout.columns, plain, is_all=False)
     table = _contents(io.StringIO("".join(lines[n_head:])), lines[:n_head], layout, roles, plain)
     batches = list(table.batches)
-    titles = [str(title) for batch in batches for title in batch.get("id", ())]
-    labels = [cells[column.at] for column in roles.features if column.at < len(cells)]
-    turned = Options(
-        options.out,
-        np.array(labels, object) if origin else options.labels,
-        sample_axis=1,
-        image_shape=options.image_shape,
-        ignore=[at for at, title in enumerate(titles) if means_ids(title) and options.ids != NONE],
-    )
-    arrays = {"the table": Variable.of(np.concatenate([batch["X"] for batch in batches]))}
-    arrays |= {"features": Variable.of(np.array(titles))} if titles else {}
-    contents = array_contents(Variables(arrays), turned)
-    contents.facts["read"], contents.label_origin = str(layout), origin or contents.label_origin
-    if table.feature_names:
-        contents.coordinates = {"id": Coordinate(("sample",), np.array(table.feature_names))}
+    names = [str(name) for batch in batches for name in batch.get("id", ())]
+    values = np.concatenate([batch["X"] for batch in batches])
+    frame = pd.DataFrame(values, names or None, table.feature_names, copy=False)
+    ignore = [key for key in options.ignore or () if key not in samples]
+    if options.ids != NONE:
+        ignore += [name for name in names if means_ids(name) and name not in (options.keep or ())]
+    if origin:
+        labels = [cells[column.at] for column in roles.features if column.at < len(cells)]
+        options = replace(options, labels=np.array(labels, object))
+    facts = {"read": str(layout), "orientation": "samples are columns"}
+    facts |= {key: table.facts[key] for key in ("left out", "passed over") if key in table.facts}
+    turned = replace(options, ids=None, ignore=ignore)
+    contents = sample_contents([open_source(frame, sample_axis=1)], turned, facts)
+    contents.label_origin = origin or contents.label_origin
     return contents
 
 

@@ -1,0 +1,119 @@
+"""From arrays whose axes of samples are known, of whatever origin, to batches."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dasksub.conversion.contents import (
+    BATCH_BYTES,
+    Batch,
+    Contents,
+    feature_dims,
+    shaped,
+    view_keys,
+)
+from dasksub.conversion.limits import require_room
+from dasksub.conversion.options import NONE, Options, option
+from dasksub.conversion.roles import Field, find
+from dasksub.data.axes import grid_dims
+from dasksub.data.coordinates import ID, Coordinate
+from dasksub.data.source import DaskSource, ReadableSource, Source, spans
+from dasksub.errors import InputError
+from dasksub.report import listed
+
+ARRAY_OPTIONS = ("variable", "sample_axis", "image_shape", "allow_missing_chunks")
+COLUMN_OPTIONS = ("ids", "ignore", "keep")
+# A batch grows up to this size so as not to decompress a file's chunks more than once.
+_MAX_BATCH_BYTES = 256 << 20
+
+
+def sample_contents(
+    sources: Sequence[Source], options: Options, facts: dict[str, str], order: Any = "C"
+) -> Contents:
+    """Each source is a view. Labels not given by now are a column. `order` is a flat image's."""
+    first, keys = sources[0], view_keys(len(sources))
+    count, *line = first.sample_axes.values()
+    for source in sources:
+        require_room(options.out, source, count)
+    columns = _columns(sources, options)
+    label = None if options.label_key is None else find(columns, options.label_key)
+    ignored = [find(columns, key) for key in options.ignore or ()]
+    settled = [find(columns, key) for key in options.keep or ()]
+    kept = [column.at for column in columns if column not in (label, *ignored)]
+    if columns and not kept:
+        raise InputError("no column is left to be a feature")
+
+    def batches() -> Iterator[Batch]:
+        for span in _batch_spans(sources, first.n_rows // count):
+            batch = {}
+            for key, source in zip(keys, sources, strict=True):
+                values = read_rows(source, *span).reshape(-1, *line, *source.shape[1:])
+                batch[key] = shaped(values, 1 + len(line), options.image_shape, order)
+            if label:
+                batch["y"] = batch["X"][..., label.at]
+            if label or ignored:
+                batch["X"] = batch["X"].take(kept, -1)
+            yield batch
+
+    if ignored:
+        facts["features left out"] = listed(ignored)
+    contents = Contents(batches(), facts, count, 1 + len(line), options.given_labels, str(label))
+    contents.locations = [location for source in sources for location in source.locations]
+    contents.coordinates = _sample_coordinates(first)
+    contents.unsettled = {i: columns[at] for i, at in enumerate(kept) if columns[at] not in settled}
+    if columns and first.feature_names is not None:
+        contents.feature_names = first.feature_names[kept].tolist()
+    elif not (options.image_shape or first.is_table):
+        for key, source in zip(keys, sources, strict=True):
+            contents.coordinates |= _feature_coordinates(key, source, kept or slice(None))
+    return contents
+
+
+def read_rows(source: Source, start: int, stop: int) -> np.ndarray:
+    if isinstance(source, DaskSource):
+        rows = source.array[start:stop].compute()
+        return np.ma.filled(rows.astype(float), np.nan) if np.ma.isMaskedArray(rows) else rows
+    assert isinstance(source, ReadableSource)
+    return source.read(start, stop)
+
+
+def _columns(sources: Sequence[Source], options: Options) -> list[Field]:
+    """Those of a matrix, or the bands of a cube. Images and views have none."""
+    first, unread = sources[0], np.empty(0)
+    if options.ids not in (None, NONE):
+        raise InputError(f"an array has no ids: leave a column out with {option('ignore')}")
+    if len(sources) > 1 or options.image_shape or first.n_features not in first.shape[1:]:
+        if options.label_key is not None or options.ignore or options.keep:
+            raise InputError("images and views have no columns to be labels, left out or kept")
+        return []
+    names = [None] * first.n_features if first.feature_names is None else first.feature_names
+    return [Field(at, name, unread) for at, name in enumerate(names)]
+
+
+def _batch_spans(sources: Sequence[Source], line: int) -> list[tuple[int, int]]:
+    """Runs of whole lines of so many samples, and of whole chunks if those are not too large."""
+    line_bytes = line * sum(source.row_bytes for source in sources)
+    lines, grain = max(1, BATCH_BYTES // line_bytes), max(1, max(s.grain for s in sources) // line)
+    lines = min(max(1, lines // grain) * grain, max(lines, _MAX_BATCH_BYTES // line_bytes))
+    return spans(sources[0].n_rows, lines * line)
+
+
+def _sample_coordinates(samples: Source) -> dict[str, Coordinate]:
+    """An axis's own coordinate takes the axis's new name, and none takes that of the labels."""
+    axes = dict(zip(samples.sample_axes, grid_dims(len(samples.sample_axes)), strict=True))
+    renamed = {"X": "X_coordinate", "y": "y_coordinate"}
+    renamed |= {"sample": ID} if samples.is_table else axes
+    return {
+        renamed.get(name, name): found._replace(dims=tuple(axes[dim] for dim in found.dims))
+        for name, found in samples.coordinates().items()
+    }
+
+
+def _feature_coordinates(key: str, source: Source, kept: Any) -> dict[str, Coordinate]:
+    long = [at for at, length in enumerate(source.shape[1:]) if length > 1]
+    return {
+        dim: Coordinate((dim,), values[kept])
+        for at, dim in zip(long, feature_dims(key, len(long)), strict=True)
+        if source.feature_labels and (values := source.feature_labels[at]) is not None
+    }
