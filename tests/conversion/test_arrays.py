@@ -239,10 +239,12 @@ def test_shuffled_ids_in_a_labelled_matrix_are_named(tmp_path, convert):
     assert "column 0" in convert(tmp_path / "x.npz")["understood"]["check"]
 
 
-def test_a_text_file_of_labels_may_be_a_map_but_not_a_table(tmp_path, convert):
+def test_a_text_file_of_labels_has_one_column(tmp_path, convert):
     np.save(tmp_path / "cube.npy", X.reshape(5, 10, 7))
     np.savetxt(tmp_path / "map.txt", Y.reshape(5, 10))
-    found = convert(tmp_path / "cube.npy", labels=tmp_path / "map.txt")
+    with pytest.raises(InputError, match=r"labels=numpy\.loadtxt"):
+        convert(tmp_path / "cube.npy", labels=tmp_path / "map.txt")
+    found = convert(tmp_path / "cube.npy", labels=np.loadtxt(tmp_path / "map.txt"))
     assert_array_equal(found["y"], Y.reshape(5, 10))
     np.save(tmp_path / "x.npy", X)
     (tmp_path / "y.txt").write_text("".join(f"s{at} cat\n" for at in range(50)))

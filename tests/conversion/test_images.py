@@ -54,6 +54,9 @@ def test_colour_is_kept_unless_grey_is_asked_for(folder, convert):
 def test_sixteen_bits_are_kept_and_never_clipped(folder, convert):
     deep = GREY.astype(np.uint16) * 200
     assert_array_equal(convert(folder({"1.png": deep}))["X"], deep[None], strict=True)
+    edge = np.repeat(np.array([[0, 0, 65535, 65535]], np.uint16), 6, axis=0)
+    wider = convert(folder({"1.png": edge}), resize=(6, 16))["X"][0, 0]
+    assert (wider[0], wider[-1], np.diff(wider.astype(int)).min()) == (0, 65535, 0)
     with pytest.raises(InputError, match="uint8, not uint16"):
         convert(folder({"2.png": GREY}))
 
@@ -102,7 +105,12 @@ def test_sixteen_bit_colour_is_kept(tmp_path, convert):
     (tmp_path / "im").mkdir()
     (tmp_path / "im/1.png").write_bytes(imagecodecs.png_encode(deep))
     assert_array_equal(convert(tmp_path / "im")["X"], deep[None], strict=True)
-    assert convert(tmp_path / "im", colour=False, resize=(3, 2))["X"].max() > 255
+    for options, message in ({"colour": False}, "only be kept"), ({"resize": (3, 2)}, "beforehand"):
+        with pytest.raises(InputError, match=message):
+            convert(tmp_path / "im", **options)
+    (tmp_path / "im/1.png").write_bytes(imagecodecs.png_encode(np.dstack([deep, deep[..., 0]])))
+    with pytest.raises(InputError, match="without the alpha"):
+        convert(tmp_path / "im")
     (tmp_path / "im/1.png").unlink()
     (tmp_path / "im/1.ppm").write_bytes(b"P6 4 6 65535\n" + deep.astype(">u2").tobytes())
     with pytest.raises(InputError, match="more than 8 bits"):

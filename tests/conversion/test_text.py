@@ -262,17 +262,24 @@ def test_a_row_that_is_commented_out_is_left_out_and_counted(read):
     assert len(read(CLEAN + "//server/a.png,1,2,3,Rosa\n")["X"]) == 61
 
 
-@pytest.mark.parametrize("labels", [None, "LABEL"])
 @pytest.mark.parametrize("classes", [[0, 1, 2] * 20, Y])
-@pytest.mark.parametrize("order", [["ID", "a", "b", "c", "label"], ["label", "a", "b", "c"]])
-def test_a_transposed_table_has_its_labels_in_a_row(read, labels, classes, order):
-    table = FRAME.assign(label=classes)[order].T.add_prefix("s")
-    found = read(table.to_csv(), sample_axis=1, labels=labels)
+@pytest.mark.parametrize("header", [True, False])
+def test_a_table_with_labels_in_a_row_is_to_be_turned_over(read, tmp_path, classes, header):
+    table = FRAME.assign(label=classes)[["label", "a", "b", "c"]].T.add_prefix("s")
+    for options in [{"sample_axis": 1}, {"sample_axis": 1, "labels": "LABEL"}] + [{}] * header:
+        with pytest.raises(InputError, match=r"row 'label' .* turn it over"):
+            read(table.to_csv(header=header), **options)
+    turned = pd.read_csv(tmp_path / "table.csv", header=None, dtype=str).T
+    found = read(turned.to_csv(header=False, index=False))
     assert_array_equal(found["X"], X)
     assert found["y"].tolist() == classes
-    assert found["feature_name"].tolist() == ["a", "b", "c"]
-    with pytest.raises(InputError, match="--sample-axis 1"):
-        read(table.to_csv())
+
+
+def test_the_rows_of_a_transposed_table_are_known_by_name(read):
+    table = FRAME.assign(batch=[0, 1, 2] * 20)[["ID", "a", "b", "c", "batch"]].T.add_prefix("s")
+    found = read(table.to_csv(), sample_axis=1, labels="batch")
+    assert_array_equal(found["X"], X)
+    assert (found["y"].tolist(), found["feature_name"].tolist()) == ([0, 1, 2] * 20, list("abc"))
 
 
 def test_a_gap_among_signed_labels_is_not_the_negative_class(read):
@@ -357,17 +364,17 @@ def test_only_a_whole_name_makes_numbers_ids(read):
 
 def test_a_row_of_fractions_is_not_the_labels(read):
     text = FRAME[["a", "b", "c"]].rename(columns={"b": "class"}).T.add_prefix("s").to_csv()
-    with pytest.raises(InputError, match="row 'class' holds fractions"):
+    with pytest.raises(InputError, match=r"row 'class' .*--labels none"):
         read(text, sample_axis=1)
     assert_array_equal(read(text, sample_axis=1, labels="none")["X"], X)
     assert_array_equal(read(text, sample_axis=0)["X"], X.T)
 
 
 def test_an_ignored_sample_of_a_transposed_table_takes_its_label_along(read):
-    table = FRAME[["a", "b", "c"]].assign(label=Y).T.add_prefix("s")
-    found = read(table.to_csv(), sample_axis=1, ignore="s3")
+    table = FRAME[["a", "b", "c"]].assign(batch=[0, 1, 2] * 20).T.add_prefix("s")
+    found = read(table.to_csv(), sample_axis=1, labels="batch", ignore="s3")
     assert_array_equal(found["X"], np.delete(X, 3, axis=0))
-    assert found["y"].tolist() == Y[:3] + Y[4:]
+    assert found["y"].tolist() == [0, 1, 2, 1, 2] + [0, 1, 2] * 18
 
 
 @pytest.mark.parametrize("units", ["", "mm,mm,kg,-\n"])
@@ -395,14 +402,6 @@ def test_a_file_of_ids_and_labels_is_not_a_map(read, tmp_path):
     (tmp_path / "labels.txt").write_text(numbers([(at, at % 3) for at in range(60)]))
     with pytest.raises(InputError, match="must have one column"):
         read(numbers(X), labels=tmp_path / "labels.txt")
-
-
-@pytest.mark.parametrize("classes", [[0, 1, 2] * 20, Y])
-def test_a_transposed_table_may_be_headed_by_its_labels(read, classes):
-    text = FRAME.assign(label=classes)[["label", "a", "b", "c"]].T.to_csv(header=False)
-    found = read(text, sample_axis=1)
-    assert_array_equal(found["X"], X)
-    assert found["y"].tolist() == classes
 
 
 def test_a_mean_under_each_group_is_refused(read):

@@ -9,6 +9,7 @@ from dasksub.conversion.limits import require_memory
 from dasksub.data import decoding
 from dasksub.errors import InputError
 from dasksub.extras import MissingExtraError, needing
+from dasksub.report import times
 
 with needing("convert", "reading images"):
     from PIL import Image, ImageOps
@@ -19,7 +20,7 @@ SUFFIXES = (
 )
 # Pillow goes by a file's content, and hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "WEBP", "TIFF")
-_LUMA = (0.299, 0.587, 0.114)
+_RESIZABLE: dict[tuple, tuple] = {(): ("u1", "u2", "i4", "f4"), (3,): ("u1",)}  # by their bands
 _SEVERAL_FRAMES = "it holds several frames: save each as an image"
 
 
@@ -33,10 +34,9 @@ def decode(folder: Path, name: str, colour: bool | None) -> np.ndarray:
                 pixels = _ordinary(image, colour) if pixels is None else pixels
         if colour and pixels.ndim == 2:
             return np.dstack([pixels] * 3)
-        if colour is not None and pixels.shape[2:] not in ((), (3,)):
-            raise InputError(f"its {pixels.shape[2]} bands are neither colour nor grey")
-        is_to_be_grey = colour is False and pixels.ndim == 3
-        return _rounded(pixels @ _LUMA, pixels.dtype) if is_to_be_grey else pixels
+        if colour is not None and pixels.shape[2:] != ((3,) if colour else ()):
+            raise InputError(f"its {pixels.dtype} bands can only be kept: drop --grey or --colour")
+        return pixels
     except MissingExtraError:
         raise
     except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
@@ -44,18 +44,11 @@ def decode(folder: Path, name: str, colour: bool | None) -> np.ndarray:
 
 
 def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    shape, how = (size[1], size[0]), Image.Resampling.BICUBIC
-    if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
-        return np.asarray(Image.fromarray(pixels).resize(shape, how))
-    bands = np.moveaxis(np.atleast_3d(pixels), 2, 0).astype(np.float32)
-    stack = np.dstack([np.asarray(Image.fromarray(band).resize(shape, how)) for band in bands])
-    return _rounded(stack.reshape(size + pixels.shape[2:]), pixels.dtype)
-
-
-def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind in "iu":
-        values = values.astype(float).round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)
+    if pixels.dtype not in _RESIZABLE.get(pixels.shape[2:], ()):
+        raise InputError(
+            f"resize does not take {times(pixels.shape)} {pixels.dtype}: do it beforehand"
+        )
+    return np.asarray(Image.fromarray(pixels).resize((size[1], size[0]), Image.Resampling.BICUBIC))
 
 
 def _measured_tiff(path: str) -> np.ndarray | None:
@@ -83,17 +76,14 @@ def _deep_colour(image: Image.Image, path: str) -> np.ndarray | None:
     stored = image.tile[0].args if image.format in ("PNG", "PPM") else None  # type: ignore[attr-defined]
     if image.mode == "RGB" and isinstance(stored, tuple) and stored[-1] > 255:
         raise InputError("it has more than 8 bits of colour: save it as PNG or TIFF")
-    if stored not in ("RGB;16B", "RGBA;16B", "LA;16B"):
+    if stored in ("RGBA;16B", "LA;16B"):
+        raise InputError("it has 16 bits and an alpha channel: save it without the alpha")
+    if stored != "RGB;16B":
         return None
     with needing("convert", "reading 16-bit colour"):
         import imagecodecs
 
-    pixels = imagecodecs.png_decode(Path(path).read_bytes())
-    if pixels.shape[2] == 3:
-        return pixels
-    opacity = pixels[..., -1:] / 0xFFFF
-    blended = _rounded(pixels[..., :-1] * opacity + 0x8080 * (1 - opacity), pixels.dtype)
-    return blended[..., 0] if blended.shape[2] == 1 else blended
+    return imagecodecs.png_decode(Path(path).read_bytes())
 
 
 def _ordinary(image: Image.Image, colour: bool | None) -> np.ndarray:

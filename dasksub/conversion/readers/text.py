@@ -51,7 +51,7 @@ def read_text(path: Path, options: Options, stack: ExitStack) -> Contents:
     if options.sample_axis not in (None, (0,)):
         return _read_by_columns([*head, *file], len(head), layout, options)
     if options.sample_axis is None:
-        _refuse_label_row(head, layout)
+        _refuse_label_row(head, layout, options)
     roles = assign(layout.columns, options, is_all=not line)
     if not line:
         _refuse_sums(roles)
@@ -110,26 +110,28 @@ def _refuse_totals(rows: list[list[str]], layout: Layout, roles: Roles) -> None:
         raise InputError("its last row has no id, as a row of totals has: delete it or give it one")
 
 
-def _row_names(lines: list[str], layout: Layout) -> list[str]:
-    return ["".join(split(line[:_NAME_CHARACTERS], layout.delimiter)[:1]) for line in lines]
-
-
-def _refuse_label_row(head: list[str], layout: Layout) -> None:
-    first = layout.columns[0]
-    if not first.is_text or first.distinct < len(first.head):
+def _refuse_label_row(lines: list[str], layout: Layout, options: Options) -> None:
+    """A table whose samples are columns has its labels in a row, or in its header."""
+    first, is_turned = layout.columns[0], options.sample_axis is not None
+    if not is_turned and (not first.is_text or first.distinct < len(first.head)):
         return
-    names = [name for name in _row_names(head, layout) if name != first.name]
-    if found := [name for name in names if name.isalpha() and name[1:] and means_labels(name)]:
+    names = ["".join(split(line[:_NAME_CHARACTERS], layout.delimiter)[:1]) for line in lines]
+    # Beside the samples' ids, which all differ, the corner may say anything.
+    if not is_turned or len({column.name for column in layout.columns}) == len(layout.columns):
+        names = [name for name in names if name != first.name]
+    if found := [name for name in label_names(names) if is_turned or name[1:].isalpha()]:
         raise InputError(
-            f"a row is called {found[0]!r}, so the samples may be columns: pass "
-            f"{option('sample_axis', 1)} if so, or else 0"
+            f"its row {min(found)!r} may be the labels of samples that are columns: if so, turn "
+            "it over with pandas.read_csv(path, header=None, dtype=str).T.to_csv(new, "
+            "header=False, index=False), or else pass "
+            + (option("labels", NONE) if is_turned else option("sample_axis", 0))
         )
 
 
 def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Options) -> Contents:
     """No sample is complete before the last line. The rows' names are those of the features."""
-    origin, cells = _take_label_line(lines, layout, options)
-    layout = find_layout(lines[:n_head], options) if origin else layout
+    if options.wants_labels and options.given_labels is None:
+        _refuse_label_row(lines, layout, options)
     samples = [column.name for column in layout.columns if column.name in (options.ignore or ())]
     plain = replace(options, labels=NONE, image_shape=None, ignore=samples, keep=None)
     roles = assign(layout.columns, plain, is_all=False)
@@ -141,53 +143,25 @@ def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Opt
     ignore = [key for key in options.ignore or () if key not in samples]
     if options.ids != NONE:
         ignore += [name for name in names if means_ids(name) and name not in (options.keep or ())]
-    if origin:
-        labels = [cells[column.at] for column in roles.features if column.at < len(cells)]
-        options = replace(options, labels=np.array(labels, object))
     facts = {"read": str(layout), "orientation": "samples are columns"}
     facts |= {key: table.facts[key] for key in ("left out", "passed over") if key in table.facts}
     turned = replace(options, ids=None, ignore=ignore)
-    contents = sample_contents([open_source(frame, sample_axis=1)], turned, facts)
-    contents.label_origin = origin or contents.label_origin
-    return contents
-
-
-def _take_label_line(lines: list[str], layout: Layout, options: Options) -> tuple[str, list[str]]:
-    """The origin and the cells of the row whose name says that it is the labels. It is blanked."""
-    if options.labels is not None and options.label_key is None:
-        return "", []
-    titles = [name.casefold() for name in _row_names(lines, layout)]
-    wanted = label_names(titles) if options.labels is None else {str(options.labels).casefold()}
-    for at in (at for at, title in enumerate(titles) if title in wanted):
-        cells = split(lines[at], layout.delimiter)
-        if any(float(cell.replace(",", ".")) % 1 > 0 for cell in cells if is_number(cell)):
-            raise InputError(
-                f"row {cells[0]!r} holds fractions, not classes: pass {option('labels', NONE)} to "
-                "keep it as a feature"
-            )
-        # A header of names that all differ is the samples' ids, whatever its corner says.
-        if at != layout.header_line or len(set(cells)) < len(cells):
-            lines[at] = lines[at] if at == layout.header_line else "\n"
-            return f"row {cells[0]!r}", cells
-    return "", []
+    return sample_contents([open_source(frame, sample_axis=1)], turned, facts)
 
 
 def read_label_lines(path: Path, encoding: str | None) -> np.ndarray:
-    """One label on each line, perhaps under a header; all on one line; or a map of numbers."""
+    """One label on each line, perhaps under a header."""
     with open_text(path, encoding) as file:
         lines = [line for line in map(str.strip, file) if line]
     if not lines:
         raise InputError("there are no labels in it")
-    rows = [re.split(r"\s*[,;]\s*|\s+", line) for line in lines]
-    if len(rows) == 1:
-        lines = rows[0]
-    elif all(len(row) == len(rows[0]) > 2 and all(map(is_number, row)) for row in rows):
-        return np.array(rows, object)
-    elif all(re.search("[,;\t]", line) for line in lines[:5]) or (
-        len(set(lines)) == len(lines) and all(len(row) > 1 for row in rows)
-    ):
-        raise InputError("a file of labels must have one column")
-    labels = [line.strip('"') for line in lines if line]
+    spaced = len(set(lines)) == len(lines) or all(map(is_number, lines[0].split()))
+    if all(re.search(r"[,;\s]" if spaced else "[,;\t]", line) for line in lines[:5]):
+        raise InputError(
+            "a file of labels must have one column: for a row or a map of numbers, pass "
+            "labels=numpy.loadtxt(path) in Python"
+        )
+    labels = [line.strip('"') for line in lines]
     numbers_follow = all(map(is_number, labels[1:50])) and not is_number(labels[0])
     has_header = (numbers_follow or means_labels(labels[0])) and labels[0] not in labels[1:]
     return np.array(labels[has_header:], object)
