@@ -76,7 +76,7 @@ def convert(
         A table's column of ids, or "none".
     ignore, keep : str or int, or a list of them
         Columns (or a folder's images) to leave out, and columns that are features whatever their
-        names or values suggest.
+        names or values suggest. A cube's bands count as columns.
     case_sensitive : bool
         Accept labels in a table that differ only in letter case, as different classes.
     allow_missing_chunks : bool

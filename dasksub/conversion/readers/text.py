@@ -142,7 +142,8 @@ def _read_by_columns(lines: list[str], n_head: int, layout: Layout, options: Opt
     frame = pd.DataFrame(values, names or None, table.feature_names, copy=False)
     ignore = [key for key in options.ignore or () if key not in samples]
     if options.ids != NONE:
-        ignore += [name for name in names if means_ids(name) and name not in (options.keep or ())]
+        kept = options.keep or ()
+        ignore += [at for at, name in enumerate(names) if means_ids(name) and name not in kept]
     facts = {"read": str(layout), "orientation": "samples are columns"}
     facts |= {key: table.facts[key] for key in ("left out", "passed over") if key in table.facts}
     turned = replace(options, ids=None, ignore=ignore)
