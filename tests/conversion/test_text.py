@@ -456,3 +456,10 @@ def test_dates_saved_as_numbers_are_asked_about(read):
 def test_a_header_may_repeat_a_name(read):
     found = read("mm,mm,mm,label\n" + numbers(np.c_[X, np.arange(60) % 2]))
     assert found["feature_name"].tolist() == ["mm"] * 3
+
+
+def test_a_first_sample_with_a_gap_is_not_taken_for_a_header(read):
+    text = ",3.5,2.5\n" + numbers(X)
+    with pytest.raises(InputError, match="header or a sample"):
+        read(text)
+    assert_array_equal(read(text, header=False)["X"], [[np.nan, 3.5, 2.5], *X])

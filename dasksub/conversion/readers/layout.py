@@ -231,14 +231,16 @@ def _names_columns(cells: list[str], below: list[list[str]], line: int) -> bool:
     far_above = first.min() > _FAR_ABOVE * max(np.abs(row).max(initial=0) for row in others)
     even = first[1] > first[0] and alone(lambda row: len(set(np.diff(row))) == 1)
     whole = alone(lambda row: not (row % 1).any())
-    over_an_index = not cells[0] and all(row[0] for row in below)
+    no_corner = not cells[0] and all(row[0] for row in below)
+    # Above fractions, an empty corner may as well be a sample's missing value.
+    over_an_index = no_corner and not any(re.fullmatch(r"[-+]?\d*[.,]\d+", r[0]) for r in below)
     # The names in a first column tend to be spelled alike, and unlike their heading.
     corner = cells[0][:1].isalpha() and _spelling(cells[0]) not in {_spelling(r[0]) for r in below}
     years = alone(lambda row: bool(((row >= 1800) & (row < 2200) & (row % 1 == 0)).all()))
     by_design = (len(first) > 2 and whole and (even or far_above)) or (years and corner)
     if over_an_index or by_design or (ordered and len(first) >= _ORDERED_BY_DESIGN):
         return True
-    if far_above or even or corner or years or (whole and first[0] == 0):
+    if no_corner or far_above or even or corner or years or (whole and first[0] == 0):
         raise InputError(
             f"line {line + 1} could be a header or a sample: pass header= (--header or --no-header)"
         )
