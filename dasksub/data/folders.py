@@ -24,8 +24,14 @@ def files_in(folder: Location) -> dict[str, dict[str, Any]]:
     if folder.is_local:
         return dict(_walk(folder.url, "", frozenset()))
     filesystem, path = folder.filesystem()
-    found = filesystem.find(path, detail=True)
+    found = filesystem.find(path, detail=True, on_error=_unless_absent)
     return {name.removeprefix(path).lstrip("/"): facts for name, facts in found.items()}
+
+
+def _unless_absent(error: OSError) -> None:
+    """fsspec would pass over a folder that it fails to list, as if that were empty."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _walk(path: str, name: str, above: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from dasksub.engine.trials import map_ahead
+from dasksub.engine.pool import map_ahead
 
 
 def test_items_run_together_and_come_in_order():

@@ -4,7 +4,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from dasksub.conversion.names import natural_order
 from dasksub.conversion.options import NONE, Options, option
 from dasksub.conversion.readers.pixels import SUFFIXES, decode, resized
 from dasksub.data.source import spans
+from dasksub.engine.pool import map_ahead
 from dasksub.engine.runners import local_threads
 from dasksub.errors import InputError
 from dasksub.report import listed, times
@@ -42,9 +42,9 @@ def read_images(folder: Path, options: Options, stack: ExitStack) -> Contents:
     image_bytes = math.prod(shape) * dtypes[0].itemsize
     require_disk(options.out, len(files) * image_bytes)
     threads = local_threads() if np.prod(usual) >= _PIXELS_WORTH_THREADS else 1
-    pool = stack.enter_context(ThreadPoolExecutor(threads))
 
-    def fill(names: list[str], into: np.ndarray) -> None:
+    def fill(share: tuple[list[str], np.ndarray]) -> None:
+        names, into = share
         for at, name in enumerate(names):
             into[at] = _fitted(decode(folder, name, options.colour), into, name, options)
 
@@ -52,9 +52,8 @@ def read_images(folder: Path, options: Options, stack: ExitStack) -> Contents:
         rows = int(np.clip(BATCH_BYTES // image_bytes, threads, 4096))
         for start, stop in spans(len(files), rows):
             names, X = files[start:stop], np.empty((stop - start, *shape), dtypes[0])
-            shares = [slice(at, None, threads) for at in range(threads)]
-            for task in [pool.submit(fill, names[share], X[share]) for share in shares]:
-                task.result()
+            shares = [(names[at::threads], X[at::threads]) for at in range(threads)]
+            list(map_ahead(fill, shares, threads))
             yield {"X": X, "id": np.array(names, TEXT)}
 
     kind = {(): "grey", (3,): "colour"}.get(shape[2:]) or f"{shape[2]}-band"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dasksub.engine.trials import map_ahead
+from dasksub.engine.pool import map_ahead
 from dasksub.graph.metrics import matched_share
 from dasksub.graph.spectral.count import MAX_UNCLEAR_COUNT
 from dasksub.graph.spectral.cut import Cut

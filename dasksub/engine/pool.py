@@ -1,4 +1,4 @@
-"""The driver's trials of a setting, which are used in order but begun before they are asked for."""
+"""The driver's own work on threads: used in order, but begun before it is asked for."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -10,7 +10,10 @@ U = TypeVar("U")
 
 
 def map_ahead(
-    function: Callable[[T], U], items: Iterable[T], n_threads: int, stop: Callable[[], None]
+    function: Callable[[T], U],
+    items: Iterable[T],
+    n_threads: int,
+    stop: Callable[[], None] = lambda: None,
 ) -> Generator[U, None, None]:
     """As `map`, on `n_threads`. When it ends, `stop` tells the items under way to end."""
     if n_threads == 1:
