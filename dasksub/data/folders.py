@@ -24,14 +24,25 @@ def files_in(folder: Location) -> dict[str, dict[str, Any]]:
     if folder.is_local:
         return dict(_walk(folder.url, "", frozenset()))
     filesystem, path = folder.filesystem()
-    found = filesystem.find(path, detail=True, on_error=_unless_absent)
+    found = (
+        dict(_listed(filesystem, path))
+        if folder.has_folders
+        else filesystem.find(path, detail=True)
+    )
     return {name.removeprefix(path).lstrip("/"): facts for name, facts in found.items()}
 
 
-def _unless_absent(error: OSError) -> None:
-    """fsspec would pass over a folder that it fails to list, as if that were empty."""
-    if not isinstance(error, FileNotFoundError):
-        raise error
+def _listed(filesystem: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """fsspec's `find` would pass over a folder that it fails to list, as if that were empty."""
+    try:
+        entries = filesystem.ls(path, True)
+    except FileNotFoundError:
+        return
+    for entry in entries:
+        if entry["type"] != "directory":
+            yield entry["name"], entry
+        elif entry["name"].rstrip("/") != path:
+            yield from _listed(filesystem, entry["name"].rstrip("/"))
 
 
 def _walk(path: str, name: str, above: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:

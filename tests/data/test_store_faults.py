@@ -3,6 +3,7 @@
 import errno
 import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -182,7 +183,8 @@ def fail_once(monkeypatch, count):
 
     def watch(real):
         def request(*args, **kwargs):
-            if next(requests) == count:
+            # An object store lists at any depth in one request, where an older fsspec's fake walks.
+            if sys._getframe(1).f_code.co_name != "walk" and next(requests) == count:
                 raise OSError(errno.EIO, "Internal Server Error")
             return real(*args, **kwargs)
 
