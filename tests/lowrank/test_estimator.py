@@ -19,11 +19,17 @@ from dasksub.data.zarr_source import ZarrSource
 from tests.stores import write
 
 X, Y = make_subspaces(3000, 48, n_clusters=4, subspace_dim=3)
+SOME = X[::3]
 
 
 @pytest.fixture(scope="module")
 def model():
     return dasksub.lrr(X)
+
+
+@pytest.fixture(scope="module")
+def small_model():
+    return dasksub.lrr(SOME)
 
 
 @parametrize_with_checks([LRR()])
@@ -54,10 +60,13 @@ def test_the_choices_are_logged(caplog):
 
 @pytest.mark.parametrize(
     "layout",
-    [{"chunks": (77, 48)}, {"chunks": (1000, 5)}, {"chunks": (50, 48), "shards": (400, 48)}],
+    [{"chunks": (77, 48)}, {"chunks": (400, 5)}, {"chunks": (50, 48), "shards": (400, 48)}],
 )
-def test_the_answer_ignores_chunks_and_workers(model, layout, tmp_path, anywhere, small_blocks):
-    fitted = dasksub.lrr(write(tmp_path / "x", X, **layout), client=anywhere)
+def test_the_answer_ignores_chunks_and_workers(
+    small_model, layout, tmp_path, anywhere, small_blocks
+):
+    model = small_model
+    fitted = dasksub.lrr(write(tmp_path / "x", SOME, **layout), client=anywhere)
     np.testing.assert_array_equal(fitted.labels_, model.labels_)
     np.testing.assert_allclose(fitted.outlier_scores_, model.outlier_scores_, rtol=1e-3)
     assert fitted.lam_ == pytest.approx(model.lam_, rel=1e-9)
@@ -67,9 +76,10 @@ def test_the_answer_ignores_chunks_and_workers(model, layout, tmp_path, anywhere
 @pytest.mark.parametrize(
     ("scale", "dtype"), [(1e-25, "f4"), (255, "f4"), (1e25, "f4"), (1e-100, "f8"), (1e100, "f8")]
 )
-def test_the_answer_ignores_the_datas_units(model, scale, dtype):
-    fitted = dasksub.lrr((X.astype(float) * scale).astype(dtype))
-    np.testing.assert_array_equal(fitted.labels_[Y >= 0], model.labels_[Y >= 0])
+def test_the_answer_ignores_the_datas_units(small_model, scale, dtype):
+    model, inliers = small_model, Y[::3] >= 0
+    fitted = dasksub.lrr((SOME.astype(float) * scale).astype(dtype))
+    np.testing.assert_array_equal(fitted.labels_[inliers], model.labels_[inliers])
     np.testing.assert_array_equal(fitted.outliers_, model.outliers_)
     assert fitted.lam_ * scale == pytest.approx(model.lam_, rel=1e-5)
     assert fitted.objective_ == pytest.approx(model.objective_, rel=1e-4)
