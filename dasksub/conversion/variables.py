@@ -3,8 +3,9 @@
 import math
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -33,6 +34,24 @@ class _Transposed(ReadableSource):
         return rows.reshape(stop - start, -1, order="F")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Streamed(ReadableSource):
+    """An array that cannot be mapped. It streams along its first axis, and is else loaded whole."""
+
+    file: IO[bytes] = field(repr=False)
+    offset: int
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        self.file.seek(self.offset + start * self.row_bytes)
+        values = np.frombuffer(self.file.read((stop - start) * self.row_bytes), self.dtype)
+        return values.reshape(stop - start, self.n_features)
+
+    @cached_property
+    def whole(self) -> np.ndarray:
+        require_memory(self.shape, self.dtype)
+        return self.read(0, self.n_rows).reshape(self.shape)
+
+
 class Variable:
     """An array in a file, of any kind that dasksub reads, whose axes of samples are not known."""
 
@@ -56,10 +75,18 @@ class Variable:
 
     def along(self, axes: tuple[int, ...], reading: Reading) -> Source:
         if not self._is_transposed:
-            return open_source(self._array, **(reading | Reading(sample_axis=axes)))
-        stored = open_source(self._array, **(reading | Reading(sample_axis=-1 - axes[0])))
+            return self._stored_along(axes, reading)
+        stored = self._stored_along((len(self.shape) - 1 - axes[0],), reading)
         shape = first(self.shape, axes[0])
         return as_grid(_Transposed(shape=shape, dtype=stored.dtype, stored=stored), axes)
+
+    def _stored_along(self, axes: tuple[int, ...], reading: Reading) -> Source:
+        array = self._array
+        if isinstance(array, Streamed):
+            if axes[0] == 0:
+                return as_grid(array, axes)
+            array = array.whole
+        return open_source(array, **(reading | Reading(sample_axis=axes)))
 
     def whole(self, reading: Reading) -> np.ndarray:
         require_memory(self.shape, self.dtype)

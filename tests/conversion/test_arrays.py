@@ -275,3 +275,11 @@ def test_a_matlab_73_cube_is_read_along_any_axes(saved, convert, small_batches, 
     cube = X.reshape(5, 10, 7)
     found = convert(saved("v73.mat", X=cube), sample_axis=axes)
     assert_array_equal(found["X"], np.moveaxis(cube, axes, range(len(axes))))
+
+
+def test_an_npz_streams_along_its_slowest_axis(tmp_path, monkeypatch):
+    monkeypatch.setattr("dasksub.conversion.variables.Streamed.whole", None)
+    for values, axis in (X, 0), (np.asfortranarray(X.T), 1):
+        np.savez_compressed(tmp_path / "x.npz", X=values)
+        group = dasksub.convert(tmp_path / "x.npz", tmp_path / f"{axis}", sample_axis=axis)
+        assert_array_equal(group["X"], X)

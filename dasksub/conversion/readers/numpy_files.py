@@ -11,13 +11,13 @@ import scipy.sparse
 from numpy.lib import format as npy
 
 from dasksub.conversion.limits import require_memory
-from dasksub.conversion.variables import Variable, Variables
+from dasksub.conversion.variables import Streamed, Variable, Variables
 from dasksub.errors import InputError
 from dasksub.report import times
 
 
 def open_npy(path: Path, stack: ExitStack) -> Variables:
-    _, dtype = _declared(stack.enter_context(path.open("rb")), path.stat().st_size)
+    *_, dtype = _declared(stack.enter_context(path.open("rb")), path.stat().st_size)
     if dtype.hasobject:
         raise InputError("it holds pickled objects, which could run code: save plain arrays")
     if dtype.names:
@@ -29,21 +29,28 @@ def open_npz(path: Path, stack: ExitStack) -> Variables:
     archive, found = stack.enter_context(zipfile.ZipFile(path)), Variables({})
     for member in (m for m in archive.infolist() if m.filename.endswith(".npy")):
         name = member.filename.removesuffix(".npy")
-        shape, dtype = _declared(stack.enter_context(archive.open(member)), member.file_size)
-        require_memory(shape, dtype)
+        file = stack.enter_context(archive.open(member))
+        shape, by_columns, dtype = _declared(file, member.file_size)
         if dtype.hasobject:
             found.unread[name] = "pickled objects, which could run code"
+        elif len(shape) > 1 and dtype.kind in "biuf":
+            stored = shape[::-1] if by_columns else shape
+            array = Streamed(shape=stored, dtype=dtype, file=file, offset=file.tell())
+            found.arrays[name] = Variable(array, is_transposed=by_columns)
         else:
-            found.arrays[name] = Variable(npy.read_array(stack.enter_context(archive.open(member))))
+            require_memory(shape, dtype)
+            file.seek(0)
+            found.arrays[name] = Variable(npy.read_array(file))
     if {"format", "shape", "data"} <= found.arrays.keys():
         return Variables({path.stem: Variable(scipy.sparse.load_npz(path))})
     return found
 
 
-def _declared(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype]:
-    """The shape and type in an array's header, which NumPy would allocate unchecked."""
+def _declared(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An array's shape, whether it is in Fortran's order, and its type. NumPy would trust them."""
     is_first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    shape, by_columns, dtype = read_header(file)
     if not (dtype.hasobject or 0 <= math.prod(shape) * dtype.itemsize <= size - file.tell()):
         raise InputError(f"it is cut short: it declares {times(shape)} values in {size:,} bytes")
-    return shape, dtype
+    return shape, by_columns, dtype
