@@ -1,5 +1,6 @@
 """Turn samples into features with any model that has a `Transformer`, in memory or into Zarr."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Unpack
 
 import pandas as pd
@@ -13,6 +14,8 @@ from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples, open_values
 from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
+from dasksub.data.source import is_stored
+from dasksub.engine.checkpoints import SUFFIX, checkpoint, current_checkpoint
 
 
 def transform(
@@ -62,16 +65,22 @@ class FeatureMaker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     ) -> Any:
         """`fit` with these options, then `transform` the same samples, read the same way."""
         reading: Any = {name: options[name] for name in Reading.__annotations__ if name in options}
-        if out is not None:  # so that a long fit is not lost to a taken path
-            Output.if_wanted(out, "result", overwrite, [open_samples(X, **reading)], reading)
+        keeping: AbstractContextManager[None] = nullcontext()
+        if out is not None:  # checked now, so that a long fit is not lost to a taken path
+            inputs = self._fit_inputs(X, **reading)
+            output = Output.if_wanted(out, "result", overwrite, inputs, reading)
+            if output and current_checkpoint() is None and is_stored(inputs[:1]):
+                place = output.location.suffixed(SUFFIX)
+                keeping = checkpoint(place.url, storage_options=place.options)
         if hasattr(y, "coords") or isinstance(y, pd.Series):
             # A pipeline's next step gets bare features, and can match them only by position.
             labels, samples = open_values(y), open_samples(X, **reading)
             if labels.n_rows == samples.n_rows:
                 require_same_rows(labels, samples, "y", by_labels=True)
-        self.fit(X, y, **options)
-        client = options.get("client")
-        return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
+        with keeping:
+            self.fit(X, y, **options)
+            client = options.get("client")
+            return self.transform(X, client=client, out=out, overwrite=overwrite, **reading)
 
     @property
     def _n_features_out(self) -> int:

@@ -50,6 +50,10 @@ class Model(BaseEstimator):
         """What a fit would take, from the data's shape and labels alone."""
         raise InputError(f"a {type(self).__name__} does not say what its fit needs")
 
+    def _fit_inputs(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
+        """The samples, and whatever else a fit reads. No output may replace them."""
+        return [open_samples(X, **reading)]
+
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         """New samples, as one source for each view, checked against those of the fit."""
         if "n_features_in_" not in vars(self):

@@ -146,7 +146,7 @@ class GalleryClassifier(Classifier):
 
     def _identity(self) -> Any:
         # The scorer's last digits may differ between processes, and these do not.
-        return type(self).__name__, {k: v for k, v in vars(self).items() if k.endswith("_")}
+        return type(self), {k: v for k, v in vars(self).items() if k.endswith("_")}
 
     def summary(self) -> dict[str, Any]:
         facts = super().summary()

@@ -104,7 +104,8 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, Mapping):
         yield from _pieces(sorted(value.items(), key=lambda item: str(item[0])))
     elif isinstance(value, list | tuple):
-        yield f"{'[' if isinstance(value, list) else '('}{len(value)},".encode()
+        yield from _pieces(type(value))
+        yield f"{len(value)},".encode()
         for item in value:
             yield from _pieces(item)
     elif isinstance(value, bytes):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -160,6 +160,11 @@ class DaskSource(Source):
         blocks = self.array.rechunk((block_rows, *self.shape[1:])).to_delayed().ravel()
         graph = dict(blocks[0].dask)
         return graph, [Task(None, _flatten, TaskRef(block.key)) for block in blocks]
+
+
+def is_stored(sources: Iterable[Source]) -> bool:
+    """Whether they are all read straight from stores, and so are cheap to know again."""
+    return all(source.locations and isinstance(source, ReadableSource) for source in sources)
 
 
 def spans(n_rows: int, block_rows: int) -> list[tuple[int, int]]:

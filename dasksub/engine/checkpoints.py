@@ -34,7 +34,7 @@ from dasksub.errors import InputError
 T = TypeVar("T")
 
 SUFFIX = ".checkpoint"
-_OURS = ".dasksub-checkpoint."
+_OURS = ".dasksub-journal."
 # Results are left out while the checkpoint is ahead of this rate, which keeps its cost small.
 _FIRST_BYTES, _BYTES_PER_SECOND = 64 << 20, 10 << 20
 

@@ -82,7 +82,7 @@ class ClusterRunner:
         self._awaited: dict[Any, Future] = {}
         self._failure: Exception | None = None
         self._token = token
-        self._awaited_tasks: set[Any] = set()
+        self._input_tasks: set[Any] = set()  # those of Dask arrays, which lack the job's token
         self._placed: dict[Any, tuple[weakref.ref[Future], str]] = {}
         self._troubles: dict[str, float] = {}  # and since when
         with self._explaining_losses():
@@ -189,7 +189,7 @@ class ClusterRunner:
             self._client.retry([future for future in stranded if future.key not in running])
 
     def _is_ours(self, key: Any) -> bool:
-        return key in self._awaited_tasks or self._token in str(key)
+        return key in self._input_tasks or self._token in str(key)
 
     def _present(self) -> set[str]:
         try:
@@ -223,7 +223,7 @@ class ClusterRunner:
         on_done: OnDone | None,
         milestones: Sequence[Any] = (),
     ) -> list[Any]:
-        self._awaited_tasks, watched = set(graph), list(dict.fromkeys([*keys, *milestones]))
+        watched = list(dict.fromkeys([*keys, *milestones]))
         self._awaited = futures = dict(zip(watched, self.persist(graph, watched), strict=True))
         values: dict[Any, Any] = {}
         wanted = set(keys)
@@ -267,6 +267,7 @@ class ClusterRunner:
         return futures
 
     def _submit(self, graph: Graph, keys: Sequence[Any], **placement: Any) -> list[Future]:
+        self._input_tasks.update(key for key in graph if self._token not in str(key))
         with warnings.catch_warnings(), self._explaining_losses():
             # Shared matrices travel as tasks on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")

@@ -14,7 +14,7 @@ from dask.utils import format_bytes
 import dasksub
 from dasksub.data.identity import code_digest
 from dasksub.data.outputs import Output
-from dasksub.data.source import Graph, ReadableSource, Source
+from dasksub.data.source import Graph, Source, is_stored
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.checkpoints import SUFFIX, Checkpoint, current_checkpoint
@@ -228,9 +228,8 @@ class Engine:
 
     def _open_checkpoint(self, stack: ExitStack) -> Checkpoint:
         if (given := current_checkpoint()) is None:
-            stored = all(s.locations and isinstance(s, ReadableSource) for s in self.sources)
             # A map keeps its progress in its output.
-            fitting = self.output and stored and not self.output.resumable
+            fitting = self.output and is_stored(self.sources) and not self.output.resumable
             place = self.output.location.suffixed(SUFFIX) if self.output and fitting else None
             return stack.enter_context(Checkpoint(place))
         stores = [location for source in self.sources for location in source.locations]

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -169,10 +170,9 @@ class LRR(ClusterMixin, FeatureMaker):
         attributes that hold them are Dask arrays which read it.
         """
         settings = self._settings()
-        source = open_samples(X, **reading)
+        inputs = self._fit_inputs(X, **reading)
+        source, dictionary = inputs[0], inputs[1] if inputs[1:] else None
         settings.require_shape(source.n_rows, source.n_features)
-        dictionary = self._open_dictionary(source, reading)
-        inputs = [source, dictionary] if dictionary else [source]
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
             blocks = open_blocks(engine, dictionary, settings)
@@ -247,9 +247,13 @@ class LRR(ClusterMixin, FeatureMaker):
     def _check_options(self) -> None:
         self._settings()
 
-    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+    def _fit_inputs(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         source = open_samples(X, **reading)
-        atoms = self._open_dictionary(source, reading) or source
+        return [source, atoms] if (atoms := self._open_dictionary(source, reading)) else [source]
+
+    def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
+        inputs = self._fit_inputs(X, **reading)
+        source, atoms = inputs[0], inputs[-1]
         needs = budget.fit_needs(source, atoms, self.max_rank, self.affine, keeps_results=False)
         return Footprint([source], needs, "3, and the solver's: usually 2 to 10", caches=True)
 
