@@ -19,7 +19,7 @@ with needing("convert", "reading TIFF"):
 def open_tiff(path: Path, stack: ExitStack) -> Variables:
     series = stack.enter_context(tifffile.TiffFile(path)).series[0]
     require_memory(series.shape, series.dtype)
-    n_bands = series.size // (series.sizes["height"] * series.sizes["width"])
+    n_bands = series.size // (series.keyframe.imagelength * series.keyframe.imagewidth)
     values = xr.DataArray(series.asarray(), attrs=gdal_attrs(series.keyframe, n_bands))
     # Several pages may be bands or separate images, so only a pixel's own samples are sure.
     pixels = tuple(map(series.axes.index, "YX")) if set(series.axes) == set("YXS") else None
