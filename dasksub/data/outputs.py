@@ -74,7 +74,7 @@ class Output:
                 )
         self._signature = _signature.get() if kind == "result" else None
         check_destination(self.location, kind, overwrite)
-        self.resumable = self.resumed = False
+        self.resumable = self.resumed = self._ends_a_fit = False
         self.folder, self._job = "", staging.new_job_name()
 
     @property
@@ -87,10 +87,11 @@ class Output:
         frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
         job = digest_if_known(code_digest(), self.kind, identity, fingerprints, frame)
         if job and all(fingerprints):
-            if self.folder:
+            self._ends_a_fit = bool(self.folder)
+            if self._ends_a_fit:
                 staging.discard(self.staging)
             self._job, self.resumable = job, True
-            if self.folder:
+            if self._ends_a_fit:
                 self.__enter__()
 
     @classmethod
@@ -136,10 +137,12 @@ class Output:
                 raise error
             self._publish()
         except BaseException as failure:
+            worth_keeping = self.resumable and (self.resumed or self._arrays)
             if isinstance(failure, OSError) and is_full(failure):
                 failure.filename = failure.filename or str(self.location)
-            begun = self.resumable and (self.resumed or self._arrays)
-            if not begun or isinstance(failure, BadValueError):
+                # A fit's work is in its checkpoint, which needs the room more.
+                worth_keeping = worth_keeping and not self._ends_a_fit
+            if not worth_keeping or isinstance(failure, BadValueError):
                 staging.discard(self.staging)
             elif isinstance(failure, Exception) and self._twin_has_finished():
                 staging.discard(self.staging)
