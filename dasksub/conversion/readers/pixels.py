@@ -48,6 +48,8 @@ def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         raise InputError(
             f"resize does not take {times(pixels.shape)} {pixels.dtype}: do it beforehand"
         )
+    if pixels.dtype == np.uint16:  # Pillow 11 lets these wrap around at a sharp edge
+        return resized(pixels.astype(np.float32), size).clip(0, 65535).round().astype(np.uint16)
     return np.asarray(Image.fromarray(pixels).resize((size[1], size[0]), Image.Resampling.BICUBIC))
 
 
