@@ -17,6 +17,7 @@ LAYERS = [
     ["engine"],
     ["linalg"],
     ["graph"],
+    ["outliers"],
     ["base"],
     ["lowrank", "classify", "pursuit", "projection", "conversion"],
     ["plot"],
@@ -25,7 +26,7 @@ LAYERS = [
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 # In these folders every file is mathematics, but for those that read data or run passes.
-MATHEMATICS = ("linalg", "graph", "lowrank", "classify", "pursuit", "projection")
+MATHEMATICS = ("linalg", "graph", "outliers", "lowrank", "classify", "pursuit", "projection")
 DRIVING = re.compile(
     r"\w+\.(estimator|fit)|graph\.neighbors\.search|lowrank\.(budget|row_space|solvers\.on_blocks)"
     r"|classify\.(crc|dsl)|pursuit\.(atoms|classifier|clustering|landmarks|model|signals)"
@@ -114,6 +115,7 @@ def test_mathematics_loads_neither_dask_nor_zarr():
         "pursuit.bank",
         "projection.scatter",
         "graph.neighbors.meetings",
+        "outliers.screening",
     ],
 )
 def test_what_workers_import_does_without_scikit_learn(module):

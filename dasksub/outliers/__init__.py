@@ -1,0 +1,1 @@
+"""Outlier scores from a small model of a sample, which needs no clustering."""

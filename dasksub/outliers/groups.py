@@ -1,0 +1,161 @@
+"""Clusters among the suspects: rows that the bulk explains badly and one flat explains well."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows
+from dasksub.outliers.cells import NEAREST_SHARE
+from dasksub.outliers.limits import OUTER, fence
+from dasksub.outliers.span import NEGLIGIBLE
+
+# A flat explains a row that it leaves at most this share of.
+_MAX_MISFIT = 0.45
+# A cluster's singular values drop by this factor after its dimension. Those of clutter fade away.
+_MIN_GAP = 2.5
+_MAX_DIMENSION = 64
+# Any q + 1 rows fit a flat of dimension q, so a cluster has this many more.
+_SPARE_ROWS = 4
+# Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
+_MIN_CODIMENSION = 10
+# Along a flat, rows reach this many standard deviations beyond the typical radius.
+_REACH = 4.5
+# The least score in a clump that lies apart from the rest: just under the threshold.
+_CLUMP_SCORE = 0.95
+_MAX_SUSPECTS, _FIT_ROWS, _REFITS, _PATIENCE = 4000, 500, 3, 5
+
+
+class Group(NamedTuple):
+    centre: np.ndarray
+    #: Orthonormal rows.
+    axes: np.ndarray
+    #: The semi-axes of the ellipsoid that holds the cluster, and how far it reaches off the flat.
+    extents: np.ndarray
+    thickness: float
+    least_score: float
+
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        along, across = _split(points, self.centre, self.axes)
+        return np.maximum(row_norms(along / self.extents), across / self.thickness)
+
+
+def find_groups(points: np.ndarray, suspects: np.ndarray, n_uniform: int) -> list[Group]:
+    """Flats that explain some of the suspects, which are indices of the centred points.
+
+    The first `n_uniform` points are a fair sample, and show what share of the rows a group holds.
+    """
+    suspects = suspects[:_MAX_SUSPECTS]
+    groups: list[Group] = []
+    if len(suspects) == 0:
+        return groups
+    lengths = row_norms(points)
+    directions = unit_rows(points[suspects])
+    promise = _crowding(directions)
+    unexplained = np.ones(len(suspects), bool)
+    failures = 0
+    while failures < _PATIENCE and promise.max() >= 0:
+        seed, others = int(promise.argmax()), np.flatnonzero(unexplained)
+        found = others[_companions(directions[others], directions[seed])]
+        promise[found] = promise[seed] = -1
+        group = _refined(points, lengths, suspects[found], n_uniform)
+        if group and (inside := unexplained & (group.scores(points[suspects]) <= 1)).any():
+            groups.append(group)
+            unexplained[inside], promise[inside] = False, -1
+        else:
+            failures += 1
+    return groups
+
+
+def _crowding(directions: np.ndarray) -> np.ndarray:
+    """How many others point along each row, with the nearest counting most."""
+    crowding = np.empty(len(directions))
+    for span, tile in tiles(directions, size=120):
+        cosines = tile @ directions.T
+        np.fill_diagonal(cosines[:, span], 0)
+        for _ in range(3):
+            cosines *= cosines
+        crowding[span] = cosines.sum(axis=1)
+    return crowding
+
+
+def _companions(directions: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """Grow a subspace by the nearest row outside it, until that brings no more rows into it."""
+    most = min(_MAX_DIMENSION, len(seed) // 2 + 1)
+    axes = np.zeros((most, len(seed)), np.float32)
+    left, found = np.ones(len(directions)), np.zeros(len(directions), bool)
+    for dimension in range(1, most + 1):
+        axis = seed - (axes @ seed) @ axes
+        axes[dimension - 1] = axis = axis / np.sqrt(max(axis @ axis, 1e-30))
+        left -= np.square(directions @ axis)
+        inside = left < _MAX_MISFIT**2
+        n_found = np.count_nonzero(found)
+        if n_found >= dimension + _SPARE_ROWS - 1 and np.count_nonzero(inside) <= n_found + 1:
+            break
+        found = inside
+        if inside.all():
+            break
+        seed = directions[np.where(inside, np.inf, left).argmin()]
+    return np.flatnonzero(found)
+
+
+def _refined(
+    points: np.ndarray, lengths: np.ndarray, members: np.ndarray, n_uniform: int
+) -> Group | None:
+    """The flat of these members and of all rows near it, if they are a cluster.
+
+    Ordinary rows join in, so damaged members of an ordinary cluster are judged by its spread.
+    """
+    for _ in range(_REFITS):
+        if len(members) <= _SPARE_ROWS:
+            return None
+        group, gap = _group_of(points[members[:_FIT_ROWS]].astype(np.float64))
+        if gap < _MIN_GAP:
+            return None
+        along, across = _split(points, group.centre, group.axes)
+        near = across <= np.minimum(group.thickness, _MAX_MISFIT * lengths)
+        before, members = members, np.flatnonzero(near & (row_norms(along / group.extents) <= 1))
+        if np.array_equal(before, members):
+            break
+    dimension = len(group.axes)
+    is_common = np.count_nonzero(members < n_uniform) >= NEAREST_SHARE * n_uniform
+    has_room = points.shape[1] - dimension >= _MIN_CODIMENSION
+    return group if len(members) > dimension + _SPARE_ROWS and (is_common or has_room) else None
+
+
+def _group_of(members: np.ndarray) -> tuple[Group, float]:
+    """The flat that ends at the widest gap in the members' spectrum, and that gap."""
+    n, width = members.shape
+    centre = members.mean(axis=0)
+    centred = members - centre
+    energies, vectors = eigh_descending(centred @ centred.T if n < width else centred.T @ centred)
+    length = float(np.sqrt(np.mean(row_norms(members) ** 2)))
+    apart = float(np.linalg.norm(centre))
+    spreads = np.sqrt(np.maximum(energies / n, (NEGLIGIBLE * length) ** 2 / width))
+    most = min(n - 1 - _SPARE_ROWS, width // 2, _MAX_DIMENSION)
+    # A round clump is a flat of no dimension, and its gap is that to the centre of the data.
+    gaps = np.append(apart / np.linalg.norm(spreads), spreads[:most] / spreads[1 : most + 1])
+    q = int(gaps.argmax())
+    axes = unit_rows(vectors[:, :q].T @ centred if n < width else vectors[:, :q].T)
+    across = _split(members, centre, axes)[1]
+    # The members fit their own flat better than new rows will.
+    optimism = n / (n - q - 1)
+    thickness = max(
+        optimism * max(fence(across, OUTER), 2 * np.median(across)), NEGLIGIBLE * length
+    )
+    extents = optimism * (np.sqrt(q) + _REACH) * spreads[:q]
+    least_score = _CLUMP_SCORE * apart / length
+    group = Group(centre.astype("f4"), axes.astype("f4"), extents, float(thickness), least_score)
+    return group, float(gaps[q])
+
+
+def _split(
+    points: np.ndarray, centre: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points' coordinates along a flat, and their distances from it."""
+    along, across = np.empty((len(points), len(axes))), np.empty(len(points))
+    for span, tile in tiles(points, size=240):
+        offsets = tile - centre
+        along[span] = coordinates = offsets @ axes.T
+        squares = np.vecdot(offsets, offsets) - np.vecdot(coordinates, coordinates)
+        across[span] = np.sqrt(np.maximum(squares, 0))
+    return along, across

@@ -1,0 +1,57 @@
+"""Rows without their features' units and offsets, and of a bounded width."""
+
+import numpy as np
+
+from dasksub.engine.compiler import compiled
+from dasksub.linalg.dense import tiles
+
+# Wider rows are folded to this many columns, which keeps their subspaces and their distances.
+MAX_WIDTH = 512
+# No square of a scaled value may overflow in float32.
+MAX_VALUE = 1e12
+_ROWS = 1000
+
+
+def feature_scaling(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's centre, and its weight: a random sign over its scale, or 0 if it is constant.
+
+    The scale is a large deviation among those that are not zero. A standard deviation would make
+    an outlier of every row with a rare word or pixel.
+    """
+    columns = np.array(rows[:_ROWS].T, np.float64, order="C")
+    width, n = columns.shape
+    columns.sort()
+    centre = columns[:, n // 2].copy()
+    columns -= centre[:, None]
+    np.abs(columns, out=columns).sort()
+    scales = columns[np.arange(width), n - 1 - np.count_nonzero(columns, axis=1) // 10]
+    if (rare := scales == 0).any():
+        scales[rare] = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))[rare]
+    varies = scales > 1e-300
+    return centre, rng.choice([-1.0, 1.0], width) * varies / np.where(varies, scales, 1)
+
+
+def scaled(rows: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The rows as float32 points. Feature j is added to column j modulo `MAX_WIDTH`."""
+    points = np.empty((len(rows), min(len(centre), MAX_WIDTH)), np.float32)
+    for span, tile in tiles(rows, float_type(rows)):
+        scale_into(tile, centre, weights, points[span])
+    return points
+
+
+def float_type(rows: np.ndarray) -> np.dtype:
+    """The shorter of float32 and float64 that holds the rows."""
+    return np.dtype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+
+
+@compiled(allocates=False, fastmath={"nnan", "nsz"})
+def scale_into(rows: np.ndarray, centre: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    width = out.shape[1]
+    for i in range(len(rows)):
+        point = out[i]
+        point[:] = 0
+        for start in range(0, rows.shape[1], width):
+            values, zeros, factors = rows[i, start:], centre[start:], weights[start:]
+            for j in range(min(width, len(values))):
+                value = (values[j] - zeros[j]) * factors[j]
+                point[j] += np.float32(min(max(value, -MAX_VALUE), MAX_VALUE))

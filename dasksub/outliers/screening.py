@@ -1,0 +1,138 @@
+"""Fit a detector to a sample, and set its outliers aside."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.linalg.copies import distinct_rows
+from dasksub.linalg.dense import row_norms
+from dasksub.outliers.cells import cells_of
+from dasksub.outliers.detector import THRESHOLD, Detector
+from dasksub.outliers.groups import Group, find_groups
+from dasksub.outliers.limits import INNER, OUTER, fence, has_heavy_tail, valley
+from dasksub.outliers.scaling import feature_scaling, scaled
+from dasksub.outliers.span import NEGLIGIBLE, trimmed_span
+
+SecondLook = Callable[[Callable[[np.ndarray], np.ndarray], int], np.ndarray]
+
+# The bulk is fitted to this many rows. All rows are searched for groups.
+_BULK_ROWS = 3000
+# Rows this many times as long as the median would swamp the first fit.
+_GROSS = 6.0
+# A group with fewer rows in the sample is rare, and this many more are handed on.
+_RARE_ROWS = 200
+_SECOND_LOOK_ROWS, _SECOND_LOOK_BYTES = 3000, 64 << 20
+
+
+class Screening(NamedTuple):
+    detector: Detector
+    threshold: float
+    #: Which of the sample's rows score at most the threshold.
+    inliers: np.ndarray
+    #: Rows of rare clusters, from the second look.
+    rescued: np.ndarray
+
+
+class _Measures(NamedTuple):
+    """What the limits are drawn from, for each row of the bulk's sample."""
+
+    residuals: np.ndarray
+    distances: np.ndarray
+    lengths: np.ndarray
+
+
+def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -> Screening:
+    """Find the outliers among a uniform sample of rows, which must be in random order.
+
+    `second_look(eligible, size)` draws at most `size` rows of the whole data among those that
+    `eligible` marks. It is called at most once.
+    """
+    distinct = distinct_rows(rows)
+    sample = rows if len(distinct) == len(rows) else rows[distinct]
+    centre, weights = feature_scaling(sample, np.random.default_rng(seed))
+    points = scaled(sample, centre, weights)
+    bulk, measures = _fit_bulk(sample[:_BULK_ROWS], points[:_BULK_ROWS], centre, weights)
+    points -= bulk.mean
+    scores = bulk.scores(sample)
+    suspects = np.flatnonzero(scores > THRESHOLD)
+    groups = find_groups(points, suspects, len(points))
+    if groups:
+        # Small clusters make a tail heavy, though nothing is wrong with them.
+        grouped = np.any([group.scores(points[:_BULK_ROWS]) <= 1 for group in groups], axis=0)
+        bulk = _with_limits(bulk, measures, ~grouped | (scores[:_BULK_ROWS] <= THRESHOLD))
+    rescued = rows[:0]
+    if second_look is not None:
+        groups, rescued = _with_rare_groups(bulk, groups, points, suspects, second_look)
+    detector = replace(bulk, **_group_fields(groups, points.shape[1]))
+    return Screening(detector, THRESHOLD, detector.scores(rows) <= THRESHOLD, rescued)
+
+
+def _fit_bulk(
+    rows: np.ndarray, points: np.ndarray, centre: np.ndarray, weights: np.ndarray
+) -> tuple[Detector, _Measures]:
+    lengths = row_norms(points)
+    typical = float(np.median(lengths))
+    modest = lengths <= _GROSS * typical
+    span = trimmed_span(points, modest, NEGLIGIBLE * typical)
+    mean, axes, unexplained = (part.astype(np.float32) for part in span[:3])
+    cells = cells_of((points[modest] - mean) @ axes)
+    no_groups = _group_fields([], len(mean))
+    bulk = Detector(centre, weights, mean, axes, unexplained, *cells, 1.0, 1.0, **no_groups)
+    distances = np.concatenate([distances for *_, distances in bulk.measures(rows)])
+    measures = _Measures(span.residuals, distances, row_norms(points - mean))
+    return _with_limits(bulk, measures, np.ones(len(rows), bool)), measures
+
+
+def _with_limits(bulk: Detector, measures: _Measures, in_bulk: np.ndarray) -> Detector:
+    residuals, distances, lengths = measures
+    least = NEGLIGIBLE * float(np.median(lengths)) or 1.0
+    if has_heavy_tail(residuals[in_bulk], least):
+        residual_limit, distance_limit = fence(residuals, INNER), fence(distances, INNER)
+    else:
+        # Along lines and planes distances have a long tail even so, but lengths do not.
+        residual_limit = fence(residuals, OUTER)
+        distance_limit = max(fence(distances, OUTER), fence(lengths, OUTER))
+    return replace(
+        bulk,
+        residual_limit=max(min(residual_limit, valley(residuals)), least),
+        distance_limit=max(min(distance_limit, valley(distances)), least),
+    )
+
+
+def _with_rare_groups(
+    bulk: Detector,
+    groups: list[Group],
+    points: np.ndarray,
+    suspects: np.ndarray,
+    second_look: SecondLook,
+) -> tuple[list[Group], np.ndarray]:
+    """The groups, with the rare ones sought again among more suspects, and some of their rows."""
+    is_common = [np.count_nonzero(group.scores(points) <= 1) >= _RARE_ROWS for group in groups]
+    common = [group for group, keep in zip(groups, is_common, strict=True) if keep]
+    known = replace(bulk, **_group_fields(common, points.shape[1]))
+    size = min(_SECOND_LOOK_ROWS, max(1, _SECOND_LOOK_BYTES // (8 * len(bulk.centre))))
+    fetched = second_look(partial(_is_suspect, known), size)
+    fetched = fetched[distinct_rows(fetched)]
+    more = scaled(fetched, bulk.centre, bulk.weights) - bulk.mean
+    rare = find_groups(np.vstack([points, more]), len(points) + np.arange(len(more)), len(points))
+    members = [np.flatnonzero(group.scores(more) <= 1)[:_RARE_ROWS] for group in rare]
+    return [*groups, *rare], fetched[np.unique(np.concatenate([np.zeros(0, int), *members]))]
+
+
+def _is_suspect(detector: Detector, rows: np.ndarray) -> np.ndarray:
+    return (detector.scores(rows) > THRESHOLD) & rows.any(axis=1)
+
+
+def _group_fields(groups: list[Group], width: int) -> dict:
+    no_rows = np.zeros((0, width), np.float32)
+    return {
+        "group_centres": np.vstack([no_rows, *(group.centre for group in groups)]),
+        "group_dimensions": np.array([len(group.axes) for group in groups], np.int64),
+        "group_axes": np.vstack([no_rows, *(group.axes for group in groups)]),
+        "group_extents": np.concatenate([np.zeros(0), *(group.extents for group in groups)]),
+        "group_thicknesses": np.array([group.thickness for group in groups], np.float64),
+        "group_least_scores": np.array([group.least_score for group in groups], np.float64),
+    }

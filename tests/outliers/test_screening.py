@@ -1,0 +1,146 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+from dasksub.outliers.screening import screen
+from tests.outliers.samples import shuffled, subspaces
+
+
+def flagged(X):
+    return ~screen(X, 0).inliers
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("n_outliers", [0, 3, 80, 650])
+def test_few_or_many_scattered_outliers_are_found(noise, n_outliers):
+    X, y = subspaces([200] * 4, noise=noise, n_outliers=n_outliers)
+    np.testing.assert_array_equal(flagged(X), y < 0)
+
+
+@pytest.mark.parametrize(
+    ("k", "dim", "d"), [(1, 1, 10), (15, 1, 40), (3, 2, 30), (10, 5, 20), (100, 3, 48), (1, 3, 3)]
+)
+def test_clean_data_is_left_alone(k, dim, d):
+    assert flagged(subspaces([3000 // k] * k, dim, d)[0]).mean() < 0.001
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sizes": [900, 900, 25, 15, 10]},
+        {"sizes": [500] * 4, "dims": [1, 2, 5, 25], "d": 96},
+        {"sizes": [900, 900, 100], "dims": [4, 4, 25], "d": 96},
+        {"sizes": [600, 150, 150], "noise": [0, 0.05, 0.3]},
+        {"sizes": [20] * 3, "d": 700},
+    ],
+    ids=["small", "many dimensions", "small and many dimensions", "noisier", "wide"],
+)
+def test_no_cluster_is_taken_for_outliers(options):
+    X, y = subspaces(**options, n_outliers=sum(options["sizes"]) // 15)
+    mask = flagged(X)
+    assert mask[y < 0].all()
+    assert max(mask[y == label].mean() for label in range(y.max() + 1)) < 0.005
+
+
+@pytest.mark.parametrize(("d", "size", "is_outlying"), [(30, 40, 0), (4, 300, 0), (4, 40, 1)])
+def test_only_a_small_clump_in_a_narrow_table_is_flagged(d, size, is_outlying):
+    y = np.repeat([0, 1], [1000, size])
+    X, y = shuffled(np.random.default_rng(0).standard_normal((len(y), d)) + 12 * y[:, None], y)
+    assert np.mean(flagged(X) == (y * is_outlying)) > 0.995
+
+
+def test_slightly_damaged_members_of_every_cluster_are_outliers():
+    X, _ = subspaces([300] * 3, noise=0.01)
+    X[::10] += 0.03 * np.random.default_rng(1).standard_normal((90, 48))
+    np.testing.assert_array_equal(flagged(X), np.arange(900) % 10 == 0)
+
+
+def test_rows_far_out_within_a_subspace_are_outliers():
+    X, _ = subspaces([400] * 3, noise=0)
+    X[:12] *= 8 / np.linalg.norm(X[:12], axis=1, keepdims=True)
+    np.testing.assert_array_equal(flagged(X), np.arange(1200) < 12)
+
+
+@pytest.mark.parametrize("length", [20, 1e3, 1e30])
+def test_very_long_outliers_hide_no_others(length):
+    X, y = subspaces([100] * 4, n_outliers=30)
+    X[np.flatnonzero(y < 0)[:15]] *= length
+    np.testing.assert_array_equal(flagged(X), y < 0)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+def test_no_features_unit_or_offset_matters(scale):
+    X, _ = subspaces([200, 200, 15], n_outliers=30)
+    rng = np.random.default_rng(1)
+    moved = (X + rng.uniform(-1e3, 1e3, 48)) * 10 ** rng.uniform(-3, 3, 48) * scale
+    expected = screen(X, 0).detector.scores(X)
+    np.testing.assert_allclose(screen(moved, 0).detector.scores(moved), expected, rtol=1e-3)
+
+
+def test_copies_and_constant_columns_change_nothing():
+    X, y = subspaces([100] * 3, n_outliers=30)
+    copies = np.vstack([X, X.astype(np.float32), np.repeat(X[:1], 1000, axis=0)])
+    mask = flagged(np.column_stack([copies, np.full(len(copies), 100)]))
+    np.testing.assert_array_equal(mask, np.r_[y, y, [y[0]] * 1000] < 0)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.ones((1, 1)),
+        np.eye(2),
+        np.ones((30, 4), "u1"),
+        np.arange(20)[:, None],
+        np.eye(9, 600) > 0,
+    ],
+    ids=["one value", "two rows", "copies", "one column", "sparse and wide"],
+)
+def test_degenerate_data_has_finite_scores_and_no_outliers(X):
+    screening = screen(X, 0, lambda eligible, size: X[eligible(X)][:size])
+    assert np.isfinite(screening.detector.scores(X)).all()
+    assert screening.inliers.all()
+    assert screening.rescued.shape == (0, X.shape[1])
+
+
+@pytest.mark.parametrize("n_outliers", [0, 2000])
+def test_a_second_look_finds_a_cluster_that_the_sample_lacks(n_outliers):
+    X, y = subspaces([13_000] * 3 + [40], d=32, n_outliers=n_outliers)
+    looks = []
+
+    def second_look(eligible, size):
+        looks.append(X[pickle.loads(pickle.dumps(eligible))(X)][:size])
+        return looks[-1]
+
+    detector, threshold, _, rescued = screen(X[:2000], 0, second_look)
+    mask = detector.scores(X) > threshold
+    assert len(looks) == 1
+    assert not mask[y == 3].any()
+    assert np.mean(mask == (y < 0)) > 0.999
+    assert len(rescued) >= 35
+    assert np.isin(rescued[:, 0], X[y == 3, 0]).all()
+
+
+def test_clutter_is_told_from_faces(real_data):
+    data = real_data("yale_caltech_rebuilt")
+    X, y = shuffled(data["X"], data["y"])
+    screening = screen(X, 0)
+    assert roc_auc_score(y < 0, screening.detector.scores(X)) > 0.995
+    assert np.mean(screening.inliers == (y >= 0)) > 0.975
+
+
+def test_anomalies_in_tables_are_ranked_and_flagged(real_data):
+    data, aucs, f1s = real_data("odds"), [], []
+    for name in {key.partition("/")[0] for key in data}:
+        X, y = (part[:8000] for part in shuffled(data[f"{name}/X"], data[f"{name}/y"]))
+        screening = screen(X, 0)
+        aucs.append(roc_auc_score(y, screening.detector.scores(X)))
+        f1s.append(f1_score(y, ~screening.inliers))
+    assert np.mean(aucs) > 0.86
+    assert np.mean(f1s) > 0.3
+
+
+def test_handwriting_is_flagged_sparingly(real_data):
+    data = real_data("usps")
+    assert flagged(shuffled(data["X"], data["y"])[0][:3000]).mean() < 0.02
