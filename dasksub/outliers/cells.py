@@ -13,7 +13,7 @@ MAX_CELLS = 64
 _AXES, _ROWS, _ROWS_PER_CELL, _ROUNDS = 32, 2500, 6, 4
 
 
-class Cells(NamedTuple):
+class CellSummary(NamedTuple):
     #: On the leading axes only.
     centres: np.ndarray
     #: The mean squared length of each cell's rows, on all axes.
@@ -21,7 +21,7 @@ class Cells(NamedTuple):
     shares: np.ndarray
 
 
-def cells_of(coordinates: np.ndarray) -> Cells:
+def cells_of(coordinates: np.ndarray) -> CellSummary:
     """A few rounds of k-means from the first rows, so that cells hold much the same share."""
     coordinates = coordinates[:_ROWS].astype(np.float64)
     leading = np.ascontiguousarray(coordinates[:, :_AXES])
@@ -32,7 +32,9 @@ def cells_of(coordinates: np.ndarray) -> Cells:
         means = members / members.sum(axis=1, keepdims=True)
         centres = means @ leading
     energies = means @ np.einsum("ij,ij->i", coordinates, coordinates)
-    return Cells(centres.astype(np.float32), energies.astype(np.float32), members.mean(axis=1))
+    return CellSummary(
+        centres.astype(np.float32), energies.astype(np.float32), members.mean(axis=1)
+    )
 
 
 @compiled(fastmath={"reassoc", "contract", "nnan", "nsz"})

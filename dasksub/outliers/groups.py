@@ -6,8 +6,7 @@ import numpy as np
 
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows
 from dasksub.outliers.cells import NEAREST_SHARE
-from dasksub.outliers.limits import OUTER, fence
-from dasksub.outliers.span import NEGLIGIBLE
+from dasksub.outliers.limits import NEGLIGIBLE, OUTER, fence
 
 # A flat explains a row that it leaves at most this share of.
 _MAX_MISFIT = 0.45
@@ -15,7 +14,7 @@ _MAX_MISFIT = 0.45
 _MIN_GAP = 2.5
 _MAX_DIMENSION = 64
 # Any q + 1 rows fit a flat of dimension q, so a cluster has this many more.
-_SPARE_ROWS = 4
+_SPARE_ROWS, _MIN_ROWS = 4, 8
 # Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
 _MIN_CODIMENSION = 10
 # Along a flat, rows reach this many standard deviations beyond the typical radius.
@@ -106,7 +105,7 @@ def _refined(
     Ordinary rows join in, so damaged members of an ordinary cluster are judged by its spread.
     """
     for _ in range(_REFITS):
-        if len(members) <= _SPARE_ROWS:
+        if len(members) < _MIN_ROWS:
             return None
         group, gap = _group_of(points[members[:_FIT_ROWS]].astype(np.float64))
         if gap < _MIN_GAP:
@@ -119,7 +118,7 @@ def _refined(
     dimension = len(group.axes)
     is_common = np.count_nonzero(members < n_uniform) >= NEAREST_SHARE * n_uniform
     has_room = points.shape[1] - dimension >= _MIN_CODIMENSION
-    return group if len(members) > dimension + _SPARE_ROWS and (is_common or has_room) else None
+    return group if len(members) >= _MIN_ROWS and (is_common or has_room) else None
 
 
 def _group_of(members: np.ndarray) -> tuple[Group, float]:

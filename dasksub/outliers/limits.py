@@ -6,29 +6,35 @@ import numpy as np
 # leaves under one in 10,000 of the lengths of Gaussian rows, whatever their dimension.
 INNER, OUTER = 3.0, 7.5
 # In many dimensions all distances are much alike, and a few per cent more means nothing.
-MIN_RATIO = 1.4
+_MIN_RATIO = 1.4
+# A residual under this share of a typical row's length is no more than rounding.
+NEGLIGIBLE = 0.01
 # Outliers are a minority.
-MAX_SHARE = 0.48
+_MAX_SHARE = 0.48
 # A valley is sought in histograms of the logarithm, with bins of these numbers of steps.
 _STEP, _BIN_STEPS = 0.05, (3, 6, 12)
 # The square root of a count varies by 1/2, so this difference is three standard deviations.
 _MIN_DEPTH = 2.1
 # In a large sample a mere ripple is significant, so the peaks must also be this much higher.
 _MIN_PEAK_RATIO = 1.5
-# A tail is heavy if this share of the rows, and this many, lie just beyond the outer fence.
-_HEAVY_SHARE, _HEAVY_ROWS = 0.003, 3
+# A tail is heavy if this share of the rows, and this many, lie in a band about the outer fence.
+_HEAVY_SHARE, _HEAVY_ROWS, _BAND = 0.003, 3, (1 / 1.2, 1.5)
+# That fence is held between these multiples of the median. No Gaussian's is beyond the second.
+_TAIL_ENDS = np.array([2.0, 6.3])
+# The limits for a heavy tail, as multiples of the median.
+_HEAVY_RESIDUAL, _HEAVY_DISTANCE = 2.5, 1.6
 
 
 def fence(distances: np.ndarray, reach: float) -> float:
     ordered = np.sort(distances)
     median, quartile = ordered[len(ordered) // 2], ordered[3 * len(ordered) // 4]
-    return float(max(median + reach * (quartile - median), MIN_RATIO * median))
+    return float(max(median + reach * (quartile - median), _MIN_RATIO * median))
 
 
 def valley(distances: np.ndarray) -> float:
     """The deepest point before a second peak, or infinity. Many outliers would move a fence."""
     ordered = np.sort(distances)
-    low = ordered[int((1 - MAX_SHARE) * len(ordered))]
+    low = ordered[int((1 - _MAX_SHARE) * len(ordered))]
     if low <= 0:
         return np.inf
     margin = 4 * max(_BIN_STEPS)
@@ -36,7 +42,7 @@ def valley(distances: np.ndarray) -> float:
     steps = np.arange(-margin, np.log(ordered[-1] / low) / _STEP + margin) + 0.5
     edges = low * np.exp(_STEP * steps)
     below = np.searchsorted(ordered, edges)
-    allowed = (edges > low) & (edges > MIN_RATIO * ordered[below // 2])
+    allowed = (edges > low) & (edges > _MIN_RATIO * ordered[below // 2])
     depths = np.zeros(len(edges))
     for size in _BIN_STEPS:
         counts = np.roll(np.pad(below[size:] - below[:-size], (0, size)), size // 2)
@@ -47,8 +53,30 @@ def valley(distances: np.ndarray) -> float:
     return float(edges[deepest[len(deepest) // 2]]) if depths.max() >= _MIN_DEPTH else np.inf
 
 
-def has_heavy_tail(distances: np.ndarray, least: float) -> bool:
-    """Whether the distances run on through the outer fence. Those beyond a gap do not count."""
-    end = max(fence(distances, OUTER), least)
-    beyond = (distances > end) & (distances < min(1.5 * end, valley(distances)))
-    return bool(np.count_nonzero(beyond) >= max(_HEAVY_ROWS, _HEAVY_SHARE * len(distances)))
+def choose_limits(
+    residuals: np.ndarray, distances: np.ndarray, lengths: np.ndarray, ungrouped: np.ndarray
+) -> tuple[float, float]:
+    """The largest ordinary residual and distance.
+
+    Where the residuals' tail is Gaussian, no row within the outer fences is in doubt. Where it is
+    heavy, outliers mingle with the rest, and limits so far out would find none of them.
+    """
+    least = NEGLIGIBLE * float(np.median(lengths)) or 1.0
+    gap = valley(residuals)
+    distances, lengths = distances[residuals <= gap], lengths[residuals <= gap]
+    if _has_heavy_tail(residuals[ungrouped], gap, least):
+        residual = _HEAVY_RESIDUAL * np.median(residuals)
+        distance = max(fence(distances, INNER), _HEAVY_DISTANCE * np.median(distances))
+    else:
+        residual = fence(residuals, OUTER)
+        # Along lines and planes distances have a long tail even so, but lengths do not.
+        distance = max(fence(distances, OUTER), fence(lengths, OUTER))
+    residual, distance = min(residual, gap), min(distance, valley(distances))
+    return float(max(residual, least)), float(max(distance, least))
+
+
+def _has_heavy_tail(residuals: np.ndarray, gap: float, least: float) -> bool:
+    """Whether the residuals run on through the outer fence. Those beyond a gap do not count."""
+    end = max(np.clip(fence(residuals, OUTER), *np.median(residuals) * _TAIL_ENDS), least)
+    about = (residuals > _BAND[0] * end) & (residuals < min(_BAND[1] * end, gap))
+    return bool(np.count_nonzero(about) >= max(_HEAVY_ROWS, _HEAVY_SHARE * len(residuals)))

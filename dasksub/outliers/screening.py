@@ -12,9 +12,9 @@ from dasksub.linalg.dense import row_norms
 from dasksub.outliers.cells import cells_of
 from dasksub.outliers.detector import THRESHOLD, Detector
 from dasksub.outliers.groups import Group, find_groups
-from dasksub.outliers.limits import INNER, OUTER, fence, has_heavy_tail, valley
+from dasksub.outliers.limits import NEGLIGIBLE, choose_limits
 from dasksub.outliers.scaling import feature_scaling, scaled
-from dasksub.outliers.span import NEGLIGIBLE, trimmed_span
+from dasksub.outliers.span import trimmed_span
 
 SecondLook = Callable[[Callable[[np.ndarray], np.ndarray], int], np.ndarray]
 
@@ -50,8 +50,7 @@ def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -
     `second_look(eligible, size)` draws at most `size` rows of the whole data among those that
     `eligible` marks. It is called at most once.
     """
-    distinct = distinct_rows(rows)
-    sample = rows if len(distinct) == len(rows) else rows[distinct]
+    sample = _without_copies(rows)
     centre, weights = feature_scaling(sample, np.random.default_rng(seed))
     points = scaled(sample, centre, weights)
     bulk, measures = _fit_bulk(sample[:_BULK_ROWS], points[:_BULK_ROWS], centre, weights)
@@ -70,6 +69,14 @@ def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -
     return Screening(detector, THRESHOLD, detector.scores(rows) <= THRESHOLD, rescued)
 
 
+def _without_copies(rows: np.ndarray) -> np.ndarray:
+    distinct = distinct_rows(rows)
+    if len(distinct) == len(rows):
+        return rows
+    # A majority of copies of one row hides how large a difference is only rounding.
+    return _without_copies(rows[distinct]) if 2 * len(distinct) < len(rows) else rows[distinct]
+
+
 def _fit_bulk(
     rows: np.ndarray, points: np.ndarray, centre: np.ndarray, weights: np.ndarray
 ) -> tuple[Detector, _Measures]:
@@ -86,20 +93,9 @@ def _fit_bulk(
     return _with_limits(bulk, measures, np.ones(len(rows), bool)), measures
 
 
-def _with_limits(bulk: Detector, measures: _Measures, in_bulk: np.ndarray) -> Detector:
-    residuals, distances, lengths = measures
-    least = NEGLIGIBLE * float(np.median(lengths)) or 1.0
-    if has_heavy_tail(residuals[in_bulk], least):
-        residual_limit, distance_limit = fence(residuals, INNER), fence(distances, INNER)
-    else:
-        # Along lines and planes distances have a long tail even so, but lengths do not.
-        residual_limit = fence(residuals, OUTER)
-        distance_limit = max(fence(distances, OUTER), fence(lengths, OUTER))
-    return replace(
-        bulk,
-        residual_limit=max(min(residual_limit, valley(residuals)), least),
-        distance_limit=max(min(distance_limit, valley(distances)), least),
-    )
+def _with_limits(bulk: Detector, measures: _Measures, ungrouped: np.ndarray) -> Detector:
+    residual_limit, distance_limit = choose_limits(*measures, ungrouped)
+    return replace(bulk, residual_limit=residual_limit, distance_limit=distance_limit)
 
 
 def _with_rare_groups(
@@ -115,7 +111,7 @@ def _with_rare_groups(
     known = replace(bulk, **_group_fields(common, points.shape[1]))
     size = min(_SECOND_LOOK_ROWS, max(1, _SECOND_LOOK_BYTES // (8 * len(bulk.centre))))
     fetched = second_look(partial(_is_suspect, known), size)
-    fetched = fetched[distinct_rows(fetched)]
+    fetched = _without_copies(fetched)
     more = scaled(fetched, bulk.centre, bulk.weights) - bulk.mean
     rare = find_groups(np.vstack([points, more]), len(points) + np.arange(len(more)), len(points))
     members = [np.flatnonzero(group.scores(more) <= 1)[:_RARE_ROWS] for group in rare]

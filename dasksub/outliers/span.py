@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.linalg.dense import eigh_descending
-from dasksub.outliers.limits import INNER, fence, valley
+from dasksub.outliers.limits import INNER, NEGLIGIBLE, fence, valley
 
-# A residual under this share of a typical row's length is no more than rounding.
-NEGLIGIBLE = 0.01
-# The ridge is a few times the noise, which the low eigenvalues show, and at most this share of
+# The ridge is a few times the noise, which the median eigenvalue shows, and at most this share of
 # the mean eigenvalue.
 _NOISE_MULTIPLE, _MAX_RIDGE = 4.0, 0.1
 _ROUNDS = 3
@@ -59,7 +57,7 @@ def _ridge(energies: np.ndarray, n_rows: int) -> float:
     mean = energies.mean()
     if mean == 0:
         return 1.0
-    noise = energies[3 * min(len(energies), n_rows) // 4]
+    noise = energies[min(len(energies), n_rows) // 2]
     ridge = np.clip(_NOISE_MULTIPLE * noise, NEGLIGIBLE**2 * mean, _MAX_RIDGE * mean)
     # Few rows in many dimensions would otherwise each explain themselves.
     while np.sum(energies / (energies + ridge)) > n_rows / 2:
