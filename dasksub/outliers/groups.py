@@ -17,6 +17,8 @@ _MAX_DIMENSION = 64
 _SPARE_ROWS, _MIN_ROWS = 4, 8
 # Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
 _MIN_CODIMENSION = 10
+_GLITCH_SHARE = 0.8
+_MAX_LEVERAGE = 0.98
 # Along a flat, rows reach this many standard deviations beyond the typical radius.
 _REACH = 4.5
 # The least score in a clump that lies apart from the rest: just under the threshold.
@@ -79,7 +81,7 @@ def _crowding(directions: np.ndarray) -> np.ndarray:
 
 def _companions(directions: np.ndarray, seed: np.ndarray) -> np.ndarray:
     """Grow a subspace by the nearest row outside it, until that brings no more rows into it."""
-    most = min(_MAX_DIMENSION, len(seed) // 2 + 1)
+    most = min(_MAX_DIMENSION, max(1, len(seed) // 2))
     axes = np.zeros((most, len(seed)), np.float32)
     left, found = np.ones(len(directions)), np.zeros(len(directions), bool)
     for dimension in range(1, most + 1):
@@ -112,13 +114,24 @@ def _refined(
             return None
         along, across = _split(points, group.centre, group.axes)
         near = across <= np.minimum(group.thickness, _MAX_MISFIT * lengths)
+        # A stray row may have been given an axis of its own.
+        fitted = along[members[:_FIT_ROWS]]
+        leverages = np.square(fitted / row_norms(fitted.T)).sum(axis=1) + 1 / len(fitted)
+        near[members[:_FIT_ROWS][leverages > _MAX_LEVERAGE]] = False
         before, members = members, np.flatnonzero(near & (row_norms(along / group.extents) <= 1))
         if np.array_equal(before, members):
             break
-    dimension = len(group.axes)
+    if len(members) < _MIN_ROWS:
+        return None
     is_common = np.count_nonzero(members < n_uniform) >= NEAREST_SHARE * n_uniform
-    has_room = points.shape[1] - dimension >= _MIN_CODIMENSION
-    return group if len(members) >= _MIN_ROWS and (is_common or has_room) else None
+    has_room = points.shape[1] - len(group.axes) >= _MIN_CODIMENSION
+    return group if is_common or (has_room and not _is_a_glitch(points[members])) else None
+
+
+def _is_a_glitch(members: np.ndarray) -> bool:
+    """Whether the rows owe their length to a feature or two, as with spikes and fill values."""
+    energies = row_norms(members.T) ** 2
+    return bool(np.sort(energies)[-2:].sum() > _GLITCH_SHARE * energies.sum())
 
 
 def _group_of(members: np.ndarray) -> tuple[Group, float]:

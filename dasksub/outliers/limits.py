@@ -1,12 +1,16 @@
 """Where a sample of distances stops being ordinary."""
 
+from typing import NamedTuple
+
 import numpy as np
+
+from dasksub.linalg.dense import row_norms, unit_rows
 
 # Fences lie this many times as far above the median as the upper quartile does. The outer one
 # leaves under one in 10,000 of the lengths of Gaussian rows, whatever their dimension.
 INNER, OUTER = 3.0, 7.5
 # In many dimensions all distances are much alike, and a few per cent more means nothing.
-_MIN_RATIO = 1.4
+_MIN_RATIO = 1.6
 # A residual under this share of a typical row's length is no more than rounding.
 NEGLIGIBLE = 0.01
 # Outliers are a minority.
@@ -21,8 +25,10 @@ _MIN_PEAK_RATIO = 1.5
 _HEAVY_SHARE, _HEAVY_ROWS, _BAND = 0.003, 3, (1 / 1.2, 1.5)
 # That fence is held between these multiples of the median. No Gaussian's is beyond the second.
 _TAIL_ENDS = np.array([2.0, 6.3])
-# The limits for a heavy tail, as multiples of the median.
-_HEAVY_RESIDUAL, _HEAVY_DISTANCE = 2.5, 1.6
+# Rows pull to one side if they do so this many times more than by chance, in squares.
+_MIN_PULL = 4.0
+# The residuals' limit where their tail is heavy, as a multiple of the median.
+_HEAVY_RESIDUAL = 2.5
 
 
 def fence(distances: np.ndarray, reach: float) -> float:
@@ -53,26 +59,42 @@ def valley(distances: np.ndarray) -> float:
     return float(edges[deepest[len(deepest) // 2]]) if depths.max() >= _MIN_DEPTH else np.inf
 
 
-def choose_limits(
-    residuals: np.ndarray, distances: np.ndarray, lengths: np.ndarray, ungrouped: np.ndarray
-) -> tuple[float, float]:
+class Measures(NamedTuple):
+    """What the limits are drawn from, for each row of a sample."""
+
+    residuals: np.ndarray
+    distances: np.ndarray
+    #: The rows, scaled and centred.
+    points: np.ndarray
+
+
+def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, float]:
     """The largest ordinary residual and distance.
 
     Where the residuals' tail is Gaussian, no row within the outer fences is in doubt. Where it is
     heavy, outliers mingle with the rest, and limits so far out would find none of them.
     """
+    residuals, distances, points = measures
+    lengths = row_norms(points)
     least = NEGLIGIBLE * float(np.median(lengths)) or 1.0
     gap = valley(residuals)
     distances, lengths = distances[residuals <= gap], lengths[residuals <= gap]
-    if _has_heavy_tail(residuals[ungrouped], gap, least):
+    if _has_heavy_tail(residuals[ungrouped], gap, least) and _is_one_sided(points, residuals):
         residual = _HEAVY_RESIDUAL * np.median(residuals)
-        distance = max(fence(distances, INNER), _HEAVY_DISTANCE * np.median(distances))
+        distance = fence(distances, INNER)
     else:
         residual = fence(residuals, OUTER)
         # Along lines and planes distances have a long tail even so, but lengths do not.
         distance = max(fence(distances, OUTER), fence(lengths, OUTER))
     residual, distance = min(residual, gap), min(distance, valley(distances))
     return float(max(residual, least)), float(max(distance, least))
+
+
+def _is_one_sided(points: np.ndarray, residuals: np.ndarray) -> bool:
+    """Whether large residuals favour one side of the centre, which those of subspaces do not."""
+    ranks = np.argsort(np.argsort(residuals)) - (len(residuals) - 1) / 2
+    pull = ranks @ unit_rows(points)
+    return bool(pull @ pull > _MIN_PULL * (ranks @ ranks))
 
 
 def _has_heavy_tail(residuals: np.ndarray, gap: float, least: float) -> bool:

@@ -10,6 +10,9 @@ MAX_WIDTH = 512
 # No square of a scaled value may overflow in float32.
 MAX_VALUE = 1e12
 _ROWS = 1000
+# Spikes in one row of a hundred are part of a feature, and count for this many scales. They widen
+# the scale only so far, or gross outliers would leave nothing of the other rows.
+_SPIKE, _MAX_WIDENING = 8.0, 30.0
 
 
 def feature_scaling(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -24,8 +27,10 @@ def feature_scaling(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
     centre = columns[:, n // 2].copy()
     columns -= centre[:, None]
     np.abs(columns, out=columns).sort()
-    scales = columns[np.arange(width), n - 1 - np.count_nonzero(columns, axis=1) // 10]
-    if (rare := scales == 0).any():
+    counts = np.count_nonzero(columns, axis=1)
+    large, larger = (columns[np.arange(width), n - 1 - counts // part] for part in (10, 100))
+    scales = np.clip(larger / _SPIKE, large, _MAX_WIDENING * large)
+    if (rare := counts < 10).any():
         scales[rare] = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))[rare]
     varies = scales > 1e-300
     return centre, rng.choice([-1.0, 1.0], width) * varies / np.where(varies, scales, 1)

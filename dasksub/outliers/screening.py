@@ -12,7 +12,7 @@ from dasksub.linalg.dense import row_norms
 from dasksub.outliers.cells import cells_of
 from dasksub.outliers.detector import THRESHOLD, Detector
 from dasksub.outliers.groups import Group, find_groups
-from dasksub.outliers.limits import NEGLIGIBLE, choose_limits
+from dasksub.outliers.limits import NEGLIGIBLE, Measures, choose_limits
 from dasksub.outliers.scaling import feature_scaling, scaled
 from dasksub.outliers.span import trimmed_span
 
@@ -34,14 +34,6 @@ class Screening(NamedTuple):
     inliers: np.ndarray
     #: Rows of rare clusters, from the second look.
     rescued: np.ndarray
-
-
-class _Measures(NamedTuple):
-    """What the limits are drawn from, for each row of the bulk's sample."""
-
-    residuals: np.ndarray
-    distances: np.ndarray
-    lengths: np.ndarray
 
 
 def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -> Screening:
@@ -79,7 +71,7 @@ def _without_copies(rows: np.ndarray) -> np.ndarray:
 
 def _fit_bulk(
     rows: np.ndarray, points: np.ndarray, centre: np.ndarray, weights: np.ndarray
-) -> tuple[Detector, _Measures]:
+) -> tuple[Detector, Measures]:
     lengths = row_norms(points)
     typical = float(np.median(lengths))
     modest = lengths <= _GROSS * typical
@@ -89,12 +81,12 @@ def _fit_bulk(
     no_groups = _group_fields([], len(mean))
     bulk = Detector(centre, weights, mean, axes, unexplained, *cells, 1.0, 1.0, **no_groups)
     distances = np.concatenate([distances for *_, distances in bulk.measures(rows)])
-    measures = _Measures(span.residuals, distances, row_norms(points - mean))
+    measures = Measures(span.residuals, distances, points - mean)
     return _with_limits(bulk, measures, np.ones(len(rows), bool)), measures
 
 
-def _with_limits(bulk: Detector, measures: _Measures, ungrouped: np.ndarray) -> Detector:
-    residual_limit, distance_limit = choose_limits(*measures, ungrouped)
+def _with_limits(bulk: Detector, measures: Measures, ungrouped: np.ndarray) -> Detector:
+    residual_limit, distance_limit = choose_limits(measures, ungrouped)
     return replace(bulk, residual_limit=residual_limit, distance_limit=distance_limit)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.dense import eigh_descending
+from dasksub.linalg.dense import eigh_descending, row_norms
 from dasksub.outliers.limits import INNER, NEGLIGIBLE, fence, valley
 
 # The ridge is a few times the noise, which the median eigenvalue shows, and at most this share of
@@ -29,9 +29,13 @@ def trimmed_span(points: np.ndarray, kept: np.ndarray, least: float) -> Span:
     """
     points = points.astype(np.float64)
     span = _span_of(points, kept)
+    # Many outliers make every residual grow with its row's length, which blurs the valley.
+    shares = span.residuals / np.maximum(row_norms(points - span.mean), max(least, 1e-30))
+    aligned = shares <= valley(shares)
     for _ in range(_ROUNDS - 1):
         limit = min(fence(span.residuals, INNER), valley(span.residuals))
-        before, kept = kept, span.residuals <= max(limit, least)
+        before, kept = kept, aligned & (span.residuals <= limit) | (span.residuals <= least)
+        aligned[:] = True
         if np.array_equal(before, kept):
             break
         span = _span_of(points, kept)
