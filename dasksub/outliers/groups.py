@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows
 from dasksub.outliers.cells import NEAREST_SHARE
@@ -10,6 +11,8 @@ from dasksub.outliers.limits import NEGLIGIBLE, OUTER, fence
 
 # A flat explains a row that it leaves at most this share of.
 _MAX_MISFIT = 0.45
+# A row of which it leaves this share belongs elsewhere.
+_UNRELATED = 0.6
 # A cluster's singular values drop by this factor after its dimension. Those of clutter fade away.
 _MIN_GAP = 2.5
 _MAX_DIMENSION = 64
@@ -17,13 +20,17 @@ _MAX_DIMENSION = 64
 _SPARE_ROWS, _MIN_ROWS = 4, 8
 # Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
 _MIN_CODIMENSION = 10
+# Two features that hold this share of a clump's energy are all that sets it apart.
 _GLITCH_SHARE = 0.8
-_MAX_LEVERAGE = 0.98
+# The share of clean clusters in which a member is taken for a stray.
+_STRAY_ALARM_RATE = 0.02
 # Along a flat, rows reach this many standard deviations beyond the typical radius.
 _REACH = 4.5
 # The least score in a clump that lies apart from the rest: just under the threshold.
 _CLUMP_SCORE = 0.95
-_MAX_SUSPECTS, _FIT_ROWS, _REFITS, _PATIENCE = 4000, 500, 3, 5
+_MAX_SUSPECTS, _FRINGE_ROWS, _FIT_ROWS, _REFITS = 4000, 200, 500, 3
+# The search ends when this many of the most promising suspects have led to no group.
+_PATIENCE = 5
 
 
 class Group(NamedTuple):
@@ -40,31 +47,45 @@ class Group(NamedTuple):
         return np.maximum(row_norms(along / self.extents), across / self.thickness)
 
 
-def find_groups(points: np.ndarray, suspects: np.ndarray, n_uniform: int) -> list[Group]:
-    """Flats that explain some of the suspects, which are indices of the centred points.
+def find_groups(points: np.ndarray, scores: np.ndarray, n_uniform: int) -> list[Group]:
+    """Flats that explain some of the suspects: the centred points that score above 1.
 
     The first `n_uniform` points are a fair sample, and show what share of the rows a group holds.
     """
-    suspects = suspects[:_MAX_SUSPECTS]
+    suspects = np.flatnonzero(scores > 1)[:_MAX_SUSPECTS]
     groups: list[Group] = []
     if len(suspects) == 0:
         return groups
-    lengths = row_norms(points)
-    directions = unit_rows(points[suspects])
-    promise = _crowding(directions)
-    unexplained = np.ones(len(suspects), bool)
+    fringe = np.flatnonzero((scores > 0) & (scores <= 1))
+    wider = np.append(suspects, fringe[np.argsort(-scores[fringe])[:_FRINGE_ROWS]])
+    lengths, directions = row_norms(points), unit_rows(points)
+    promise = np.full(len(points), -1.0)
+    promise[suspects] = _crowding(directions[suspects])
     failures = 0
     while failures < _PATIENCE and promise.max() >= 0:
-        seed, others = int(promise.argmax()), np.flatnonzero(unexplained)
-        found = others[_companions(directions[others], directions[seed])]
-        promise[found] = promise[seed] = -1
-        group = _refined(points, lengths, suspects[found], n_uniform)
-        if group and (inside := unexplained & (group.scores(points[suspects]) <= 1)).any():
-            groups.append(group)
-            unexplained[inside], promise[inside] = False, -1
+        seed = promise.argmax()
+        # If only a cluster's longest rows are suspects, the rest score nearly as high.
+        for pool in suspects, wider:
+            found = pool[_companions(directions[pool], directions[seed])]
+            promise[found] = promise[seed] = -1
+            group = _refined(points, lengths, found, n_uniform)
+            if group is None:
+                continue
+            inside = group.scores(points[suspects]) <= 1
+            if inside.any() and _surround(points[suspects[inside]], group.centre):
+                groups.append(group)
+                promise[suspects[inside]], suspects = -1, suspects[~inside]
+                break
         else:
             failures += 1
     return groups
+
+
+def _surround(suspects: np.ndarray, centre: np.ndarray) -> bool:
+    """Whether these lie about the centre. Else they are a clump on the flat of ordinary rows."""
+    shift = np.sum((suspects.mean(axis=0) - centre) ** 2)
+    # The mean of a few rows strays by chance.
+    return bool(shift <= (_MAX_MISFIT**2 + 4 / len(suspects)) * np.mean(row_norms(suspects) ** 2))
 
 
 def _crowding(directions: np.ndarray) -> np.ndarray:
@@ -89,13 +110,14 @@ def _companions(directions: np.ndarray, seed: np.ndarray) -> np.ndarray:
         axes[dimension - 1] = axis = axis / np.sqrt(max(axis @ axis, 1e-30))
         left -= np.square(directions @ axis)
         inside = left < _MAX_MISFIT**2
-        n_found = np.count_nonzero(found)
-        if n_found >= dimension + _SPARE_ROWS - 1 and np.count_nonzero(inside) <= n_found + 1:
+        n_before, n_now = np.count_nonzero(found), np.count_nonzero(inside)
+        if n_before >= dimension + _SPARE_ROWS - 1 and n_now <= n_before + 1:
             break
-        found = inside
-        if inside.all():
+        found, nearest = inside, np.where(inside, np.inf, left).argmin()
+        is_whole = n_now >= dimension + _SPARE_ROWS and left[nearest] > _UNRELATED**2
+        if is_whole or inside.all():
             break
-        seed = directions[np.where(inside, np.inf, left).argmin()]
+        seed = directions[nearest]
     return np.flatnonzero(found)
 
 
@@ -107,21 +129,15 @@ def _refined(
     Ordinary rows join in, so damaged members of an ordinary cluster are judged by its spread.
     """
     for _ in range(_REFITS):
-        if len(members) < _MIN_ROWS:
-            return None
-        group, gap = _group_of(points[members[:_FIT_ROWS]].astype(np.float64))
-        if gap < _MIN_GAP:
+        group = _group_without_strays(points[members[:_FIT_ROWS]].astype(np.float64))
+        if group is None:
             return None
         along, across = _split(points, group.centre, group.axes)
         near = across <= np.minimum(group.thickness, _MAX_MISFIT * lengths)
-        # A stray row may have been given an axis of its own.
-        fitted = along[members[:_FIT_ROWS]]
-        leverages = np.square(fitted / row_norms(fitted.T)).sum(axis=1) + 1 / len(fitted)
-        near[members[:_FIT_ROWS][leverages > _MAX_LEVERAGE]] = False
         before, members = members, np.flatnonzero(near & (row_norms(along / group.extents) <= 1))
         if np.array_equal(before, members):
             break
-    if len(members) < _MIN_ROWS:
+    if group is None or len(members) < _MIN_ROWS:
         return None
     is_common = np.count_nonzero(members < n_uniform) >= NEAREST_SHARE * n_uniform
     has_room = points.shape[1] - len(group.axes) >= _MIN_CODIMENSION
@@ -134,8 +150,22 @@ def _is_a_glitch(members: np.ndarray) -> bool:
     return bool(np.sort(energies)[-2:].sum() > _GLITCH_SHARE * energies.sum())
 
 
-def _group_of(members: np.ndarray) -> tuple[Group, float]:
-    """The flat that ends at the widest gap in the members' spectrum, and that gap."""
+def _group_without_strays(members: np.ndarray) -> Group | None:
+    """A stray is a member that would have an axis of the flat to itself."""
+    while len(members) >= _MIN_ROWS and (group := _group_of(members)):
+        along = _split(members, group.centre, group.axes)[0]
+        n, q = along.shape
+        leverages = np.square(along / row_norms(along.T)).sum(axis=1) * n / (n - 1)
+        # The leverages of Gaussian rows have a beta distribution.
+        most = max(0.5, betaincinv(max(q, 1) / 2, (n - q - 1) / 2, 1 - _STRAY_ALARM_RATE / n))
+        if leverages.max() <= most:
+            return group
+        members = members[leverages <= most]
+    return None
+
+
+def _group_of(members: np.ndarray) -> Group | None:
+    """The flat that ends at the last gap in the members' spectrum, if it has one."""
     n, width = members.shape
     centre = members.mean(axis=0)
     centred = members - centre
@@ -146,18 +176,18 @@ def _group_of(members: np.ndarray) -> tuple[Group, float]:
     most = min(n - 1 - _SPARE_ROWS, width // 2, _MAX_DIMENSION)
     # A round clump is a flat of no dimension, and its gap is that to the centre of the data.
     gaps = np.append(apart / np.linalg.norm(spreads), spreads[:most] / spreads[1 : most + 1])
-    q = int(gaps.argmax())
+    if gaps.max() < _MIN_GAP:
+        return None
+    q = int(np.flatnonzero(gaps >= _MIN_GAP)[-1])
     axes = unit_rows(vectors[:, :q].T @ centred if n < width else vectors[:, :q].T)
     across = _split(members, centre, axes)[1]
     # The members fit their own flat better than new rows will.
     optimism = n / (n - q - 1)
-    thickness = max(
-        optimism * max(fence(across, OUTER), 2 * np.median(across)), NEGLIGIBLE * length
-    )
+    reach = optimism * max(fence(across, OUTER), 2 * np.median(across))
+    thickness = float(np.clip(reach, NEGLIGIBLE * length, _UNRELATED * length))
     extents = optimism * (np.sqrt(q) + _REACH) * spreads[:q]
     least_score = _CLUMP_SCORE * apart / length
-    group = Group(centre.astype("f4"), axes.astype("f4"), extents, float(thickness), least_score)
-    return group, float(gaps[q])
+    return Group(centre.astype("f4"), axes.astype("f4"), extents, thickness, least_score)
 
 
 def _split(

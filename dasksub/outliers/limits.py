@@ -92,7 +92,7 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
 
 def _is_one_sided(points: np.ndarray, residuals: np.ndarray) -> bool:
     """Whether large residuals favour one side of the centre, which those of subspaces do not."""
-    ranks = np.argsort(np.argsort(residuals)) - (len(residuals) - 1) / 2
+    ranks = np.maximum(np.argsort(np.argsort(residuals)) - len(residuals) / 2, 0)
     pull = ranks @ unit_rows(points)
     return bool(pull @ pull > _MIN_PULL * (ranks @ ranks))
 

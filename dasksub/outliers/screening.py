@@ -48,15 +48,14 @@ def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -
     bulk, measures = _fit_bulk(sample[:_BULK_ROWS], points[:_BULK_ROWS], centre, weights)
     points -= bulk.mean
     scores = bulk.scores(sample)
-    suspects = np.flatnonzero(scores > THRESHOLD)
-    groups = find_groups(points, suspects, len(points))
+    groups = find_groups(points, scores, len(points))
     if groups:
         # Small clusters make a tail heavy, though nothing is wrong with them.
         grouped = np.any([group.scores(points[:_BULK_ROWS]) <= 1 for group in groups], axis=0)
         bulk = _with_limits(bulk, measures, ~grouped | (scores[:_BULK_ROWS] <= THRESHOLD))
     rescued = rows[:0]
     if second_look is not None:
-        groups, rescued = _with_rare_groups(bulk, groups, points, suspects, second_look)
+        groups, rescued = _with_rare_groups(bulk, groups, points, second_look)
     detector = replace(bulk, **_group_fields(groups, points.shape[1]))
     return Screening(detector, THRESHOLD, detector.scores(rows) <= THRESHOLD, rescued)
 
@@ -94,7 +93,6 @@ def _with_rare_groups(
     bulk: Detector,
     groups: list[Group],
     points: np.ndarray,
-    suspects: np.ndarray,
     second_look: SecondLook,
 ) -> tuple[list[Group], np.ndarray]:
     """The groups, with the rare ones sought again among more suspects, and some of their rows."""
@@ -105,7 +103,8 @@ def _with_rare_groups(
     fetched = second_look(partial(_is_suspect, known), size)
     fetched = _without_copies(fetched)
     more = scaled(fetched, bulk.centre, bulk.weights) - bulk.mean
-    rare = find_groups(np.vstack([points, more]), len(points) + np.arange(len(more)), len(points))
+    scores = np.append(np.zeros(len(points)), known.scores(fetched))
+    rare = find_groups(np.vstack([points, more]), scores, len(points))
     members = [np.flatnonzero(group.scores(more) <= 1)[:_RARE_ROWS] for group in rare]
     return [*groups, *rare], fetched[np.unique(np.concatenate([np.zeros(0, int), *members]))]
 

@@ -51,6 +51,18 @@ def test_only_a_small_clump_in_a_narrow_table_is_flagged(d, size, is_outlying):
     assert np.mean(flagged(X) == (y * is_outlying)) > 0.995
 
 
+def test_rows_with_a_fill_value_in_one_feature_are_no_cluster():
+    X, _ = subspaces([300] * 3)
+    X[:30, 7] = -9999
+    np.testing.assert_array_equal(flagged(X), np.arange(900) < 30)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tiny_clusters_give_no_shelter_to_outliers(seed):
+    X, y = subspaces([600, 600, 12, 15], [3, 3, 5, 4], d=96, n_outliers=200, seed=seed)
+    np.testing.assert_array_equal(flagged(X), y < 0)
+
+
 def test_slightly_damaged_members_of_every_cluster_are_outliers():
     X, _ = subspaces([300] * 3, noise=0.01)
     X[::10] += 0.03 * np.random.default_rng(1).standard_normal((90, 48))
@@ -137,8 +149,8 @@ def test_anomalies_in_tables_are_ranked_and_flagged(real_data):
         screening = screen(X, 0)
         aucs.append(roc_auc_score(y, screening.detector.scores(X)))
         f1s.append(f1_score(y, ~screening.inliers))
-    assert np.mean(aucs) > 0.86
-    assert np.mean(f1s) > 0.3
+    assert np.mean(aucs) > 0.87
+    assert np.mean(f1s) > 0.47
 
 
 def test_handwriting_is_flagged_sparingly(real_data):
