@@ -102,7 +102,7 @@ def _lower_within_groups(
     for i in np.flatnonzero(scores > THRESHOLD):
         first = 0
         for group in range(len(centres)):
-            energy, along, radius = np.float32(0), 0.0, 0.0
+            energy, along, radius = np.float32(0), np.float64(0), np.float64(0)
             for j in range(len(offset)):
                 offset[j] = points[i, j] - centres[group, j]
                 energy += offset[j] * offset[j]

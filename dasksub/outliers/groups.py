@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import betaincinv
 
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows
-from dasksub.outliers.cells import NEAREST_SHARE
 from dasksub.outliers.limits import NEGLIGIBLE, OUTER, fence
 
 # A flat explains a row that it leaves at most this share of.
@@ -20,6 +19,8 @@ _MAX_DIMENSION = 64
 _SPARE_ROWS, _MIN_ROWS = 4, 8
 # Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
 _MIN_CODIMENSION = 10
+# A group with this share of the rows is a cluster even there.
+_COMMON_SHARE = 1 / 8
 # Two features that hold this share of a clump's energy are all that sets it apart.
 _GLITCH_SHARE = 0.8
 # The share of clean clusters in which a member is taken for a stray.
@@ -28,7 +29,7 @@ _STRAY_ALARM_RATE = 0.02
 _REACH = 4.5
 # The least score in a clump that lies apart from the rest: just under the threshold.
 _CLUMP_SCORE = 0.95
-_MAX_SUSPECTS, _FRINGE_ROWS, _FIT_ROWS, _REFITS = 4000, 200, 500, 3
+_MAX_SUSPECTS, _FRINGE_ROWS, _FIT_ROWS, _REFITS = 4000, 200, 500, 2
 # The search ends when this many of the most promising suspects have led to no group.
 _PATIENCE = 5
 
@@ -68,24 +69,14 @@ def find_groups(points: np.ndarray, scores: np.ndarray, n_uniform: int) -> list[
         for pool in suspects, wider:
             found = pool[_companions(directions[pool], directions[seed])]
             promise[found] = promise[seed] = -1
-            group = _refined(points, lengths, found, n_uniform)
-            if group is None:
-                continue
-            inside = group.scores(points[suspects]) <= 1
-            if inside.any() and _surround(points[suspects[inside]], group.centre):
+            group = _cluster_of(points, lengths, found, suspects, n_uniform)
+            if group and (inside := group.scores(points[suspects]) <= 1).any():
                 groups.append(group)
                 promise[suspects[inside]], suspects = -1, suspects[~inside]
                 break
         else:
             failures += 1
     return groups
-
-
-def _surround(suspects: np.ndarray, centre: np.ndarray) -> bool:
-    """Whether these lie about the centre. Else they are a clump on the flat of ordinary rows."""
-    shift = np.sum((suspects.mean(axis=0) - centre) ** 2)
-    # The mean of a few rows strays by chance.
-    return bool(shift <= (_MAX_MISFIT**2 + 4 / len(suspects)) * np.mean(row_norms(suspects) ** 2))
 
 
 def _crowding(directions: np.ndarray) -> np.ndarray:
@@ -121,27 +112,47 @@ def _companions(directions: np.ndarray, seed: np.ndarray) -> np.ndarray:
     return np.flatnonzero(found)
 
 
-def _refined(
-    points: np.ndarray, lengths: np.ndarray, members: np.ndarray, n_uniform: int
+def _cluster_of(
+    points: np.ndarray,
+    lengths: np.ndarray,
+    found: np.ndarray,
+    suspects: np.ndarray,
+    n_uniform: int,
 ) -> Group | None:
-    """The flat of these members and of all rows near it, if they are a cluster.
+    """The flat of the rows found and of all rows near it, if they are a cluster.
 
     Ordinary rows join in, so damaged members of an ordinary cluster are judged by its spread.
     """
-    for _ in range(_REFITS):
-        group = _group_without_strays(points[members[:_FIT_ROWS]].astype(np.float64))
-        if group is None:
-            return None
-        along, across = _split(points, group.centre, group.axes)
-        near = across <= np.minimum(group.thickness, _MAX_MISFIT * lengths)
-        before, members = members, np.flatnonzero(near & (row_norms(along / group.extents) <= 1))
-        if np.array_equal(before, members):
-            break
-    if group is None or len(members) < _MIN_ROWS:
+    if (first := _group_without_strays(points, found)) is None:
         return None
-    is_common = np.count_nonzero(members < n_uniform) >= NEAREST_SHARE * n_uniform
+    group, members = first, _members(first, points, lengths)
+    for _ in range(_REFITS):
+        if np.array_equal(found, members):
+            break
+        if (refitted := _group_without_strays(points, members)) is None:
+            return None
+        group, found, members = refitted, members, _members(refitted, points, lengths)
+    if not _surround(points[np.intersect1d(members, suspects)], group):
+        # The suspects are a clump of their own, which happens to share a flat with ordinary rows.
+        group, members = first, np.intersect1d(_members(first, points, lengths), suspects)
+    if len(members) < _MIN_ROWS:
+        return None
+    is_common = np.count_nonzero(members < n_uniform) >= _COMMON_SHARE * n_uniform
     has_room = points.shape[1] - len(group.axes) >= _MIN_CODIMENSION
     return group if is_common or (has_room and not _is_a_glitch(points[members])) else None
+
+
+def _members(group: Group, points: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Those within the group, but for the short rows that lie near every subspace."""
+    along, across = _split(points, group.centre, group.axes)
+    near = across <= np.minimum(group.thickness, _MAX_MISFIT * lengths)
+    return np.flatnonzero(near & (row_norms(along / group.extents) <= 1))
+
+
+def _surround(suspects: np.ndarray, group: Group) -> bool:
+    """Whether their mean is near the group's centre, allowing for chance if they are few."""
+    total = (suspects - group.centre).sum(axis=0)
+    return bool(total @ total <= (_MAX_MISFIT**2 * len(suspects) + 4) * np.square(suspects).sum())
 
 
 def _is_a_glitch(members: np.ndarray) -> bool:
@@ -150,8 +161,9 @@ def _is_a_glitch(members: np.ndarray) -> bool:
     return bool(np.sort(energies)[-2:].sum() > _GLITCH_SHARE * energies.sum())
 
 
-def _group_without_strays(members: np.ndarray) -> Group | None:
+def _group_without_strays(points: np.ndarray, chosen: np.ndarray) -> Group | None:
     """A stray is a member that would have an axis of the flat to itself."""
+    members = points[chosen[:_FIT_ROWS]].astype(np.float64)
     while len(members) >= _MIN_ROWS and (group := _group_of(members)):
         along = _split(members, group.centre, group.axes)[0]
         n, q = along.shape

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.copies import distinct_rows
+from dasksub.linalg.copies import distinct_rows, first_copies
 from dasksub.linalg.dense import row_norms
 from dasksub.outliers.cells import cells_of
 from dasksub.outliers.detector import THRESHOLD, Detector
@@ -103,6 +103,9 @@ def _with_rare_groups(
     fetched = second_look(partial(_is_suspect, known), size)
     fetched = _without_copies(fetched)
     more = scaled(fetched, bulk.centre, bulk.weights) - bulk.mean
+    # A row that is in both draws would seem to be explained by its copy.
+    firsts = first_copies(np.vstack([more, points]))
+    points = points[firsts[len(more) :] >= len(more)]
     scores = np.append(np.zeros(len(points)), known.scores(fetched))
     rare = find_groups(np.vstack([points, more]), scores, len(points))
     members = [np.flatnonzero(group.scores(more) <= 1)[:_RARE_ROWS] for group in rare]

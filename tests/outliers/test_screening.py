@@ -116,8 +116,8 @@ def test_degenerate_data_has_finite_scores_and_no_outliers(X):
     assert screening.rescued.shape == (0, X.shape[1])
 
 
-@pytest.mark.parametrize("n_outliers", [0, 2000])
-def test_a_second_look_finds_a_cluster_that_the_sample_lacks(n_outliers):
+@pytest.mark.parametrize(("n_outliers", "n_sampled"), [(0, 2000), (2000, 2000), (400, 9000)])
+def test_a_second_look_finds_a_rare_cluster(n_outliers, n_sampled):
     X, y = subspaces([13_000] * 3 + [40], d=32, n_outliers=n_outliers)
     looks = []
 
@@ -125,7 +125,7 @@ def test_a_second_look_finds_a_cluster_that_the_sample_lacks(n_outliers):
         looks.append(X[pickle.loads(pickle.dumps(eligible))(X)][:size])
         return looks[-1]
 
-    detector, threshold, _, rescued = screen(X[:2000], 0, second_look)
+    detector, threshold, _, rescued = screen(X[:n_sampled], 0, second_look)
     mask = detector.scores(X) > threshold
     assert len(looks) == 1
     assert not mask[y == 3].any()
@@ -151,6 +151,12 @@ def test_anomalies_in_tables_are_ranked_and_flagged(real_data):
         f1s.append(f1_score(y, ~screening.inliers))
     assert np.mean(aucs) > 0.87
     assert np.mean(f1s) > 0.47
+
+
+def test_a_distinct_crop_is_no_outlier(real_data):
+    X, y = shuffled(real_data("salinas_a")["X"], real_data("salinas_a")["y"])
+    mask, y = flagged(X[y >= 0]), y[y >= 0]
+    assert max(mask[y == label].mean() for label in np.unique(y)) < 0.1
 
 
 def test_handwriting_is_flagged_sparingly(real_data):
