@@ -21,6 +21,8 @@ _SPARE_ROWS, _MIN_ROWS = 4, 8
 _MIN_CODIMENSION = 10
 # A group with this share of the rows is a cluster even there.
 _COMMON_SHARE = 1 / 8
+# The sides of two clumps explain this share of their variance. A Gaussian's explain 0.64.
+_CLUMPED = 0.8
 # Two features that hold this share of a clump's energy are all that sets it apart.
 _GLITCH_SHARE = 0.8
 # The share of clean clusters in which a member is taken for a stray.
@@ -65,16 +67,18 @@ def find_groups(points: np.ndarray, scores: np.ndarray, n_uniform: int) -> list[
     failures = 0
     while failures < _PATIENCE and promise.max() >= 0:
         seed = promise.argmax()
+        promise[seed], tried = -1, np.zeros(0, int)
         # If only a cluster's longest rows are suspects, the rest score nearly as high.
         for pool in suspects, wider:
             found = pool[_companions(directions[pool], directions[seed])]
-            promise[found] = promise[seed] = -1
+            tried = np.append(tried, found)
             group = _cluster_of(points, lengths, found, suspects, n_uniform)
             if group and (inside := group.scores(points[suspects]) <= 1).any():
                 groups.append(group)
                 promise[suspects[inside]], suspects = -1, suspects[~inside]
                 break
         else:
+            promise[tried] = -1
             failures += 1
     return groups
 
@@ -170,10 +174,24 @@ def _group_without_strays(points: np.ndarray, chosen: np.ndarray) -> Group | Non
         leverages = np.square(along / row_norms(along.T)).sum(axis=1) * n / (n - 1)
         # The leverages of Gaussian rows have a beta distribution.
         most = max(0.5, betaincinv(max(q, 1) / 2, (n - q - 1) / 2, 1 - _STRAY_ALARM_RATE / n))
-        if leverages.max() <= most:
+        kept = leverages <= most
+        if q and members.shape[1] - q < _MIN_CODIMENSION:
+            # In a narrow table two clumps share a flat by chance, and would pool their rows.
+            kept &= _larger_clump(along[:, 0])
+        if kept.all():
             return group
-        members = members[leverages <= most]
+        members = members[kept]
     return None
+
+
+def _larger_clump(coordinates: np.ndarray) -> np.ndarray:
+    """The fuller side of centred values that fall into two clumps, or else all of them."""
+    above = coordinates > 0
+    share = above.mean()
+    between = coordinates[above].mean() ** 2 * share / (1 - share)
+    if between < _CLUMPED * coordinates.var():
+        return np.ones(len(above), bool)
+    return above if share > 0.5 else ~above
 
 
 def _group_of(members: np.ndarray) -> Group | None:
@@ -196,6 +214,10 @@ def _group_of(members: np.ndarray) -> Group | None:
     # The members fit their own flat better than new rows will.
     optimism = n / (n - q - 1)
     reach = optimism * max(fence(across, OUTER), 2 * np.median(across))
+    # A loose fit is a noisy cluster's only if what it leaves is noise, with no leading direction.
+    chance = ((n - q) ** -0.5 + (width - q) ** -0.5) ** 2 * np.square(spreads[q:]).sum()
+    if reach > _MAX_MISFIT * length and spreads[q] ** 2 > 2 * chance:
+        return None
     thickness = float(np.clip(reach, NEGLIGIBLE * length, _UNRELATED * length))
     extents = optimism * (np.sqrt(q) + _REACH) * spreads[:q]
     least_score = _CLUMP_SCORE * apart / length
