@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows
+from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, row_norms, tiles, unit_rows
 from dasksub.outliers.limits import NEGLIGIBLE, OUTER, fence
 
 # A flat explains a row that it leaves at most this share of.
@@ -139,7 +139,7 @@ def _cluster_of(
     if not _surround(points[np.intersect1d(members, suspects)], group):
         # The suspects are a clump of their own, which happens to share a flat with ordinary rows.
         group, members = first, np.intersect1d(_members(first, points, lengths), suspects)
-    if len(members) < _MIN_ROWS:
+    if len(members) < _MIN_ROWS or _is_clutter(points[members[:_FIT_ROWS]], group):
         return None
     is_common = np.count_nonzero(members < n_uniform) >= _COMMON_SHARE * n_uniform
     has_room = points.shape[1] - len(group.axes) >= _MIN_CODIMENSION
@@ -157,6 +157,19 @@ def _surround(suspects: np.ndarray, group: Group) -> bool:
     """Whether their mean is near the group's centre, allowing for chance if they are few."""
     total = (suspects - group.centre).sum(axis=0)
     return bool(total @ total <= (_MAX_MISFIT**2 * len(suspects) + 4) * np.square(suspects).sum())
+
+
+def _is_clutter(members: np.ndarray, group: Group) -> bool:
+    """Whether the flat fits loosely, and what it leaves has a leading direction, unlike noise."""
+    if group.thickness**2 <= _MAX_MISFIT**2 * np.mean(row_norms(members) ** 2):
+        return False
+    left = members - group.centre
+    left -= left @ group.axes.T @ group.axes
+    # Noise may be stronger in some features than in others.
+    left = unit_rows(left.T).T
+    n, width = np.maximum(np.subtract(left.shape, len(group.axes)), 1)
+    gram = left @ left.T if n < width else left.T @ left
+    return bool(largest_eigenvalue(gram) > 2 * (n**-0.5 + width**-0.5) ** 2 * gram.trace())
 
 
 def _is_a_glitch(members: np.ndarray) -> bool:
@@ -214,10 +227,6 @@ def _group_of(members: np.ndarray) -> Group | None:
     # The members fit their own flat better than new rows will.
     optimism = n / (n - q - 1)
     reach = optimism * max(fence(across, OUTER), 2 * np.median(across))
-    # A loose fit is a noisy cluster's only if what it leaves is noise, with no leading direction.
-    chance = ((n - q) ** -0.5 + (width - q) ** -0.5) ** 2 * np.square(spreads[q:]).sum()
-    if reach > _MAX_MISFIT * length and spreads[q] ** 2 > 2 * chance:
-        return None
     thickness = float(np.clip(reach, NEGLIGIBLE * length, _UNRELATED * length))
     extents = optimism * (np.sqrt(q) + _REACH) * spreads[:q]
     least_score = _CLUMP_SCORE * apart / length

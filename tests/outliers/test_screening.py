@@ -33,9 +33,17 @@ def test_clean_data_is_left_alone(k, dim, d):
         {"sizes": [500] * 4, "dims": [1, 2, 5, 25], "d": 96},
         {"sizes": [900, 900, 100], "dims": [4, 4, 25], "d": 96},
         {"sizes": [600, 150, 150], "noise": [0, 0.05, 0.3]},
+        {"sizes": [1200, 120, 120], "noise": [0.05, 0.3, 0.3], "d": 128},
         {"sizes": [20] * 3, "d": 700},
     ],
-    ids=["small", "many dimensions", "small and many dimensions", "noisier", "wide"],
+    ids=[
+        "small",
+        "many dimensions",
+        "small and many dimensions",
+        "noisier",
+        "much noisier",
+        "wide",
+    ],
 )
 def test_no_cluster_is_taken_for_outliers(options):
     X, y = subspaces(**options, n_outliers=sum(options["sizes"]) // 15)
