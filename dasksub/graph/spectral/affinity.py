@@ -26,26 +26,39 @@ def neighbor_graph(
 ) -> Affinity:
     """Link each point to its nearest others, for clusters of about `cluster_size` points.
 
-    Weights depend on ranks alone, so dense and sparse clusters are held together equally well.
-    `breadth` multiplies the number of neighbours. A very small graph is dense, which is quicker.
+    `breadth` multiplies the number of neighbours.
     """
-    n = len(points)
-    decay = breadth * float(
-        np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY)
-    )
-    count = min(round(DECAYS_KEPT * decay), n - 1)
+    decay = breadth * decay_for(cluster_size)
+    return rank_graph(ranked_neighbors(points, metric, decay), decay)
+
+
+def decay_for(cluster_size: float) -> float:
+    return float(np.clip(DECAY_PER_LOG_SIZE * np.log(cluster_size), MIN_DECAY, MAX_DECAY))
+
+
+def ranked_neighbors(points: np.ndarray, metric: Metric, decay: float) -> np.ndarray:
+    """Each point's nearest others, as far as their weights matter."""
+    count = min(round(DECAYS_KEPT * decay), len(points) - 1)
     found = nearest_neighbors(points, points, count, metric, query_start=0)
     if metric == "abs_cosine" and (blur := _blur_needed(found.distances)):
         points = _blurred(points, blur)
         found = nearest_neighbors(points, points, count, metric, query_start=0)
-    indices = found.indices
+    return found.indices
+
+
+def rank_graph(indices: np.ndarray, decay: float) -> Affinity:
+    """Weights depend on ranks alone, so dense and sparse clusters are held together equally well.
+
+    A very small graph is dense, which is quicker.
+    """
+    n, count = indices.shape
     weights = np.exp(-np.arange(count, dtype=np.float32) / decay)
     if n <= DIRECT_NODES:
         dense = np.zeros((n, n), np.float32)
         dense[np.arange(n)[:, None], indices] = weights
         return _mutual(dense, dense.T)
     chosen = scipy.sparse.csr_array(
-        (np.tile(weights, n), indices.ravel(), np.arange(n + 1) * count), shape=(n, n)
+        (np.tile(weights, n), indices.flatten(), np.arange(n + 1) * count), shape=(n, n)
     )
     chosen.sort_indices()
     return _mutual(chosen, chosen.T.tocsr())

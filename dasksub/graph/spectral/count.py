@@ -27,21 +27,26 @@ def is_decisive(eigenvalues: np.ndarray, k: int) -> bool:
     )
 
 
-def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
-    """The count at the widest gap in the spectrum; 1 only if every split would cut many edges.
+def widest_gap(values: np.ndarray) -> int:
+    """The count at the widest gap in a spectrum; 1 only if every split would cut many edges.
 
     Gaps are measured between square roots, which are evenly spaced along a uniform chain. Plain
     differences would favour large counts, and ratios small ones.
     """
+    gaps = np.diff(np.sqrt(values))
+    gaps[:1] = gaps[values[:-1] > MAX_LEAK] = 0
+    k = 1 + int(gaps.argmax()) if gaps.any() else 1
+    # Closed curves have as wide a gap after each pair of eigenvalues as after the components.
+    apart = int(np.count_nonzero(values <= RESOLUTION))
+    evident = is_decisive(values, apart) and gaps[apart - 1] >= RIVAL_GAP * gaps.max()
+    return apart if evident and not is_decisive(values, k) else k
+
+
+def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
+    """The `widest_gap`, among as few eigenvalues as can show it."""
     for spectrum in _growing_spectra(affinity, seed):
         values = spectrum.eigenvalues
-        gaps = np.diff(np.sqrt(values))
-        gaps[:1] = gaps[values[:-1] > MAX_LEAK] = 0
-        k = 1 + int(gaps.argmax()) if gaps.any() else 1
-        # Closed curves have as wide a gap after each pair of eigenvalues as after the components.
-        apart = int(np.count_nonzero(values <= RESOLUTION))
-        evident = is_decisive(values, apart) and gaps[apart - 1] >= RIVAL_GAP * gaps.max()
-        k = apart if evident and not is_decisive(values, k) else k
+        k = widest_gap(values)
         if (
             values[-1] > MAX_LEAK
             or (is_decisive(values, k) and values[k] > SEPARATE)
@@ -53,8 +58,9 @@ def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
     return k, spectrum
 
 
-def count_by_threshold(affinity: Affinity, threshold: float, seed: int) -> tuple[int, Spectrum]:
-    """The LRR paper's estimate: a soft count of the eigenvalues under a threshold."""
+def count_by_threshold(affinity: Affinity, threshold: float | None, seed: int) -> tuple[int, Spectrum]:
+    """The LRR paper's estimate: a soft count of the eigenvalues under a threshold, its τ."""
+    threshold = threshold or PAPER_THRESHOLD
     for spectrum in _growing_spectra(affinity, seed):
         if spectrum.eigenvalues[-1] >= threshold:
             break

@@ -13,7 +13,7 @@ SMALL_PRODUCT = 1 << 19
 def pivoted_start(vectors: np.ndarray) -> np.ndarray:
     """One cluster per column of the orthonormal `vectors`, however small the cluster is.
 
-    SketchedRows of different clusters are nearly orthogonal, so a pivoted QR picks one row of each.
+    Rows of different clusters are nearly orthogonal, so a pivoted QR picks one row of each.
     This is the method of Damle, Minden and Ying.
     """
     k = vectors.shape[1]
@@ -29,7 +29,7 @@ def lloyd(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for _ in range(MAX_LLOYD_STEPS):
         sizes = np.bincount(labels)
         centres = cluster_sums(points, labels) / sizes[:, None]
-        moved = _nearest_centres(points, centres)
+        moved = nearest_centres(points, centres)
         if np.array_equal(moved, labels) or not np.bincount(moved, minlength=len(sizes)).all():
             break
         labels = moved
@@ -42,7 +42,7 @@ def best_of_restarts(points: np.ndarray, labels: np.ndarray, seed: int) -> np.nd
 
     k, rng, starts = labels.max() + 1, np.random.RandomState(seed), [labels]
     for _ in range(RESTARTS):
-        start = _nearest_centres(points, kmeans_plusplus(points, k, random_state=rng)[0])
+        start = nearest_centres(points, kmeans_plusplus(points, k, random_state=rng)[0])
         if np.bincount(start, minlength=k).all():
             starts.append(start)
 
@@ -53,30 +53,15 @@ def best_of_restarts(points: np.ndarray, labels: np.ndarray, seed: int) -> np.nd
     return max((lloyd(points, start) for start in starts), key=explained)
 
 
-def _nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (points @ centres.T - np.vecdot(centres, centres) / 2).argmax(axis=1)
 
 
-def ward_merge(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> np.ndarray:
-    """Merge clusters down to `n_clusters`, always the pair that adds least to the k-means cost."""
-    sizes = np.bincount(labels).astype(float)
-    centres = cluster_sums(points, labels) / sizes[:, None]
-    owner = np.arange(len(sizes))
-
-    def costs_with(i: int) -> np.ndarray:
-        costs = ((centres - centres[i]) ** 2).sum(axis=1) * sizes * sizes[i] / (sizes + sizes[i])
-        costs[owner != np.arange(len(owner))] = costs[i] = np.inf
-        return costs
-
-    costs = np.array([costs_with(i) for i in range(len(sizes))])
-    for _ in range(len(sizes) - n_clusters):
-        pair = kept, gone = sorted(divmod(int(costs.argmin()), len(sizes)))
-        centres[kept] = np.average(centres[pair], axis=0, weights=sizes[pair])
-        sizes[kept] += sizes[gone]
-        owner[owner == gone] = kept
-        costs[gone] = costs[:, gone] = np.inf
-        costs[kept] = costs[:, kept] = costs_with(kept)
-    return np.unique(owner, return_inverse=True)[1][labels]
+def renumbered(labels: np.ndarray) -> np.ndarray:
+    """The same clusters, numbered from 0 in order of first appearance."""
+    first = np.full(labels.max() + 1, len(labels))
+    first[labels[::-1]] = np.arange(len(labels) - 1, -1, -1)
+    return first.argsort().argsort().astype(np.int32)[labels]
 
 
 def cluster_sums(values: np.ndarray | scipy.sparse.sparray, labels: np.ndarray) -> np.ndarray:

@@ -1,79 +1,113 @@
-"""From a solved factor to clusters, by cutting a graph of landmarks."""
+"""From LRR's embedding of the landmarks to their clusters, and what labels all other rows."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.copies import distinct_rows
-from dasksub.lowrank.select.candidates import (
+from dasksub.clusters.geometries import (
+    DENSE_POWER,
     MAX_DENSE_ROWS,
-    AffinityPower,
-    Clustering,
-    best_clustering,
-    lrr_candidates,
-    principal_candidates,
-    second_opinion,
+    Axes,
+    Footing,
+    Geometry,
+    geometries_of,
 )
-from dasksub.lowrank.select.labeller import Labeller
-from dasksub.lowrank.solvers.factor import Factor
+from dasksub.clusters.graphs import DenseGraph, Graph, NeighborGraph
+from dasksub.clusters.labeller import Labeller
+from dasksub.clusters.stability import stability_of
+from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_table
+from dasksub.graph.neighbors.nearest import nearest_neighbors
+from dasksub.graph.spectral.count import count_by_threshold
+from dasksub.linalg.copies import distinct_rows
+from dasksub.lowrank.settings import Settings
 
-# Landmarks for a first try, and for a second that can also count a hundred clusters.
-FIRST_LANDMARKS, MORE_LANDMARKS = MAX_DENSE_ROWS, 6000
+# A first try takes this many landmarks, and this many of those that they explain worst.
+FIRST_LANDMARKS, _SUSPECTS = 2000, 500
+# In so few dimensions, different clusters often share a line by chance.
+_FEW_DIMENSIONS = 3
+
+
+class Segmentation(NamedTuple):
+    labeller: Labeller
+    stability: np.ndarray
+    tried: tuple[Tried, ...]
 
 
 def segment(
-    rows: np.ndarray,
-    factor: Factor,
-    n_clusters: int | None,
-    affinity_power: AffinityPower,
-    seed: int,
-    eigenvalue_threshold: float | None = None,
-) -> Labeller:
-    """Cluster as few of the rows as give a clean cut, and return what labels all others.
+    rows: np.ndarray, projection: np.ndarray, settings: Settings, seed: int, n_threads: int = 1
+) -> Segmentation:
+    """Cluster as few of the rows as give a decisive cut, or else all of them.
 
     Parameters
     ----------
     rows : array of shape (m, d)
-        Candidate landmarks: neither zero nor outliers, with every prefix a fair draw.
-    factor : Factor
-    n_clusters : int or None
-        None estimates it. There are never more clusters than different rows.
-    affinity_power : float or "auto"
-        A number means the paper's dense graph and cut. "auto" takes the best of several graphs.
-    seed : int
-    eigenvalue_threshold : float, optional
-        The paper's τ, for estimating `n_clusters` with a numeric `affinity_power`.
+        The landmarks: neither zero nor outliers, with every prefix a fair draw. There are never
+        more clusters than different rows.
+    projection : array of shape (d, q)
+        The map to LRR's embedding.
     """
     rows = rows[distinct_rows(rows)]  # copies would be each other's only neighbours
-    if not len(rows) or not factor.L.size or n_clusters == 1:
-        clustering = None
-    elif affinity_power == "auto":
-        clustering = _search(rows, factor, n_clusters, seed)
+    if len(rows) < 2 or not projection.size or settings.n_clusters == 1:
+        return Segmentation(Labeller.single(rows.shape[1]), np.ones(1), ())
+    count = settings.n_clusters and min(settings.n_clusters, len(rows))
+    if settings.affinity_power != "auto" or settings.affinity == "dense":
+        rows = rows[: max(MAX_DENSE_ROWS, count or 0)]
+    geometry = Geometry.of_embedding(projection)
+    points = geometry.points(rows)
+
+    def graph_among(members: np.ndarray | slice) -> NeighborGraph:
+        return NeighborGraph.of(geometry, points[members], count, seed)
+
+    if settings.affinity_power != "auto":
+        table = _as_published(graph_among(slice(None)), count, settings)
     else:
-        [candidate] = lrr_candidates(factor, affinity_power, eigenvalue_threshold)
-        clustering = Clustering.of(rows[:MAX_DENSE_ROWS], candidate, n_clusters, seed)
-    if clustering is None or clustering.cut.n_clusters == 1:
-        return Labeller.single(rows.shape[1])
-    return Labeller.of(clustering)
+        tries: list[np.ndarray | slice] = [slice(None)]
+        if len(rows) > FIRST_LANDMARKS + _SUSPECTS and 10 * (count or 0) < FIRST_LANDMARKS:
+            tries.insert(0, _first_landmarks(points))
+        settles = settings.affinity in ("auto", "lrr") and points.shape[1] > _FEW_DIMENSIONS
+        for members in tries if settles else tries[-1:]:
+            graph = graph_among(members)
+            if cut := settles and decisive_cut(graph, count):
+                rows, table = rows[members], Table.of_one(cut)
+                break
+        else:
+            plain = Axes(rows, Footing.plain(rows))
+            makers = _graph_makers(rows, graph, plain, count, settings)
+            table = fill_table(makers, plain.half_white, count, n_threads)
+    one = table.best.n_clusters == 1
+    labeller = Labeller.single(rows.shape[1]) if one else Labeller.of(table.best, rows)
+    return Segmentation(labeller, stability_of(table, seed, n_threads), table.tried)
 
 
-def _search(
-    rows: np.ndarray, factor: Factor, n_clusters: int | None, seed: int
-) -> Clustering | None:
-    """The best clustering of a long enough prefix, or None if the rows show no clusters."""
-    candidates = lrr_candidates(factor, "auto") + principal_candidates(factor)
-    for limit in (FIRST_LANDMARKS, MORE_LANDMARKS, len(rows)):
-        landmarks = rows[:limit]
-        best = best_clustering(landmarks, candidates, n_clusters, seed)
-        if best.cut.is_clean:
-            return second_opinion(landmarks, best, factor, n_clusters, seed)
-        exhausted = limit >= len(rows)
-        if best.cut.is_decisive or (exhausted and n_clusters is None and best.cut.is_nearly_clean):
-            return best
-        if n_clusters is None and (exhausted or limit == MORE_LANDMARKS):
-            if not best.has_structure(seed):
-                return None
-            n_clusters = best.cut.n_clusters
-            if exhausted:  # a known count fits the graph to the clusters' size, and opens the core
-                best = best_clustering(landmarks, candidates, n_clusters, seed)
-        if exhausted:
-            break
-    return best.rebalanced(seed)
+def _first_landmarks(points: np.ndarray) -> np.ndarray:
+    """The first points, and those far from them but near each other, as a rare cluster's are."""
+    first, rest = points[:FIRST_LANDMARKS], points[FIRST_LANDMARKS:]
+    distances = nearest_neighbors(rest, first, 3, "abs_cosine").distances[:, -1]
+    suspects = np.argsort(-distances, kind="stable")[:_SUSPECTS]
+    among = nearest_neighbors(rest[suspects], rest[suspects], 3, "abs_cosine", query_start=0)
+    overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 2])
+    return np.concatenate([np.arange(FIRST_LANDMARKS), FIRST_LANDMARKS + overlooked])
+
+
+def _as_published(near: NeighborGraph, count: int | None, settings: Settings) -> Table:
+    graph = DenseGraph.beside(near, settings.affinity_power, as_published=True)
+    count = count or count_by_threshold(graph.affinity, settings.eigenvalue_threshold, near.seed)[0]
+    return Table.of_one(Candidate(graph, "normalised", graph.cuts["normalised"](count)))
+
+
+def _graph_makers(
+    rows: np.ndarray, solved: NeighborGraph, plain: Axes, count: int | None, settings: Settings
+) -> Iterator[Callable[[], Graph]]:
+    def wanted(name: str) -> bool:
+        return settings.affinity in ("auto", name)
+
+    if wanted("lrr"):
+        yield lambda: solved
+    if settings.affinity == "dense" or (wanted("dense") and len(rows) <= MAX_DENSE_ROWS):
+        yield partial(DenseGraph.beside, solved, DENSE_POWER, as_published=False)
+    for geometry, points in geometries_of(rows, plain):
+        # A given lam means that problem's embedding, and no other's.
+        if wanted(geometry.name) and (geometry.name != "lrr" or settings.lam == "auto"):
+            yield partial(NeighborGraph.of, geometry, points, count, solved.seed)

@@ -1,0 +1,197 @@
+"""The ways of comparing rows. Each maps a row to a point, and says how points are compared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from dasksub.graph.neighbors.nearest import Metric
+from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows, working_dtype
+from dasksub.linalg.rowspace import gram
+
+AFFINITIES = ("lrr", "dense", "angle", "centred", "whitened", "distance", "standardized")
+# The power that the LRR paper's authors use, and the most rows for which n² weights are cheap.
+DENSE_POWER, MAX_DENSE_ROWS = 4.0, 2000
+# Further principal axes add mostly noise: to any geometry, to plain ones, and to half-white ones.
+_MOST_AXES, _PLAIN_AXES, HALF_WHITE_AXES = 256, 64, 96
+# LRR's closed form is taken where Z has these traces.
+_TRACES = (64, 128)
+# Rows with this share of zeros are counts or the like, whose zeros carry the meaning.
+SPARSE_SHARE = 0.5
+# Squared scales under this share of the largest are float32's rounding.
+_NEGLIGIBLE = 1e-10
+
+
+@dataclass(frozen=True)
+class Footing:
+    """Takes square roots if asked, shifts and scales each feature, and gives rows length one."""
+
+    root: bool
+    shift: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def plain(cls, rows: np.ndarray) -> "Footing":
+        width = rows.shape[1]
+        return cls(False, np.zeros(width), np.full(width, 1 / np.median(row_norms(rows))))
+
+    @classmethod
+    def even(cls, rows: np.ndarray) -> "Footing":
+        """Standard scores or, for sparse rows, damped counts that weigh rare features more."""
+        n, used = len(rows), np.count_nonzero(rows, axis=0)
+        if used.sum() <= (1 - SPARSE_SHARE) * rows.size:
+            rarity = np.log((1 + n) / (1 + used)) + 0.1
+            return cls(True, np.zeros(len(used)), rarity / np.median(row_norms(rows)) ** 0.5)
+        mean = rows.mean(axis=0, dtype=float)
+        offsets = (tile - mean for _, tile in tiles(rows))
+        spread = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in offsets) / n)
+        varies = spread > np.finfo(np.float32).eps * np.abs(mean)
+        return cls(False, mean, varies / np.where(varies, spread, 1))
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        dtype = working_dtype(rows.dtype, float(self.scale.max()))
+        shift, scale = self.shift.astype(dtype), self.scale.astype(dtype)
+        out = np.empty(rows.shape, np.float32)
+        for span, tile in tiles(rows, dtype, max(1, (1 << 16) // rows.shape[1])):
+            tile = np.copysign(np.sqrt(np.abs(tile)), tile) if self.root else tile - shift
+            out[span] = unit_rows(tile * scale)
+        return out
+
+
+@dataclass(frozen=True)
+class Geometry:
+    name: str  # one of AFFINITIES
+    description: str
+    projection: np.ndarray  # d x q
+    centre: np.ndarray  # q
+    metric: Metric = "abs_cosine"
+    footing: Footing | None = None
+
+    @classmethod
+    def of_embedding(cls, projection: np.ndarray) -> "Geometry":
+        return cls("lrr", "the LRR embedding", projection, np.zeros(projection.shape[1]))
+
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        return embed(rows, self.footing, self.projection, self.centre)
+
+    def cloud_like(self, points: np.ndarray, seed: int) -> np.ndarray:
+        """As many points of one Gaussian with their moments. Lines have no mean."""
+        mean = points.mean(axis=0) * (self.metric == "euclidean")
+        energies, axes = _principal(gram(points - mean))
+        draws = np.random.default_rng(seed).standard_normal((len(points), len(energies)))
+        cloud = (mean + draws * np.sqrt(energies / len(points)) @ axes.T).astype(np.float32)
+        return unit_rows(cloud) if self.footing else cloud
+
+
+# A geometry, and the landmarks' points in it.
+Placed = tuple[Geometry, np.ndarray]
+
+
+def embed(
+    rows: np.ndarray, footing: Footing | None, projection: np.ndarray, centre: np.ndarray
+) -> np.ndarray:
+    """With a footing the points are directions, so the distance between two is their angle."""
+    if footing is None:
+        return (rows @ projection - centre).astype(np.float32)
+    points = footing.apply(rows) @ projection.astype(np.float32) - centre.astype(np.float32)
+    return unit_rows(points)
+
+
+class Axes:
+    """The principal axes of rows on one footing, from which several geometries follow cheaply."""
+
+    def __init__(self, rows: np.ndarray, footing: Footing) -> None:
+        self.footing, directions = footing, footing.apply(rows)
+        mean = directions.mean(axis=0, dtype=float)
+        # Without their mean, rows far from the origin keep their differences in float32.
+        directions -= mean.astype(np.float32)
+        span = np.column_stack([mean.astype(np.float32), _leading_axes(directions)])
+        self._basis = scipy.linalg.qr(span, mode="economic", check_finite=False)[0]
+        self._offsets, self._mean = directions @ self._basis, mean @ self._basis
+        self._scatter = gram(self._offsets)
+
+    @cached_property
+    def _about_origin(self) -> tuple[np.ndarray, np.ndarray]:
+        return _principal(self._scatter + len(self._offsets) * np.outer(self._mean, self._mean))
+
+    @cached_property
+    def _about_mean(self) -> tuple[np.ndarray, np.ndarray]:
+        return _principal(self._scatter)
+
+    @property
+    def half_white(self) -> np.ndarray:
+        """The rows' directions, half-way between the data and its whitening."""
+        energies, turn = (part[..., :HALF_WHITE_AXES] for part in self._about_origin)
+        return self._directions(turn / energies**0.25, centred=False)
+
+    def by_angle(self, name: str, description: str, centred: bool, white: bool) -> Placed:
+        width = HALF_WHITE_AXES if white else _PLAIN_AXES
+        energies, turn = self._about_mean if centred else self._about_origin
+        turn = turn[:, :width] / (energies[:width] ** 0.25 if white else 1)
+        centre = centred * self._mean @ turn
+        geometry = Geometry(name, description, self._basis @ turn, centre, "euclidean", self.footing)
+        return geometry, self._directions(turn, centred)
+
+    def by_distance(self, rows: np.ndarray) -> Placed:
+        """For a plain footing, as is `closed_forms`."""
+        scale = float(self.footing.scale[0])
+        points = (self._offsets + self._mean) * (scale * row_norms(rows))[:, None]
+        mean = points.mean(axis=0)
+        points -= mean
+        turn = _principal(points.T @ points)[1][:, :_PLAIN_AXES]
+        place = scale * (self._basis @ turn), mean @ turn
+        return Geometry("distance", "distances", *place, "euclidean"), (points @ turn).astype(np.float32)
+
+    def closed_forms(self) -> Iterator[Placed]:
+        """LRR's solutions for dense noise, each of which shrinks the singular values."""
+        energies, turn = self._about_origin
+        # The trace of Z when each energy in turn is the last to be shrunk to nothing.
+        traces = np.arange(1, len(energies) + 1) - energies * np.cumsum(1 / energies)
+        for trace in np.minimum(_TRACES, len(self._offsets) / 3):
+            rank = int(np.searchsorted(traces, trace))
+            whole = trace > 0.75 * len(energies)
+            shift = 0 if whole else (rank - trace) / np.sum(1 / energies[:rank])
+            kept = energies[: None if whole else rank]
+            gains = turn[:, : len(kept)] * np.sqrt((1 - shift / kept) / kept)
+            projection = self.footing.scale[0] * (self._basis @ gains)
+            description = f"LRR's closed form of rank {len(kept)}"
+            geometry = Geometry("lrr", description, projection, np.zeros(len(kept)))
+            yield geometry, self._directions(gains, centred=False)
+            if whole or trace == len(self._offsets) / 3:
+                return
+
+    def _directions(self, turn: np.ndarray, centred: bool) -> np.ndarray:
+        mean = (0 if centred else 1) * self._mean @ turn
+        return unit_rows(self._offsets @ turn.astype(np.float32) + mean.astype(np.float32))
+
+
+def geometries_of(rows: np.ndarray, plain: Axes) -> Iterator[Placed]:
+    yield from plain.closed_forms()
+    yield plain.by_angle("angle", "angles", False, False)
+    yield plain.by_angle("centred", "angles about the mean", True, False)
+    yield plain.by_angle("whitened", "half-whitened angles", True, True)
+    yield plain.by_distance(rows)
+    even = Axes(rows, Footing.even(rows))
+    yield even.by_angle("standardized", "angles of standardized features", False, False)
+    yield even.by_angle("standardized", "half-whitened standardized features", True, True)
+
+
+def _principal(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The squared singular values that are not rounding, at least one, and their axes."""
+    energies, turn = eigh_descending(scatter)
+    count = max(1, np.count_nonzero(energies > _NEGLIGIBLE * energies[0]))
+    return np.maximum(energies[:count], np.finfo(np.float32).tiny), turn[:, :count]
+
+
+def _leading_axes(rows: np.ndarray) -> np.ndarray:
+    """Columns that span about the leading principal axes, by subspace iteration on a Gram matrix."""
+    n, d = rows.shape
+    if min(n, d) <= _MOST_AXES:
+        return np.eye(d, dtype=np.float32) if d <= n else rows.T
+    products = rows @ rows.T if n < d else rows.T @ rows
+    axes = np.random.default_rng(0).standard_normal((len(products), _MOST_AXES), np.float32)
+    for _ in range(3):
+        axes = scipy.linalg.lu(products @ axes, permute_l=True, check_finite=False)[0]
+    return rows.T @ axes if n < d else axes

@@ -1,0 +1,164 @@
+"""A graph on the landmarks, and the several ways to cut it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dasksub.clusters.geometries import Geometry
+from dasksub.graph.communities import Pieces
+from dasksub.graph.merging import after_merges, merge_order
+from dasksub.graph.spectral.affinity import decay_for, power_graph, rank_graph, ranked_neighbors
+from dasksub.graph.spectral.cut import Cut, normalized_cut
+from dasksub.graph.spectral.kmeans import cluster_sums, lloyd, nearest_centres, renumbered
+from dasksub.graph.spectral.spectrum import Affinity, Laplacian, Spectrum
+from dasksub.linalg.dense import unit_rows
+
+# A cut is judged on each landmark's nearest few, which are at most half of a mean cluster.
+_FEWEST_JUDGES, _MOST_JUDGES = 3, 8
+# k-means starts from this many centres for each cluster, and a few more, and merges them.
+_START_CENTRES, _SPARE_CENTRES, _START_STEPS = 4, 20, 3
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Subclasses say what links the landmarks."""
+
+    name: str
+    description: str
+    affinity: Affinity
+    neighbors: np.ndarray  # landmarks x few: those on which cuts are judged
+    shares: np.ndarray  # the same: their weights, which add up to one for each landmark
+    seed: int
+    _spectra: list[Spectrum] = field(default_factory=list, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.neighbors)
+
+    @property
+    def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
+        """By name, functions from a number of clusters to labels."""
+        return {"spectral": self._spectral, "communities": self._communities}
+
+    @property
+    def by_neighbors(self) -> "NeighborGraph":
+        """This graph, or one of the same landmarks that has points."""
+        raise NotImplementedError
+
+    @property
+    def directions(self) -> np.ndarray:
+        return unit_rows(self.by_neighbors.points)
+
+    def among(self, members: np.ndarray, n_clusters: int) -> "Graph":
+        """The graph that only those landmarks would have had."""
+        raise NotImplementedError
+
+    def kept(self, labels: np.ndarray) -> np.ndarray:
+        """For each landmark, the share of its neighbours that are in its cluster."""
+        return np.vecdot(labels[self.neighbors] == labels[:, None], self.shares)
+
+    def spectrum(self, count: int) -> Spectrum:
+        """At least that many of the lowest eigenpairs, if the graph has them."""
+        if not self._spectra or len(self._spectra[0].eigenvalues) < min(count, len(self)):
+            self._spectra[:] = [self._laplacian.lowest(count)]
+        return self._spectra[0]
+
+    def pieces(self, n_clusters: int) -> Pieces:
+        if n_clusters not in self._pieces:
+            self._pieces[n_clusters] = Pieces.of(self.affinity, n_clusters)
+        return self._pieces[n_clusters]
+
+    @cached_property
+    def _laplacian(self) -> Laplacian:
+        return Laplacian(self.affinity, self.seed)
+
+    @cached_property
+    def _pieces(self) -> dict[int, Pieces]:
+        return {}
+
+    def _spectral(self, n_clusters: int) -> np.ndarray:
+        return Cut.of(self.spectrum(n_clusters + 1), n_clusters).labels
+
+    def _communities(self, n_clusters: int) -> np.ndarray:
+        return self.pieces(n_clusters).cut(n_clusters)
+
+
+@dataclass(frozen=True)
+class NeighborGraph(Graph):
+    """Links each point to its nearest others."""
+
+    geometry: Geometry
+    points: np.ndarray
+
+    @classmethod
+    def of(
+        cls, geometry: Geometry, points: np.ndarray, n_clusters: int, seed: int
+    ) -> "NeighborGraph":
+        size = len(points) / n_clusters
+        decay = decay_for(size)
+        nearest = ranked_neighbors(points, geometry.metric, decay)
+        judges = nearest[:, : int(np.clip(size / 2, _FEWEST_JUDGES, _MOST_JUDGES))]
+        shares = np.full(judges.shape, 1 / max(judges.shape[1], 1), np.float32)
+        links = rank_graph(nearest, decay), judges, shares
+        return cls(geometry.name, geometry.description, *links, seed, geometry, points)
+
+    @property
+    def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
+        if self.geometry.metric == "abs_cosine":  # lines have no mean
+            return super().cuts
+        return super().cuts | {"ward": self._ward, "k-means": self._k_means}
+
+    @property
+    def by_neighbors(self) -> "NeighborGraph":
+        return self
+
+    def among(self, members: np.ndarray, n_clusters: int) -> "NeighborGraph":
+        return NeighborGraph.of(self.geometry, self.points[members], n_clusters, self.seed)
+
+    def _ward(self, n_clusters: int) -> np.ndarray:
+        """Joins the pieces by likeness, which a graph that has fallen apart says nothing of."""
+        pieces = self.pieces(n_clusters)
+        return pieces.refined(_joined_by_spread(self.points, pieces.labels, n_clusters))
+
+    def _k_means(self, n_clusters: int) -> np.ndarray:
+        points = self.points
+        centres = points[: _START_CENTRES * n_clusters + _SPARE_CENTRES]
+        for _ in range(_START_STEPS):
+            labels = renumbered(nearest_centres(points, centres))
+            centres = cluster_sums(points, labels) / np.bincount(labels)[:, None].astype(np.float32)
+        return renumbered(lloyd(points, _joined_by_spread(points, labels, n_clusters)[labels]))
+
+
+@dataclass(frozen=True)
+class DenseGraph(NeighborGraph):
+    """The LRR paper's. It holds together a subspace that is sampled in patches."""
+
+    power: float
+    as_published: bool
+
+    @classmethod
+    def beside(cls, near: NeighborGraph, power: float, as_published: bool) -> "DenseGraph":
+        affinity = power_graph(near.points, power)
+        if not as_published:  # a row that resembles only itself would be a perfect cluster
+            np.fill_diagonal(affinity, 0)
+        names = "dense", f"|cos|^{power:g} in {near.description}"
+        links = affinity, near.neighbors, near.shares
+        return cls(*names, *links, near.seed, near.geometry, near.points, power, as_published)
+
+    @property
+    def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
+        return {"normalised": self._normalized} if self.as_published else {"spectral": self._spectral}
+
+    def among(self, members: np.ndarray, n_clusters: int) -> "DenseGraph":
+        return DenseGraph.beside(super().among(members, n_clusters), self.power, self.as_published)
+
+    def _normalized(self, n_clusters: int) -> np.ndarray:
+        return normalized_cut(self.spectrum(n_clusters + 1), n_clusters, self.seed).labels
+
+
+def _joined_by_spread(points: np.ndarray, groups: np.ndarray, n_clusters: int) -> np.ndarray:
+    """The cluster of each group, by Ward's rule."""
+    sums = cluster_sums(points, groups).astype(float)
+    merges = merge_order(sums @ sums.T, np.bincount(groups), by_spread=True)
+    return after_merges(merges, n_clusters)

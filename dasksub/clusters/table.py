@@ -1,0 +1,144 @@
+"""The table of candidate cuts, and the choice among them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksub.clusters.count import decisive_count, is_one_cloud, likeliest_count
+from dasksub.clusters.graphs import DenseGraph, Graph
+from dasksub.clusters.judge import Coding, cohesion, scores_of
+from dasksub.engine.pool import map_ahead
+from dasksub.graph.spectral.count import is_decisive
+
+
+@dataclass(frozen=True)
+class Tried:
+    """One row of `candidates_`."""
+
+    affinity: str
+    graph: str
+    cut: str
+    n_clusters: int
+    largest_share: float
+    cohesion: float
+    saving: float
+    decisive: bool
+    score: float
+
+
+class Candidate(NamedTuple):
+    graph: Graph
+    cut: str
+    labels: np.ndarray
+    decisive: bool = False
+
+    @property
+    def n_clusters(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @property
+    def description(self) -> str:
+        return f"{self.cut} cut of {self.graph.description}, {len(self.labels):,} landmarks"
+
+
+class Table(NamedTuple):
+    """The candidates, best first."""
+
+    candidates: Sequence[Candidate]
+    tried: tuple[Tried, ...]
+
+    @classmethod
+    def of(
+        cls,
+        candidates: Sequence[Candidate],
+        graphs: Sequence[Graph],
+        coding: Coding,
+        n_threads: int = 1,
+    ) -> "Table":
+        """A decisive cut comes before all others, and then the score decides."""
+
+        def measure(candidate: Candidate) -> tuple[float, float]:
+            return cohesion(candidate.labels, graphs), coding.saving(candidate.labels)
+
+        cohesions, savings = np.array(list(map_ahead(measure, candidates, n_threads))).T
+        scores = scores_of(cohesions, savings) + [each.decisive for each in candidates]
+        # Rounding must not decide between cuts that are the same.
+        order = np.argsort(-scores.round(4), kind="stable")
+        tried = [
+            Tried(
+                each.graph.name,
+                each.graph.description,
+                each.cut,
+                each.n_clusters,
+                float(np.bincount(each.labels).max() / len(each.labels)),
+                float(cohesions[at]),
+                float(savings[at]),
+                each.decisive,
+                float(scores[at]),
+            )
+            for at, each in enumerate(candidates)
+        ]
+        return cls([candidates[at] for at in order], tuple(tried[at] for at in order))
+
+    @classmethod
+    def of_one(cls, candidate: Candidate) -> "Table":
+        graph = candidate.graph
+        return cls.of([candidate], [graph], Coding(graph.directions, candidate.n_clusters))
+
+    @property
+    def best(self) -> Candidate:
+        return self.candidates[0]
+
+
+def decisive_cut(graph: Graph, n_clusters: int | None) -> Candidate | None:
+    """The cut that the graph shows beyond doubt, if there is one."""
+    count = n_clusters or decisive_count(graph)
+    if count is None or not is_decisive(graph.spectrum(count + 1).eigenvalues, count):
+        return None
+    labels = graph.cuts["spectral"](count)
+    sizes = np.bincount(labels)
+    # A few clumps of near-copies come off as cleanly as clusters do, and leave all else joined.
+    if sizes.max() > len(labels) * (1 + 1 / count) / 2 and not is_one_cloud(
+        graph.by_neighbors, np.flatnonzero(labels == sizes.argmax())
+    ):
+        return None
+    return Candidate(graph, "spectral", labels, decisive=True)
+
+
+def fill_table(
+    makers: Iterable[Callable[[], Graph]],
+    directions: np.ndarray,
+    n_clusters: int | None,
+    n_threads: int,
+) -> Table:
+    """Cut each graph in each of its ways, and score every cut on all of them.
+
+    `directions` are the landmarks as `Coding` takes them.
+    """
+
+    def begin(make: Callable[[], Graph]) -> tuple[Graph, Candidate | None]:
+        graph = make()
+        return graph, decisive_cut(graph, n_clusters)
+
+    graphs, found = zip(*map_ahead(begin, makers, n_threads), strict=True)
+    # A dense graph is judged on the neighbours of one that is already there.
+    judges = [graph for graph in graphs if not isinstance(graph, DenseGraph)] or list(graphs)
+    candidates, count = [each for each in found if each], n_clusters or 0
+    if not candidates:
+        count = n_clusters or likeliest_count(judges, Coding(directions, 1))
+
+        def cut_all(graph: Graph) -> list[Candidate]:
+            return [Candidate(graph, name, cut(count)) for name, cut in graph.cuts.items()]
+
+        candidates = [each for cuts in map_ahead(cut_all, graphs, n_threads) for each in cuts]
+        # Where points coincide, a cut may have fewer clusters than were asked for.
+        reached = max(each.n_clusters for each in candidates)
+        candidates = [each for each in candidates if each.n_clusters == reached]
+    table = Table.of(candidates, judges, Coding(directions, count), n_threads)
+    best, everyone = table.best, np.arange(len(directions))
+    if n_clusters is None and not best.decisive and is_one_cloud(best.graph.by_neighbors, everyone):
+        whole = Candidate(best.graph, "none", np.zeros(len(everyone), np.int32), decisive=True)
+        return Table([whole], Table.of_one(whole).tried + table.tried)
+    return table
