@@ -17,7 +17,7 @@ from dasksub.data.inputs import open_source
 from dasksub.data.labels import UNLABELLED, values_for
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
-from dasksub.engine.progress import Progress
+from dasksub.engine.progress import Meter, Progress
 from dasksub.errors import InputError
 from dasksub.report import times
 
@@ -78,7 +78,7 @@ def write(
         labels.add(np.asarray(given))
     views: dict[str, _Appender] = {}
     ids: list[np.ndarray] = []
-    done = not_finite = 0
+    meter, not_finite = Meter(0, "samples"), 0
     for batch in contents.batches:
         samples = {key: batch[key] for key in batch if key not in _COLUMNS}
         views = views or _start_views(output, samples, grid_dims(k))
@@ -90,10 +90,11 @@ def write(
             labels.add(batch["y"])
         if ID in batch:
             ids.append(batch[ID])
-        done += len(values)
-        if contents.n_samples:
-            progress.advance(done, max(done, contents.n_samples))
-    if not done:
+        meter.done += len(values)
+        if contents.n_samples:  # which may be an estimate, and too low
+            meter.total = max(contents.n_samples, meter.done + 1)
+            progress.advance(meter)
+    if not meter.done:
         raise InputError("there are no samples in it")
 
     arrays = [view.close() for view in views.values()]
@@ -107,7 +108,7 @@ def write(
             ids = [part.astype(TEXT, copy=False) for part in ids]
         coordinates[ID] = Coordinate(grid_dims(1), np.concatenate(ids))
     if isinstance(given, pd.Series):
-        index = coordinates[ID].values.tolist() if ID in coordinates else range(done)
+        index = coordinates[ID].values.tolist() if ID in coordinates else range(meter.done)
         labels.add(values_for(open_source(pd.Series(0, index)), given, "the labels"))
     if given is not None or "y" in batch:
         if contents.labels_may_be_mistyped:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.utils import funcname
 
 from dasksub.data.columns import Column
 from dasksub.data.source import Graph, Source, spans
@@ -14,6 +15,7 @@ from dasksub.data.writer import Writer
 from dasksub.engine.graphs import Pass, Rebuilt, Tree
 from dasksub.engine.kernels import Block, Kernel, Reduction, Results
 from dasksub.engine.plan import Plan, Worker
+from dasksub.engine.progress import Meter
 from dasksub.engine.sampling import SAMPLE, Lottery
 
 if TYPE_CHECKING:
@@ -85,25 +87,29 @@ class Blocks:
 
         If the job has an output, the workers write there what an earlier run has not.
         """
-        engine, output, name = self.engine, self.engine.output, kernel.__name__
+        engine, output, name = self.engine, self.engine.output, funcname(kernel)
         writer = output.writer(columns, self.plan.block_rows) if output else None
         counts: list[int | None] = [None] * len(self.nodes)
         if output and writer and output.resumed:
             counts = self._finished(writer, columns, count)
         missing = [node for node, found in zip(self.nodes, counts, strict=True) if found is None]
+        sizes = [size for size, found in zip(self._sizes(1), counts, strict=True) if found is None]
+        meter = Meter(engine.sources[0].n_rows, "samples")
+        meter.skipped = meter.total - sum(sizes)
         shared, done = engine.share(state), []
         arguments = shared.handle, kernel, columns, writer, count
         if writer and not shards and len(missing) == len(counts):
             tree = self._tree(Reduction(name, _write), *arguments)
             # A part that has reached the driver is not done again when its worker dies.
-            return Mapped({}, sum(engine.compute(tree, tree.milestones or [tree.root])))
+            parts, sizes = tree.milestones or [tree.root], self._sizes(tree.milestone_blocks)
+            return Mapped({}, sum(engine.compute(tree, parts, meter=meter, sizes=sizes)))
         key = None
         if not writer and not shards and shared.identity:
             key = engine.checkpoint.key(self.identity, shared.identity, *arguments[1:])
         waves = shards.waves(self.graph, missing) if shards else [(dict(self.graph), missing)]
         for graph, nodes in waves:
             keys = [engine.task(graph, name, _map, node, *arguments) for node in nodes]
-            done += engine.compute(graph, keys, (), key)
+            done += engine.compute(graph, keys, (), key, meter, sizes[len(done) :][: len(keys)])
         names = () if writer else columns
         arrays = {name: np.concatenate([part[name] for part, _ in done]) for name in names}
         return Mapped(arrays, sum(filter(None, counts)) + sum(found for _, found in done))
@@ -155,6 +161,11 @@ class Blocks:
         return replace(
             self, nodes=nodes, identity=self.engine.checkpoint.key(self.identity, arrays)
         )
+
+    def _sizes(self, n_blocks: int) -> list[int]:
+        """The rows in each run of that many blocks."""
+        runs = spans(self.engine.sources[0].n_rows, n_blocks * self.plan.block_rows)
+        return [stop - start for start, stop in runs]
 
     def _tree(self, reduction: Reduction, *arguments: Any) -> Tree:
         namer = self.engine.namer.branch()

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple, Self, TypeVar
 
 from dask.task_spec import DataNode
@@ -21,7 +20,7 @@ from dasksub.engine.checkpoints import SUFFIX, Checkpoint, current_checkpoint
 from dasksub.engine.graphs import SHARED, Namer
 from dasksub.engine.kernels import Needs
 from dasksub.engine.plan import Plan, Worker, plan_blocks
-from dasksub.engine.progress import Progress
+from dasksub.engine.progress import Meter, Progress
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
 from dasksub.errors import InputError, NotEnoughMemoryError
 
@@ -148,11 +147,14 @@ class Engine:
         keys: Sequence[Any],
         milestones: Sequence[Any] = (),
         identity: str | None = None,
+        meter: Meter | None = None,
+        sizes: Sequence[int] = (),
     ) -> list[Any]:
         """The values of the keys, which are checkpointed if the work has an `identity`.
 
         Progress is counted by key, or by `milestones`: tasks on the way to the keys, whose values
-        are fetched and checkpointed too once the work has proved slow.
+        are fetched and checkpointed too once the work has proved slow. On a `meter` of the
+        caller's, each counts for its own of the `sizes`.
         """
         watched = dict.fromkeys([*keys, *milestones] if identity else ())
         entries = {key: f"{identity}-{at}" for at, key in enumerate(watched)}
@@ -162,8 +164,10 @@ class Engine:
         values |= self._recall(entries, milestones)
         if values:
             graph = graph | {key: DataNode(key, value) for key, value in values.items()}
-        counted = set(milestones or keys)
-        done, wanted = count(len(counted & values.keys()) + 1), set(missing)
+        marks, wanted = milestones or keys, set(missing)
+        counted = dict(zip(marks, sizes or [1] * len(marks), strict=True))
+        pace = meter or Meter(len(counted))
+        pace.skipped += sum(counted[key] for key in counted.keys() & values.keys())
         slow_from = time.monotonic() + self.checkpoint.interval
 
         def on_done(key: Any, fetch: Callable[[], Any]) -> None:
@@ -172,8 +176,9 @@ class Engine:
                 value = self.checkpoint.record(entries[key], fetch())
                 if key in wanted:
                     values[key] = value
-            if key in counted and (position := next(done)) and matters and len(counted) > 1:
-                self.progress.advance(position, len(counted))
+            pace.done += counted.get(key, 0)
+            if key in counted and matters and pace.total > 1:
+                self.progress.advance(pace)
 
         ahead = [key for key in milestones if key not in values]
         for key, value in zip(

@@ -67,9 +67,12 @@ class Tree(dict[Any, Any]):
         name, kernel, combine, finalize = work.reduction
         keys = [namer.task(self, name, kernel, node, *work.arguments) for node in work.nodes]
         self.milestones: list[Any] = []
+        self.milestone_blocks = 1  # that each of them covers, but for the last
         while len(keys) > 1:
             if not self.milestones and len(keys) <= _MILESTONES:
                 self.milestones = keys
+            elif not self.milestones:
+                self.milestone_blocks *= FAN_IN
             groups = [keys[at : at + FAN_IN] for at in range(0, len(keys), FAN_IN)]
             keys = [
                 namer.task(self, "combine", _combine, combine, *map(TaskRef, group))

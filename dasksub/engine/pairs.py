@@ -18,6 +18,7 @@ from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Block, Kernel, Needs, Stream
 from dasksub.engine.plan import Worker, plan_blocks
+from dasksub.engine.progress import Meter
 
 # Of a thread's room for blocks. A panel is in constant use, so it must never have to spill.
 _PANEL_SHARE = 0.75
@@ -98,7 +99,7 @@ class BlockPairs:
             1, min(_STRETCH_BYTES, self.panel_bytes // 3) // block_rows // source.row_bytes
         )
         waves = [range(*wave) for wave in spans(len(nodes), depth * len(self.threads))]
-        done, total = 0, sum(len(nodes) - wave.start for wave in waves)
+        meter = Meter(sum(len(nodes) - wave.start for wave in waves))
 
         def stream(members: Iterable[int]) -> list[Any]:
             return [
@@ -132,8 +133,8 @@ class BlockPairs:
                 for first in range(wave.start, len(nodes), length):
                     stretch = range(first, min(first + length, len(nodes)))
                     yield from pass_by(stretch, dealt)
-                    done += len(stretch)
-                    engine.progress.advance(done, total)
+                    meter.done += len(stretch)
+                    engine.progress.advance(meter)
             finally:
                 while panels and engine.runner.remote:
                     panels.popitem()[1].release()

@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 import time
+from datetime import timedelta
 from typing import Any
 
 logger = logging.getLogger("dasksub")
@@ -17,6 +18,33 @@ _LINE_SECONDS = 5.0
 def _interactive() -> bool:
     shell = sys.modules.get("IPython") and sys.modules["IPython"].get_ipython()
     return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class Meter:
+    """Counts work from now on. Its text is the share that is done, the rate and the time left."""
+
+    def __init__(self, total: int, unit: str = "") -> None:
+        self.total, self.unit = total, unit
+        self.done = 0
+        self.skipped = 0  # by an earlier run, which says nothing of this one's rate
+        self._began = time.monotonic()
+
+    @property
+    def left(self) -> int:
+        return max(0, self.total - self.skipped - self.done)
+
+    @property
+    def share(self) -> float:
+        return 1 - self.left / self.total
+
+    def __str__(self) -> str:
+        parts, seconds = [f"{self.share:.0%}"], time.monotonic() - self._began
+        if self.unit and seconds:
+            rate = self.done / seconds
+            parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} {self.unit}/s")
+        if self.left and self.done:
+            parts.append(f"{timedelta(seconds=round(seconds * self.left / self.done))} left")
+        return ", ".join(parts)
 
 
 class Progress:
@@ -66,16 +94,18 @@ class Progress:
         if not self._redraw(share):
             self.note(description)
 
-    def advance(self, done: int, total: int) -> None:
-        """Count the parts of the current step."""
-        if not self._redraw(done / total) and time.monotonic() > self._last_line + _LINE_SECONDS:
+    def advance(self, meter: Meter) -> None:
+        """Show how far the current step has come. Its last line is never left out."""
+        due = time.monotonic() > self._last_line + _LINE_SECONDS or (meter.unit and not meter.left)
+        if not self._redraw(meter.share, f": {meter}") and due:
             self._last_line = time.monotonic()
-            self.note(f"{self._step}: {done / total:.0%}")
+            self.note(f"{self._step}: {meter}")
 
-    def _redraw(self, share: float | None) -> bool:
+    def _redraw(self, share: float | None, detail: str = "") -> bool:
         self._share = self._share if share is None else share
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], description=self._step, completed=self._share)
+            task = self._bar.task_ids[0]
+            self._bar.update(task, description=self._step + detail, completed=self._share)
         return self._bar is not None
 
     def _show(self, line: str) -> None:

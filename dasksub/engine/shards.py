@@ -101,7 +101,6 @@ class Shards:
                     for block, past in zip(blocks, earlier, strict=True)
                 ],
             )
-            engine.progress.advance(first + len(blocks), len(nodes))
 
 
 def _call(step: Step, block: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
