@@ -68,7 +68,7 @@ def test_rate_and_time_left_leave_out_what_an_earlier_run_did(monkeypatch):
 def test_scoring_counts_every_query_once(anywhere, tmp_path, monkeypatch, caplog, small_blocks):
     monkeypatch.setattr(progress, "_LINE_SECONDS", -1)
     X, y = dasksub.make_subspaces(3500, 16, n_clusters=2, outliers=0)
-    model = dasksub.CRC(0.1).fit(X[:50], y[:50])
+    model = dasksub.CRC(0.1).fit(X[::70], y[::70])
     monkeypatch.setattr("dasksub.engine.graphs._MILESTONES", 16 if anywhere else 4)
     for out in None, tmp_path / "out":
         caplog.clear()
