@@ -1,15 +1,22 @@
-"""`dasksub.clustering_accuracy`, for labels of any kind."""
+"""`dasksub.clustering_accuracy`, and the accuracy of batch scoring, for labels of any kind."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 
+from dasksub.data.codes import factorize
 from dasksub.data.inputs import open_values
-from dasksub.data.labels import values_for, values_in
+from dasksub.data.labels import Labels, values_for, values_in
+from dasksub.data.source import spans
 from dasksub.errors import InputError
 from dasksub.graph.metrics import matched_share
+from dasksub.report import listed
+
+_RUN_ROWS = 1 << 20
 
 
 def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
@@ -38,6 +45,40 @@ def clustering_accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
             f"but their shapes are {truth.shape} and {labels.shape}"
         )
     return matched_share(truth, labels)
+
+
+def shared_classes(truth: Labels, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places, among the truth's classes and among a model's, of those that both have."""
+    if (truth.classes.dtype.kind == "M") == (classes.dtype.kind == "M"):
+        shared, in_truth, in_model = np.intersect1d(truth.classes, classes, return_indices=True)
+        if len(shared):
+            return in_truth, in_model
+    raise InputError(
+        f"none of the labels ({listed(truth.classes, 3)}) is one of the model's classes "
+        f"({listed(classes, 3)})"
+    )
+
+
+def accuracies(
+    truth: Labels, given: Any, labels: np.ndarray, pairs: tuple[np.ndarray, np.ndarray] | None
+) -> dict[str, Any]:
+    """Of the labelled samples. `given` holds one of `labels` for each, of which the last is none.
+
+    `pairs` are from `shared_classes`. Without them, clusters are matched to classes at their best.
+    """
+    shape, width = (len(truth.classes) + 1, len(labels)), given.size // len(given)
+    table, places = scipy.sparse.csr_array(shape, dtype=np.int64), pd.Index(labels)
+    for start, stop in spans(len(given), max(1, _RUN_ROWS // width)):
+        found, distinct = factorize(np.asarray(given[start:stop]), keep_missing=True)
+        cells = truth.codes[start * width : stop * width], places.get_indexer(distinct)[found]
+        table += scipy.sparse.csr_array((np.ones(len(found), np.int64), cells), shape)
+    rows, columns = pairs or linear_sum_assignment(table[:-1, :-1].toarray(), maximize=True)
+    hits, counts = table[rows, columns], truth.counts
+    return {
+        "labelled": int(counts.sum()),
+        "accuracy": float(hits.sum() / counts.sum()),
+        "balanced_accuracy": float((hits / counts[rows]).sum() / len(counts)),
+    }
 
 
 def _decoded(values: Any) -> np.ndarray:

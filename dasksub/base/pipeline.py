@@ -1,4 +1,4 @@
-"""A scikit-learn `Pipeline` of dasksub steps as one model, which takes a block through them all."""
+"""A scikit-learn `Pipeline` as one model, which takes a block through all its steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,16 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from dasksub.base import ranks
+from dasksub.base.foreign import Foreign
 from dasksub.base.model import Model
+from dasksub.base.records import is_plain_step
 from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
-from dasksub.engine.kernels import Division, Step
+from dasksub.data.values import unusable
+from dasksub.engine.kernels import Block, Division, Results, Step
 from dasksub.errors import InputError
 from dasksub.linalg.dense import tiles
 
@@ -36,9 +40,20 @@ class Chain(Transformer):
         return given
 
     def features(self, rows: np.ndarray) -> np.ndarray:
+        """A row that some step cannot be given goes no further, and its features are NaN."""
+        kept = np.arange(n_rows := len(rows))
         for step in self.steps:
+            if (found := unusable(rows)) is not None:
+                good = ~(found & ~(np.isnan(rows) & step.takes_nan)).any(axis=1)
+                rows, kept = rows[good], kept[good]
+            if not len(kept):
+                return np.full((n_rows, max(1, self.n_outputs)), np.nan)
             rows = step.features(rows)
-        return rows
+        if len(kept) == n_rows:
+            return rows
+        padded = np.full((n_rows, rows.shape[1]), np.nan, rows.dtype)
+        padded[kept] = rows
+        return padded
 
 
 @dataclass(frozen=True)
@@ -86,11 +101,23 @@ class ChainScorer(Scorer):
 
     @property
     def _widest(self) -> int:
-        return max(step.n_outputs for step in self.chain.steps)
+        return max(1, *(step.n_outputs for step in self.chain.steps))
 
     @property
     def _run_rows(self) -> int:
         return max(1024, _RUN_VALUES // self._widest)
+
+
+def rank_features(block: Block, ranking: ranks.Ranking) -> Results:
+    """`rank_block`, where a pipeline's query is valid if its features are: a step may fill gaps."""
+    if not isinstance(scorer := ranking.scorer, ChainScorer):
+        return ranks.rank_block(block, ranking)
+    last = ranking._replace(scorer=scorer.last)
+    runs = [
+        ranks.rank_block(Block.of(block.start + span.start, scorer.chain.features(run)), last)
+        for span, run in tiles(block.rows, size=scorer._run_rows)
+    ]
+    return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 
 
 def _on_features(chain: Chain, step: Step, rows: np.ndarray, earlier: Any) -> Any:
@@ -108,7 +135,7 @@ class Composed(Model):
         return self.steps[-1].classes_
 
     def summary(self) -> dict[str, Any]:
-        names = ", ".join(type(step).__name__ for step in self.steps)
+        names = ", ".join(map(_name_of, self.steps))
         return {"steps": names, **self.steps[-1].summary(), **self.steps[0].summary()}
 
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
@@ -121,35 +148,51 @@ class Composed(Model):
         return ChainScorer(self._chain(len(self.steps) - 1), self.steps[-1]._scorer())
 
     def _identity(self) -> Any:
-        return [self._chain(len(self.steps) - 1), self.steps[-1]._identity()]
+        *makers, last = self.steps
+        chain = [s._identity() if isinstance(s, Foreign) else s._transformer() for s in makers]
+        return chain, last._identity()
 
     def _chain(self, length: int) -> Chain:
         chain = Chain(tuple(step._transformer() for step in self.steps[:length]))
         for before, step in zip(chain.steps, self.steps[1:], strict=False):
-            if before.n_outputs != step.n_features_in_:
+            if step.n_features_in_ not in (0, before.n_outputs):
                 raise InputError(
-                    f"the pipeline's {type(step).__name__} was fitted on {step.n_features_in_} "
+                    f"the pipeline's {_name_of(step)} was fitted on {step.n_features_in_} "
                     f"features, but the step before it gives {before.n_outputs}"
                 )
         return chain
 
 
 def as_model(model: Any) -> Model:
-    """A fitted dasksub estimator as it is, or a fitted pipeline of them as one."""
+    """A fitted dasksub estimator as it is, or a fitted scikit-learn one or pipeline as a model."""
     steps = list(_steps(model))
     if not steps:
         raise InputError("the pipeline has no steps")
     for step in steps:
-        if not isinstance(step, Model):
+        if not hasattr(step, "fit"):
             raise InputError(
-                f"{type(step).__name__} is not a dasksub estimator, and only those and pipelines "
-                "of them can be saved or run on the workers"
+                f"{type(step).__name__} is not a dasksub estimator, a scikit-learn one or a "
+                "pipeline of those"
             )
-        check_is_fitted(step)
-    return steps[0] if len(steps) == 1 else Composed(steps)
+        # scikit-learn asks this of a pipeline's last step alone, so others may keep no state.
+        if step is steps[-1] or isinstance(step, Model) or is_plain_step(step):
+            check_is_fitted(step)
+    last = steps[-1]
+    widths = [getattr(step, "n_features_in_", 0) for step in steps[1:]]
+    widths.append(getattr(last, "n_components_", getattr(last, "n_features_in_", 0)))
+    models = [
+        step if isinstance(step, Model) else Foreign(step, width)
+        for step, width in zip(steps, widths, strict=True)
+    ]
+    return models[0] if len(models) == 1 else Composed(models)
+
+
+def _name_of(step: Model) -> str:
+    return step.name if isinstance(step, Foreign) else type(step).__name__
 
 
 def _steps(model: Any) -> Iterator[Any]:
+    model = getattr(model, "best_estimator_", model)  # of a search
     if not isinstance(model, Pipeline):
         yield model
         return

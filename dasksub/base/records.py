@@ -4,10 +4,12 @@ import json
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 import dasksub
@@ -27,12 +29,31 @@ _CHUNK_BYTES = 16 << 20
 _LAZY_BYTES = 256 * 10**6
 
 
+class PlainStep(NamedTuple):
+    package: str
+    state: tuple[str, ...]  # what decides its features
+
+
+# The scikit-learn steps whose fitted state is only numbers, and so can be stored.
+PLAIN_STEPS = {
+    "StandardScaler": PlainStep("sklearn.preprocessing", ("with_mean", "mean_", "scale_")),
+    "Normalizer": PlainStep("sklearn.preprocessing", ("norm",)),
+    "PCA": PlainStep(
+        "sklearn.decomposition", ("whiten", "mean_", "components_", "explained_variance_")
+    ),
+}
+
 _estimators: dict[str, type] = {}
 
 
 def register(estimator: type) -> None:
     """Reading makes only dasksub's estimators, and those that the program has itself defined."""
     _estimators[_name_of(estimator)] = estimator
+
+
+def is_plain_step(value: Any) -> bool:
+    step = PLAIN_STEPS.get(type(value).__name__)
+    return step is not None and type(value).__module__.startswith(step.package)
 
 
 def write(
@@ -92,16 +113,19 @@ def _encode(value: Any, name: str, output: Output) -> Any:
         return {"record": stored_name(type(value)), "fields": members(state)}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # it seeded the fit, and has moved on since
-    if hasattr(value, "_options_to_save"):
+    if (plain := is_plain_step(value)) or hasattr(value, "_options_to_save"):
         fitted = {key: item for key, item in vars(value).items() if key.endswith("_")}
-        return {
-            "estimator": _name_of(type(value)),
-            "options": members(value._options_to_save()),
-            "fitted": members(fitted),
-        }
+        kind = {"step": type(value).__name__} if plain else {"estimator": _name_of(type(value))}
+        options = value.get_params() if plain else value._options_to_save()
+        return {**kind, "options": members(options), "fitted": members(fitted)}
     if isinstance(value, Pipeline):
         steps = members({str(at): step for at, (_, step) in enumerate(value.steps)})
         return {"pipeline": list(steps.values()), "names": [label for label, _ in value.steps]}
+    if isinstance(value, BaseEstimator):
+        raise InputError(
+            f"{type(value).__name__} is not a dasksub estimator, and of scikit-learn's only "
+            f"{', '.join(PLAIN_STEPS)} can be saved without pickle"
+        )
     raise InputError(f"cannot save {name}: only code could rebuild a {type(value).__name__}")
 
 
@@ -191,6 +215,11 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
                     raise KeyError(key)
                 vars(model)[key] = _decode_fitted(item, f"{name}.{key}", arrays, records)
             return model
+        case {"step": kind, "options": options, "fitted": state}:
+            step = getattr(import_module(PLAIN_STEPS[kind].package), kind)()
+            # Not through its constructor, whose options vary with scikit-learn's release.
+            vars(step).update(members(options | state))
+            return step
         case {"pipeline": list(steps), "names": list(names)}:
             return Pipeline(list(zip(names, in_order(steps), strict=True)))
     raise ValueError(f"{name} is not described as a value")

@@ -16,6 +16,7 @@ def save(
     """Store a fitted estimator, or a `Pipeline` of them, as a Zarr group that `load` opens.
 
     An estimator is stored as its parameters and its attributes whose names end in an underscore.
+    A pipeline may also hold scikit-learn's `StandardScaler`, `Normalizer` and `PCA`.
     """
     as_model(model)
     records.write(model, path, overwrite, storage_options)

@@ -1,20 +1,24 @@
 """Batch scoring: any number of queries, from a store to a store."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from dasksub.base import ranks
-from dasksub.base.apply import apply
+from dasksub.base.accuracy import accuracies, shared_classes
+from dasksub.base.appending import apply_to_new_rows, open_output
 from dasksub.base.model import Model
-from dasksub.base.pipeline import as_model
+from dasksub.base.pipeline import as_model, rank_features
 from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.base.saving import load
+from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
+from dasksub.data.labels import Labels, open_labels
 from dasksub.data.location import Location, PathLike
-from dasksub.data.outputs import Output
+from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.options import require_count
 
@@ -30,12 +34,15 @@ def score(
     client: Any = None,
     top_k: int | None = None,
     overwrite: bool = False,
+    append: bool = False,
+    labels: Any = None,
+    unlabelled: Any = None,
     **reading: Unpack[Reading],
 ) -> "xarray.Dataset":
     """Label every query with a fitted classifier, clusterer or pipeline, in bounded memory.
 
-    `model` may also be the path of a saved one. The Dataset has the queries' coordinates and,
-    for each query:
+    `model` may also be the path of a saved one, and may be or hold scikit-learn's estimators. The
+    Dataset has the queries' coordinates and, for each query:
 
     - `label`, its class, in the model's own labels;
     - `score`, that class's score, and `margin`, its lead over the runner-up;
@@ -43,9 +50,15 @@ def score(
       the Dataset's `no_label` attribute, which is not a class, and its score is NaN;
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
 
-    With `out`, the workers write to that Zarr group and the Dataset reads it lazily. A job that
-    was interrupted does only what is missing when it is run again. `output_options` are fsspec's
-    options for `out`, if they differ from `storage_options`.
+    With `out`, the results go to that Zarr group, or to a table if the name ends in `.parquet` or
+    `.csv`, and the Dataset reads them lazily. A job that was interrupted does only what is missing
+    when it is run again. `append` scores only the rows that the queries have gained since `out` was
+    written, and raises if the earlier rows or the model have changed. `output_options` are
+    fsspec's options for `out`, if they differ from `storage_options`.
+
+    With the true `labels`, given as to `fit` or as True for the `y` beside the queries, the
+    Dataset's attributes include `accuracy` and `balanced_accuracy`. Queries whose true label is
+    `unlabelled` are left out of those.
 
     Examples
     --------
@@ -60,15 +73,18 @@ def score(
     views, scorer = model._open_queries(queries, **reading), model._scorer()
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
-    labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
-    no_label = labels[-1].item() if labels.dtype.kind != "M" else "NaT"
-    return apply(
+    names = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
+    no_label = names[-1].item() if names.dtype.kind != "M" else "NaT"
+    truth = open_truth(labels, unlabelled, queries, views, reading)
+    pairs = shared_classes(truth, names[:-1]) if truth and hasattr(model, "classes_") else None
+    output = open_output(out, overwrite, append, views, truth, reading)
+    result = apply_to_new_rows(
         views,
-        ranks.rank_block,
-        ranks.Ranking(scorer, labels, top_k or 0),
-        result_columns(labels.dtype, top_k) | {k: Column(v) for k, v in scorer.extras.items()},
+        rank_features,
+        ranks.Ranking(scorer, names, top_k or 0),
+        result_columns(names.dtype, top_k) | {k: Column(v) for k, v in scorer.extras.items()},
         client,
-        Output.if_wanted(out, "result", overwrite, views, reading),
+        output,
         title="score",
         attrs={
             "queries": views[0].n_rows,
@@ -78,9 +94,25 @@ def score(
         },
         needs=scoring_needs(scorer),
         invalid=ranks.count_invalid,
-        identity=(model._identity(), labels, top_k),
+        identity=(model._identity(), names, top_k),
         place=place_scorer,
-    ).dataset()
+    )
+    if append and output:
+        result.attrs["appended"] = views[0].n_rows - output.first_row
+    if truth:
+        result.attrs |= accuracies(truth, result["label"].data, names, pairs)
+    return result
+
+
+def open_truth(
+    labels: Any, unlabelled: Any, queries: Any, views: Sequence[Source], reading: Reading
+) -> Labels | None:
+    if labels is None or labels is False:
+        if unlabelled is not None:
+            raise InputError("unlabelled (--unlabelled) is used only with labels (--labels)")
+        return None
+    given = None if labels is True else labels
+    return open_labels(given, labelled_among(views), queries, unlabelled=unlabelled, **reading)
 
 
 def open_model(model: Any, out: PathLike | None, options: dict[str, Any] | None = None) -> Model:

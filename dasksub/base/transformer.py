@@ -21,6 +21,11 @@ class Transformer(ABC):
     def features(self, rows: np.ndarray) -> np.ndarray:
         """rows x n_outputs floats, from flat, finite and read-only rows of any real dtype."""
 
+    @property
+    def takes_nan(self) -> bool:
+        """Whether `features` may be given NaN after all, as an imputer's may."""
+        return False
+
     def dtype_for(self, given: np.dtype) -> np.dtype:
         """The features' dtype for rows of the given one."""
         return np.dtype(np.float64)

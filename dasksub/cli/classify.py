@@ -17,6 +17,8 @@ _SHARED = (
     click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there."),
     click.option("--overwrite", is_flag=True, help="Replace an earlier model."),
 )
+# What --labels stands for when it is given no store. No path can be spelled so.
+_BESIDE = "\0"
 _lam = click.option("--lam", type=NumberOrAuto(), help="The penalty on codes.  [default: auto]")
 
 
@@ -92,9 +94,20 @@ def dsl(**options: Any) -> None:
 @main.command(short_help="Label queries with a saved model.")
 @click.argument("model")
 @click.argument("queries", metavar="QUERIES...", nargs=-1, required=True)
-@click.option("--out", metavar="STORE", required=True, help="Write the results to this Zarr group.")
+@click.option(
+    "--out", metavar="PATH", required=True, help="A Zarr group, or a .parquet or .csv table."
+)
 @click.option("--top-k", metavar="K", type=click.IntRange(min=1), help="Also write the K best.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+@click.option("--append", is_flag=True, help="Score only the rows that the queries have gained.")
+@click.option(
+    "--labels",
+    metavar="[STORE]",
+    is_flag=False,
+    flag_value=_BESIDE,
+    help="Print the accuracy against these labels, or against the array y beside the queries.",
+)
+@click.option("--unlabelled", metavar="LABEL", help="Leave this label out of the accuracy.")
 @reading_options
 @cluster_options
 def score(
@@ -103,19 +116,34 @@ def score(
     out: str,
     top_k: int | None,
     overwrite: bool,
-    **reading: Any,
+    append: bool,
+    labels: str | None,
+    unlabelled: str | None,
+    **options: Any,
 ) -> None:
     """Label the queries in a Zarr store, or in one for each view, with a saved model.
 
     Run it again after an interruption to finish what is missing.
     """
-    from dasksub.base.scoring import open_model
-    from dasksub.data.outputs import check_destinations
+    from dasksub.base.appending import open_output
+    from dasksub.base.scoring import open_model, open_truth
 
     fitted, data = open_model(model, out), queries[0] if len(queries) == 1 else list(queries)
-    check_destinations({"result": out}, overwrite, fitted._open_queries(data, **reading))
+    reading: Any = options
+    # Before a cluster starts.
+    views = fitted._open_queries(data, **reading)
+    truth = open_truth(labels == _BESIDE or labels, unlabelled, data, views, reading)
+    open_output(out, overwrite, append, views, truth, reading)
     with connect() as client:
         result = dasksub.score(
-            fitted, data, out=out, client=client, top_k=top_k, overwrite=overwrite, **reading
+            fitted,
+            data,
+            out=out,
+            client=client,
+            top_k=top_k,
+            overwrite=overwrite,
+            append=append,
+            labels=truth,
+            **reading,
         )
         show(result.attrs)

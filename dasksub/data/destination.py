@@ -1,9 +1,9 @@
-"""What a new group may replace: an earlier one of its kind, to which nobody has added anything."""
+"""What a new output may replace: an earlier one of its kind, to which nobody has added anything."""
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from dasksub.data import folders
@@ -45,6 +45,14 @@ def mark_of(group: Location) -> dict[str, Any]:
     return mark if isinstance(mark, dict) else {}
 
 
+def require_apart(location: Location, inputs: Iterable[Location]) -> None:
+    for used in inputs:
+        if location.holds(used) or used.holds(location):
+            raise InputError(
+                f"{location} is, holds or lies inside the input {used}: write elsewhere"
+            )
+
+
 def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
     """Whether an earlier result is there to be replaced. Anything else there is an error."""
     with location.blamed("write"):
@@ -53,23 +61,42 @@ def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
             return False
         if COPYING in entries and "zarr.json" not in entries:  # its job was killed, or is fenced
             return False
-        if not overwrite:
-            raise InputError(
-                f"{location} exists: pass overwrite=True (--overwrite) or write elsewhere"
-            )
-        if (mark := mark_of(location)).get("kind") != kind:
-            raise InputError(
-                f"{location} is not a dasksub {kind}, or another program has written to it, so "
-                "overwrite will not replace it"
-            )
+        mark = _require_replaceable(location, kind, overwrite, mark_of)
         if added := next(_additions(location, entries, mark), None):
             raise InputError(
                 f"{location} holds {added}, which dasksub did not write, so overwrite will not "
                 "replace it: remove that, or write elsewhere"
             )
+    return True
+
+
+def check_file_destination(
+    location: Location, kind: str, overwrite: bool, read_mark: Callable[[Location], dict[str, Any]]
+) -> bool:
+    """The same for a file, which has a mark only as long as it is as dasksub wrote it."""
+    with location.blamed("write"):
+        filesystem, path = location.filesystem()
+        if filesystem.isdir(path):
+            raise InputError(f"{location} is a folder, and a table is one file: write elsewhere")
+        if not filesystem.exists(path) or not filesystem.size(path):
+            return False
+        _require_replaceable(location, kind, overwrite, read_mark)
+    return True
+
+
+def _require_replaceable(
+    location: Location, kind: str, overwrite: bool, read_mark: Callable[[Location], dict[str, Any]]
+) -> dict[str, Any]:
+    if not overwrite:
+        raise InputError(f"{location} exists: pass overwrite=True (--overwrite) or write elsewhere")
+    if (mark := read_mark(location)).get("kind") != kind:
+        raise InputError(
+            f"{location} is not a dasksub {kind}, or another program has written to it, so "
+            "overwrite will not replace it"
+        )
     if location.is_local and not os.access(location.url, os.W_OK):
         raise InputError(f"{location} is read-only: make it writable, or write elsewhere")
-    return True
+    return mark
 
 
 def _additions(group: Location, entries: set[str], mark: Mapping[str, Any]) -> Iterator[str]:

@@ -61,7 +61,7 @@ def _walk(path: str, name: str, above: frozenset[str]) -> Iterator[tuple[str, di
 
 def rename(folder: Location, target: Location) -> None:
     if folder.is_local:  # fsspec would move it into a target that exists, instead of failing
-        os.rename(folder.url, target.url)
+        os.replace(folder.url, target.url)
     else:
         filesystem, path = folder.filesystem()
         filesystem.mv(path, target.filesystem()[1])

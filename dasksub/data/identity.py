@@ -95,6 +95,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         step = max(1, _RUN_VALUES // max(1, math.prod(rows.shape[1:])))
         for start in range(0, len(rows), step):
             yield np.ascontiguousarray(rows[start : start + step])
+    elif isinstance(value, np.ndarray) and value.size and hasattr(value.flat[0], "fit"):
+        yield from _pieces(("estimators", value.tolist()))
     elif isinstance(value, np.ndarray):
         yield f"array {value.dtype} {value.tolist()!r}".encode()
     # A place says nothing of what is stored there.
@@ -118,6 +120,12 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield from _pieces(("method", value.__func__, value.__self__))
     elif _is_library_code(value):
         yield f"code {value.__module__} {value.__qualname__},".encode()
+    elif isinstance(value, np.random.RandomState):
+        yield from _pieces(value.get_state())
+    elif type(value).__module__.startswith("sklearn."):
+        # As pickle sees it, but for a search tree, whose state also counts the queries so far.
+        state = value.get_arrays() if hasattr(value, "get_arrays") else value.__reduce_ex__(2)[1:3]
+        yield from _pieces((type(value), state))
     else:
         raise _UnknownError(type(value).__name__)
 

@@ -25,20 +25,21 @@ from zarr.errors import ContainsArrayError
 import dasksub
 from dasksub.data import folders, permissions, staging
 from dasksub.data.columns import Column, SampleAxes
-from dasksub.data.coordinates import storable
-from dasksub.data.destination import WORKING, check_destination, mark_of
+from dasksub.data.coordinates import Coordinates, storable
+from dasksub.data.destination import WORKING, check_destination, mark_of, require_apart
 from dasksub.data.identity import code_digest, digest, digest_if_known
 from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location, PathLike
 from dasksub.data.nodes import MARK, open_node
+from dasksub.data.result_rows import ArrayRows, ResultRows
 from dasksub.data.retries import is_full
-from dasksub.data.source import ReadableSource, Source, spans
+from dasksub.data.source import Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
 from dasksub.errors import BadValueError, InputError
 
 FORMAT_VERSION = 1
-_COORDINATE_ROWS = 1 << 18
-# Blocks end anywhere in a grid's lines, so its results are written here first, as rows.
+_COORDINATE_ROWS, _RUN_VALUES = 1 << 18, 1 << 19
+# Results are written here first, as rows, if the blocks are not to be their chunks.
 _UNFOLDED = f"{WORKING}unfolded"
 
 _signature: ContextVar[str | None] = ContextVar("dasksub-signature", default=None)
@@ -67,13 +68,10 @@ class Output:
         self._arrays: dict[str, zarr.Array] = {}
         self._grid = dict(self._inputs[0].grid) if self._inputs else {}
         self._unfolded: dict[str, tuple[str, ...]] = {}  # with the axes that each will have
-        for used in (location for source in self._inputs for location in source.locations):
-            if self.location.holds(used) or used.holds(self.location):
-                raise InputError(
-                    f"{self.location} is, holds or lies inside the input {used}: write elsewhere"
-                )
+        self.first_row = 0  # of the inputs' rows, the first whose results this job gives
+        require_apart(self.location, (used for source in self._inputs for used in source.locations))
         self._signature = _signature.get() if kind == "result" else None
-        check_destination(self.location, kind, overwrite)
+        self._check_destination()
         self.resumable = self.resumed = self._ends_a_fit = False
         self.folder, self._job = "", staging.new_job_name()
 
@@ -102,19 +100,14 @@ class Output:
         overwrite: bool,
         inputs: Iterable[Source],
         reading: Reading,
+        **more: Any,
     ) -> Self | None:
         """The output of a call that has an optional `out`, reached by default as its inputs are."""
         if out is None:
             return None
         if (options := reading.get("output_options")) is None:
             options = reading.get("storage_options")
-        return cls(
-            out,
-            kind,
-            overwrite=overwrite,
-            inputs=inputs,
-            storage_options=options,
-        )
+        return cls(out, kind, overwrite=overwrite, inputs=inputs, storage_options=options, **more)
 
     def __enter__(self) -> Self:
         with self.location.blamed("write"):
@@ -188,7 +181,7 @@ class Output:
 
     def writer(self, columns: Mapping[str, Column], block_rows: int) -> Writer:
         """Add an array for each column, chunked so that no two blocks share a chunk."""
-        n_rows = self._inputs[0].n_rows
+        n_rows = self._inputs[0].n_rows - self.first_row
         if (begun := self.begun_rows) not in (None, block_rows):
             folders.remove(self.staging)
             self.__enter__()
@@ -199,18 +192,12 @@ class Output:
         attrs = {"coordinates": listed} if listed else {}
         for name, (dtype, axes) in columns.items():
             shape, names = (n_rows, *axes.values()), (*dims, *axes)
-            if self._grid:
+            if self._gathers:
                 self._unfolded[name] = names
-            flat_names = None if self._grid else names
+            flat_names = None if self._gathers else names
             self.create(self._flat(name), shape, dtype, block_rows, flat_names, attrs)
-        for name, (along, values, notes) in found.items():
-            if name not in self._arrays:
-                dtype = storable(values[:1]).dtype
-                rows = max(1, _COORDINATE_ROWS // math.prod(values.shape[1:]))
-                copy = self.create(name, values.shape, dtype, rows, along, notes)
-                for start, stop in spans(values.shape[0], rows):
-                    copy[start:stop] = storable(values[start:stop])
-        path = self._group.store_path / _UNFOLDED if self._grid else self._group.store_path
+        self._copy_coordinates(found)
+        path = self._group.store_path / _UNFOLDED if self._gathers else self._group.store_path
         return Writer(path, str(self.location), max(1, min(block_rows, n_rows)))
 
     def published(self, name: str) -> Source:
@@ -218,23 +205,49 @@ class Output:
         axes = tuple(range(len(self._grid) or 1))
         return open_source(self.location / name, sample_axis=axes)
 
+    def _check_destination(self) -> bool:
+        return check_destination(self.location, self.kind, self.overwrite)
+
+    def _copy_coordinates(self, found: Coordinates) -> None:
+        for name, (along, values, notes) in found.items():
+            if name not in self._arrays:
+                dtype = storable(values[:1]).dtype
+                rows = max(1, _COORDINATE_ROWS // math.prod(values.shape[1:]))
+                copy = self.create(name, values.shape, dtype, rows, along, notes)
+                for start, stop in spans(values.shape[0], rows):
+                    copy[start:stop] = storable(values[start:stop])
+
+    @property
+    def _gathers(self) -> bool:
+        """Whether the driver lays the results out afresh. Blocks end anywhere in a grid's lines."""
+        return bool(self._grid)
+
     def _flat(self, name: str) -> str:
-        return f"{_UNFOLDED}/{name}" if self._grid else name
+        return f"{_UNFOLDED}/{name}" if self._gathers else name
+
+    def _gathered(self) -> ResultRows:
+        """Every sample's results, once the workers have written theirs."""
+        return ArrayRows({name: self._arrays[self._flat(name)] for name in self._unfolded})
+
+    def _run_rows(self) -> int:
+        """How many of those to handle at a time: whole lines, and about a block or more."""
+        arrays = [self._arrays[self._flat(name)] for name in self._unfolded]
+        n_values = sum(math.prod(array.shape[1:]) for array in arrays)
+        width = math.prod(list(self._grid.values())[1:])
+        return max(1, max(arrays[0].chunks[0], _RUN_VALUES // n_values) // width) * width
 
     def _fold(self) -> None:
-        """Give each result the shape of the grid, a few whole lines at a time."""
-        n_lines, *line = self._grid.values()
-        width = math.prod(line)
+        """Give each result the shape of the samples, a few whole lines at a time."""
+        n_lines, *line = self._inputs[0].sample_axes.values()
+        rows, width = self._gathered(), math.prod(line)
+        step = self._run_rows() // width
         for name, dims in self._unfolded.items():
-            flat = self._arrays[self._flat(name)]
-            rows, shape = open_source(flat, sample_axis=0), (*line, *flat.shape[1:])
-            assert isinstance(rows, ReadableSource)
-            step = max(1, rows.grain // width)
+            flat = self._arrays.pop(self._flat(name))
+            shape = (*line, *flat.shape[1:])
             folded = self.create(name, (n_lines, *shape), flat.dtype, step, dims, dict(flat.attrs))
             for start, stop in spans(n_lines, step):
-                folded[start:stop] = rows.read(start * width, stop * width).reshape(-1, *shape)
-        for name in self._unfolded:
-            del self._arrays[self._flat(name)]
+                values = rows.read(start * width, stop * width, [name])[name]
+                folded[start:stop] = values.reshape(-1, *shape)
 
     def _mark(self, complete: bool) -> dict[str, Any]:
         mark = {"kind": self.kind, "format_version": FORMAT_VERSION, "complete": complete}
@@ -249,7 +262,7 @@ class Output:
     def _publish(self) -> None:
         if self._unfolded:
             self._fold()
-        replacing = check_destination(self.location, self.kind, self.overwrite)
+        replacing = self._check_destination()
         if mark_of(self.staging).get("folder") != self.folder:
             raise staging.overtaken(self.location)
         self._seal()

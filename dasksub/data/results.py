@@ -1,6 +1,6 @@
 """Per-sample results as xarray Datasets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +21,12 @@ def in_memory(
     columns: Mapping[str, Column],
     results: Mapping[str, Any],
     attrs: Mapping[str, Any],
+    opened: Callable[[Any], Any] = lambda values: np.asarray(values[:]),
 ) -> "xarray.Dataset":
-    """What `open_dataset` would give if the results had been written."""
+    """What `open_dataset` would give if the results had been written to a group.
+
+    `opened` gives the array that holds a coordinate's values.
+    """
     import xarray
 
     frame = SampleAxes.of(source, columns)
@@ -30,7 +34,7 @@ def in_memory(
         name: ((*frame.dims, *columns[name].axes), source.fold(results[name])) for name in columns
     }
     coords = {
-        name: (along, np.asarray(values[:]), notes)
+        name: (along, opened(values), notes)
         for name, (along, values, notes) in frame.coordinates.items()
     }
     return _with_levels(xarray.decode_cf(xarray.Dataset(arrays, coords, attrs)))

@@ -162,6 +162,43 @@ class DaskSource(Source):
         return graph, [Task(None, _flatten, TaskRef(block.key)) for block in blocks]
 
 
+@dataclass(frozen=True, kw_only=True)
+class SpanSource(ReadableSource):
+    whole: ReadableSource = field(repr=False)
+    first: int
+
+    @property
+    def on_driver(self) -> bool:  # type: ignore[override]
+        return self.whole.on_driver
+
+    @property
+    def grain(self) -> int:
+        return self.whole.grain
+
+    @property
+    def read_overhead(self) -> int:
+        return self.whole.read_overhead
+
+    def fingerprint(self) -> str | None:
+        values = self.whole.fingerprint()
+        return values and digest(values, self.first, self.n_rows)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.whole.read(self.first + start, self.first + stop)
+
+
+def rows_between(source: Source, start: int, stop: int) -> Source:
+    """Those rows alone, numbered from zero."""
+    if stop - start == source.n_rows:
+        return source
+    facts: dict[str, Any] = {"shape": (stop - start, *source.shape[1:]), "dtype": source.dtype}
+    facts |= {"name": source.name, "locations": source.locations}
+    if isinstance(source, DaskSource):
+        return DaskSource(**facts, array=source.array[start:stop])
+    assert isinstance(source, ReadableSource)
+    return SpanSource(**facts, whole=source, first=start)
+
+
 def is_stored(sources: Iterable[Source]) -> bool:
     """Whether they are all read straight from stores, and so are cheap to know again."""
     return all(source.locations and isinstance(source, ReadableSource) for source in sources)

@@ -1,4 +1,4 @@
-"""How a finished group takes its place, and how what jobs leave beside it is cleared away."""
+"""How a finished output takes its place, and how what jobs leave beside it is cleared away."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ import psutil
 import zarr
 
 from dasksub.data import folders, permissions
-from dasksub.data.destination import COPYING, is_litter
+from dasksub.data.destination import COPYING, is_litter, mark_of
 from dasksub.data.identity import digest
 from dasksub.data.location import Location, redact
 from dasksub.data.retries import is_store_error
@@ -43,6 +43,30 @@ def move_in(
         folders.remove(staging / working)
     permissions.keep(location, staging)
     _rename_in(staging, location, rivals, replacing)
+
+
+def move_file_in(file: Location, location: Location) -> None:
+    """Put a file from a working folder in place, in one step, and remove all such folders."""
+    permissions.keep(location, file)
+    if location.has_folders:
+        folders.rename(file, location)
+    else:
+        filesystem, path = file.filesystem()
+        filesystem.cp_file(path, location.filesystem()[1])
+    for leftover in leftovers(location):
+        discard(leftover)
+
+
+def finish_moving_in(location: Location) -> None:
+    """Complete the move of a job that was killed when it had set the earlier group aside."""
+    for leftover in leftovers(location):
+        if ".partial-" in leftover.name[-33:] and (mark := mark_of(leftover)).get("complete"):
+            arrays = {
+                name: zarr.open_array((leftover / name).store(), mode="r")
+                for name in mark["arrays"]
+            }
+            move_in(leftover, location, arrays, replacing=False)
+            return
 
 
 def _files_of(arrays: Mapping[str, zarr.Array]) -> set[str]:

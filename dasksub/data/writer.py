@@ -1,6 +1,6 @@
 """A worker's end of an output: it writes blocks of results, and checks those of an earlier run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +9,8 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath
 
-from dasksub.data.inputs import open_source
+from dasksub.data.result_rows import ArrayRows
 from dasksub.data.retries import retrying
-from dasksub.data.source import ReadableSource
 from dasksub.errors import InputError
 
 # Without this an all-zero chunk is left out, and cannot be told from a lost one.
@@ -35,18 +34,13 @@ class Writer:
         # Zarr stores text in the order of its memory, and reads it back as if that were C's.
         array[start : start + len(values)] = np.ascontiguousarray(values)
 
-    def read_back(self, start: int, names: Iterable[str]) -> dict[str, np.ndarray] | None:
+    def read_back(self, start: int, names: Collection[str]) -> dict[str, np.ndarray] | None:
         """The block that an earlier run wrote, or None if any of it is missing or damaged."""
-        results = {}
-        for name in names:
-            source = open_source(self._open(name), sample_axis=0)
-            assert isinstance(source, ReadableSource)
-            try:
-                rows = source.read(start, min(start + self.chunk_rows, source.n_rows))
-            except InputError:
-                return None
-            results[name] = rows.reshape(len(rows), *source.shape[1:])
-        return results
+        rows = ArrayRows({name: self._open(name) for name in names})
+        try:
+            return rows.read(start, min(start + self.chunk_rows, rows.n_rows), names)
+        except InputError:
+            return None
 
     def _open(self, name: str) -> zarr.Array:
         try:

@@ -96,7 +96,7 @@ class Blocks:
         sizes = [size for size, found in zip(self._sizes(1), counts, strict=True) if found is None]
         meter = Meter(engine.sources[0].n_rows, "samples")
         meter.skipped = meter.total - sum(sizes)
-        shared, done = engine.share(state), []
+        shared = engine.share(state)
         arguments = shared.handle, kernel, columns, writer, count
         if writer and not shards and len(missing) == len(counts):
             tree = self._tree(Reduction(name, _write), *arguments)
@@ -106,6 +106,7 @@ class Blocks:
         key = None
         if not writer and not shards and shared.identity:
             key = engine.checkpoint.key(self.identity, shared.identity, *arguments[1:])
+        done: list[tuple[Results, int]] = []
         waves = shards.waves(self.graph, missing) if shards else [(dict(self.graph), missing)]
         for graph, nodes in waves:
             keys = [engine.task(graph, name, _map, node, *arguments) for node in nodes]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import dasksub
 from dasksub import CRC, DSL, AbsCRC, InputError, NotEnoughMemoryError
@@ -192,3 +193,25 @@ def test_bad_requests_write_nothing(model, tmp_path):
     with pytest.raises(NotFittedError):
         dasksub.score(CRC(), QUERIES, out=out)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@given(st.integers(0, 99), st.sampled_from([NAMES, np.arange(4), np.arange(4.0)]))
+def test_accuracies_are_scikit_learns_on_the_labelled_queries(seed, classes):
+    rng, queries = np.random.default_rng(seed), QUERIES[:40].copy()
+    model, truth = DSL(1.0).fit(X[CODES < 3], classes[CODES[CODES < 3]]), rng.choice(classes, 40)
+    queries[rng.random(40) < 0.1] = np.nan
+    result = dasksub.score(model, queries, labels=truth, unlabelled=classes[0])
+    pair = [values[truth != classes[0]] for values in (truth, result["label"].values)]
+    assert result.attrs["labelled"] == len(pair[0])
+    assert result.attrs["accuracy"] == pytest.approx(accuracy_score(*pair))
+    assert result.attrs["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(*pair))
+
+
+def test_no_label_is_never_right_and_clusters_are_matched_to_classes():
+    rows, codes = dasksub.make_subspaces(90, 20, n_clusters=3, subspace_dim=2, outliers=0)
+    clusters, classes = dasksub.LRR(3, lam=0.5).fit(rows), CRC(0.1).fit(rows, codes)
+    rows[:9] = np.nan
+    assert dasksub.score(clusters, rows, labels=NAMES[codes]).attrs["accuracy"] == 0.9
+    codes[:9] = -1
+    assert dasksub.score(classes, rows, labels=codes).attrs["accuracy"] == 0.9

@@ -1,10 +1,12 @@
 import json
+import re
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 from click.testing import CliRunner
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import dasksub
 from dasksub.cli import main
@@ -23,6 +25,7 @@ def folder(tmp_path, monkeypatch):
         "g/y": Y,
         "q": QUERIES,
         "few": Y[:9],
+        "names": np.array(["a"] * len(Y), "T"),
         "narrow": X[:, :3],
     }.items():
         write(path, values)
@@ -48,6 +51,22 @@ def test_fit_and_score_give_what_the_library_does(arguments, model):
     xr.testing.assert_allclose(xr.open_zarr("out"), dasksub.score(model.fit(X, Y), "q", top_k=2))
 
 
+def test_score_appends_to_a_table_and_prints_the_accuracy_of_all_of_it():
+    model = dasksub.CRC(0.1).fit(X[::2, :], np.roll(Y, 3)[::2])
+    model.save("m")
+    write("first", X[:20])
+    run("score m first --out s.csv")
+    expected = {
+        "appended": 27,
+        "accuracy": accuracy_score(Y, model.predict(X)),
+        "balanced_accuracy": balanced_accuracy_score(Y, model.predict(X)),
+    }
+    facts = json.loads(run("score m g --labels --out s.csv --append --json").stdout)
+    assert {name: facts[name] for name in expected} == pytest.approx(expected)
+    printed = run("score m g/X --out s.csv --append --labels g/y --unlabelled 1").stdout
+    assert re.search(r"labelled +42\naccuracy +[\d.]+\nbalanced_accuracy +[\d.]+\n", printed)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -59,6 +78,12 @@ def test_fit_and_score_give_what_the_library_does(arguments, model):
         ("score g q --out new", "not a dasksub model"),
         ("score m q --out m --overwrite", "m"),
         ("score m q --out m/new", "lies inside"),
+        ("score m q --out new.csv --labels", "no array of labels named y"),
+        ("score m q --out new.csv --labels few", "but there are 9 labels"),
+        ("score m g/X --out new.csv --labels names", "none of the labels (a) is one of"),
+        ("score m g/X --out names/s.csv --labels names", "lies inside the input"),
+        ("score m q --out new --unlabelled 0", "only with labels"),
+        ("score m q --out new --append --overwrite", "not both"),
     ],
 )
 def test_bad_input_is_one_line_and_writes_nothing(command, message, tmp_path):
