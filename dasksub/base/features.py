@@ -16,6 +16,7 @@ from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.source import is_stored
 from dasksub.engine.checkpoints import SUFFIX, checkpoint, current_checkpoint
+from dasksub.errors import InputError
 
 
 def transform(
@@ -29,6 +30,8 @@ def transform(
 ) -> Any:
     """`FeatureMaker.transform`, for a pipeline too."""
     views, transformer = model._open_queries(X, **reading), model._transformer()
+    if not transformer.n_outputs:
+        raise InputError("the last step does not say how many features it makes: fit it first")
     column = Column(transformer.dtype_for(views[0].dtype), {"feature": transformer.n_outputs})
     output = Output.if_wanted(out, "result", overwrite, views, reading)
     work = features_block, transformer, {FEATURES: column}

@@ -32,6 +32,9 @@ class Foreign(Model):
     def name(self) -> str:
         return type(self.estimator).__name__
 
+    def summary(self) -> dict[str, Any]:
+        return {"n_features_in": self.n_features_in_} if self.n_features_in_ else {}
+
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         source = open_samples(X, **reading)
         if self.n_features_in_ not in (0, source.n_features):

@@ -165,6 +165,8 @@ class Composed(Model):
 
 def as_model(model: Any) -> Model:
     """A fitted dasksub estimator as it is, or a fitted scikit-learn one or pipeline as a model."""
+    if isinstance(model, Composed | Foreign):
+        return model
     steps = list(_steps(model))
     if not steps:
         raise InputError("the pipeline has no steps")

@@ -75,7 +75,9 @@ class GrowingOutput(Output):
             had, wanted = (_described(origin["columns"]) for origin in (was, now))
             raise self.refusal(f"it has the columns {had}, and this job gives {wanted}")
         if model is None or was["model"] is None:
-            raise self.refusal("a model with code of your own may have changed unseen")
+            raise self.refusal(
+                "the model may have changed unseen, as one with code of your own can"
+            )
         if was["model"] != model:
             raise self.refusal("it was scored by another model")
         if was["line"] != now["line"]:

@@ -122,6 +122,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield f"code {value.__module__} {value.__qualname__},".encode()
     elif isinstance(value, np.random.RandomState):
         yield from _pieces(value.get_state())
+    elif isinstance(value, np.random.Generator):
+        yield from _pieces(value.bit_generator.state)
     elif type(value).__module__.startswith("sklearn."):
         # As pickle sees it, but for a search tree, whose state also counts the queries so far.
         state = value.get_arrays() if hasattr(value, "get_arrays") else value.__reduce_ex__(2)[1:3]

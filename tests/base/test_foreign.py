@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
@@ -37,6 +37,7 @@ Y = np.array(["ash", "elm", "fir", "oak"])[CODES]
         [Normalizer(), SVC()],
         [PCA(3), KNeighborsClassifier(2)],
         [RandomForestClassifier(3, random_state=0)],
+        [HistGradientBoostingClassifier(max_iter=1)],
         [KMeans(3, n_init=1, random_state=0)],
         [GridSearchCV(make_pipeline(PCA(5), DSL(1.0)), {"pca__whiten": [True]}, cv=2)],
     ],

@@ -7,6 +7,8 @@ import xarray as xr
 import zarr
 from click.testing import CliRunner
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 import dasksub
 from dasksub.cli import main
@@ -52,7 +54,7 @@ def test_fit_and_score_give_what_the_library_does(arguments, model):
 
 
 def test_score_appends_to_a_table_and_prints_the_accuracy_of_all_of_it():
-    model = dasksub.CRC(0.1).fit(X[::2, :], np.roll(Y, 3)[::2])
+    model = dasksub.CRC(0.1).fit(X[::2], np.roll(Y, 3)[::2])
     model.save("m")
     write("first", X[:20])
     run("score m first --out s.csv")
@@ -65,6 +67,16 @@ def test_score_appends_to_a_table_and_prints_the_accuracy_of_all_of_it():
     assert {name: facts[name] for name in expected} == pytest.approx(expected)
     printed = run("score m g/X --out s.csv --append --labels g/y --unlabelled 1").stdout
     assert re.search(r"labelled +42\naccuracy +[\d.]+\nbalanced_accuracy +[\d.]+\n", printed)
+
+
+def test_a_saved_pipeline_is_described_and_scores():
+    pipeline = make_pipeline(StandardScaler(), dasksub.CRC(0.1)).fit(X, Y)
+    dasksub.save(pipeline, "m")
+    assert json.loads(run("info m --json").stdout)["steps"] == "StandardScaler, CRC"
+    assert run("score m q --out out").exit_code == 0
+    np.testing.assert_array_equal(xr.open_zarr("out")["label"], pipeline.predict(QUERIES))
+    dasksub.save(Normalizer(), "unfitted")
+    assert "fit it first" in run("transform unfitted q --out features").stderr
 
 
 @pytest.mark.parametrize(
