@@ -99,7 +99,10 @@ def apply(
         rows = shards.block_rows if shards else None
         blocks = engine.blocks(needs, block_rows=rows, checked=not invalid)
         engine.progress.step("working through the samples", 0)
-        return run(blocks, state, shards)
+        applied = run(blocks, state, shards)
+        if output:
+            engine.progress.step(f"finishing {output.location}")
+        return applied
 
 
 def with_results(needs: Needs, columns: Mapping[str, Column], n_kept: int) -> Needs:

@@ -111,7 +111,9 @@ def storable(values: Any) -> np.ndarray:
     values = np.asarray(values)
     if not values.dtype.isnative:
         return values.astype(values.dtype.newbyteorder())
-    if values.dtype.kind not in "OST":
+    if values.dtype.kind == "T":
+        return values.astype(f"U{np.strings.str_len(values).max(initial=1)}")
+    if values.dtype.kind not in "OS":
         return values
     texts = [v.decode() if isinstance(v, bytes) else str(v) for v in values.ravel().tolist()]
     return np.array(texts, str).reshape(values.shape)
