@@ -16,6 +16,7 @@ _HOMES = {
     "SRMPClassifier": "dasksub.pursuit.classifier",
     "SRMPClustering": "dasksub.pursuit.clustering",
     "TwoDLPP": "dasksub.projection.estimator",
+    "UnclearClustersWarning": "dasksub.errors",
     "checkpoint": "dasksub.engine.checkpoints",
     "clustering_accuracy": "dasksub.base.accuracy",
     "convert": "dasksub.conversion",

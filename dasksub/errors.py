@@ -1,4 +1,4 @@
-"""The errors that users can put right, each with a one-line message."""
+"""The errors and warnings that users can put right, each with a one-line message."""
 
 
 class InputError(ValueError):
@@ -11,3 +11,7 @@ class NotEnoughMemoryError(InputError, MemoryError):
 
 class BadValueError(InputError):
     """The samples hold a value that cannot be used, so no job on them can finish."""
+
+
+class UnclearClustersWarning(UserWarning):
+    """The clusters that a fit found, or their number, are not well supported by the data."""

@@ -31,6 +31,7 @@ def listed(items: Iterable[Any], limit: int = 8) -> str:
 
 
 def _text(value: Any) -> str:
+    value = listed(value, 12) if isinstance(value, list) else value
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
     # Names from a file must not break the line or drive the terminal.
     return text if text.isprintable() else repr(text)[1:-1]

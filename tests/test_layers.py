@@ -18,6 +18,7 @@ LAYERS = [
     ["linalg"],
     ["graph"],
     ["outliers"],
+    ["clusters"],
     ["base"],
     ["lowrank", "classify", "pursuit", "projection", "conversion"],
     ["plot"],
@@ -26,7 +27,16 @@ LAYERS = [
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 # In these folders every file is mathematics, but for those that read data or run passes.
-MATHEMATICS = ("linalg", "graph", "outliers", "lowrank", "classify", "pursuit", "projection")
+MATHEMATICS = (
+    "clusters",
+    "linalg",
+    "graph",
+    "outliers",
+    "lowrank",
+    "classify",
+    "pursuit",
+    "projection",
+)
 DRIVING = re.compile(
     r"\w+\.(estimator|fit)|graph\.neighbors\.search|lowrank\.(budget|row_space|solvers\.on_blocks)"
     r"|classify\.(crc|dsl)|pursuit\.(atoms|classifier|clustering|landmarks|model|signals)"
@@ -113,6 +123,9 @@ def test_mathematics_loads_neither_dask_nor_zarr():
         "classify.collaborative",
         "classify.hulls",
         "pursuit.bank",
+        "pursuit.membership",
+        "pursuit.codes",
+        "clusters.census",
         "projection.scatter",
         "graph.neighbors.meetings",
         "outliers.screening",

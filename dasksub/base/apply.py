@@ -8,9 +8,9 @@ from dasksub.data.columns import Column
 from dasksub.data.outputs import Output
 from dasksub.data.results import in_memory, open_dataset
 from dasksub.data.source import ArraySource, DaskSource, Source
-from dasksub.engine.blocks import Blocks, Count, checked_block, map_block
+from dasksub.engine.blocks import Blocks, checked_block, map_block
 from dasksub.engine.core import Engine
-from dasksub.engine.kernels import Kernel, Needs
+from dasksub.engine.kernels import Kernel, Needs, Tally
 from dasksub.engine.lazy import lazy_column, lazy_columns
 from dasksub.engine.shards import Shards
 
@@ -34,6 +34,7 @@ class Applied:
     rows: Mapping[str, Any]
     attrs: Mapping[str, Any]
     output: Output | None = None
+    tally: Any = None
 
     def __getitem__(self, name: str) -> Any:
         """One column, laid out as the samples are."""
@@ -59,7 +60,8 @@ def apply(
     attrs: Mapping[str, Any] = {},
     needs: Needs = _LIGHT_WORK,
     lazy: bool | None = None,
-    invalid: Count = None,
+    invalid: Tally | None = None,
+    tally: Tally | None = None,
     identity: Any = None,
     place: Placement | None = None,
 ) -> Applied:
@@ -70,15 +72,15 @@ def apply(
     results are Dask arrays if `lazy`, which by default they are for Dask input.
 
     A row that cannot be used is an error, unless the kernel marks such rows and `invalid` counts
-    them, for the attribute of that name.
+    them, for the attribute of that name. The blocks of a job may have another `tally` instead.
     """
 
     def run(blocks: Blocks, state: Any, shards: Shards | None = None) -> Applied:
-        rows, total = blocks.map(kernel, state, columns, invalid, shards)
+        rows, total = blocks.map(kernel, state, columns, invalid or tally, shards)
         facts = {**attrs, "invalid": total} if invalid else attrs
         if output:
             output.attrs.update(facts)
-        return Applied(blocks.engine.sources[0], columns, rows, facts, output)
+        return Applied(blocks.engine.sources[0], columns, rows, facts, output, total)
 
     if output := views.engine.output if isinstance(views, Blocks) else output:
         output.identify((kernel, state, columns) if identity is None else identity)

@@ -81,7 +81,7 @@ def rank_block(block: Block, ranking: Ranking) -> Results:
     return results | extras | {"top_label": labels[codes[:top_k].T], "top_score": scores[:top_k].T}
 
 
-def count_invalid(results: Results) -> int:
+def count_invalid(_: Block | None, results: Results) -> int:
     return int(np.count_nonzero(~results["valid"]))
 
 

@@ -19,6 +19,7 @@ from dasksub.data.inputs import Reading
 from dasksub.data.labels import Labels, open_labels
 from dasksub.data.location import Location, PathLike
 from dasksub.data.source import Source
+from dasksub.engine.kernels import Tally
 from dasksub.errors import InputError
 from dasksub.options import require_count
 
@@ -93,7 +94,7 @@ def score(
             "no_label": no_label,
         },
         needs=scoring_needs(scorer),
-        invalid=ranks.count_invalid,
+        invalid=Tally(ranks.count_invalid),
         identity=(model._identity(), names, top_k),
         place=place_scorer,
     )

@@ -16,6 +16,7 @@ from dasksub.cli.groups import main
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result or model.")
 @click.option("--n-clusters", type=int, help="[default: estimated]")
 @click.option("--lam", type=NumberOrAuto(), help="The price of error.  [default: auto]")
+@click.option("--affinity", metavar="GRAPH", help="The one graph to cut, such as lrr or angle.")
 @click.option("--affinity-power", type=NumberOrAuto(), help="[default: auto]")
 @click.option("--tol", type=float, help="The duality gap to stop at.  [default: 0.001]")
 @click.option("--max-passes", type=int, help="[default: 300, or 2000 for alm and admm]")
@@ -27,6 +28,7 @@ from dasksub.cli.groups import main
 @click.option("--subspace-dim", type=int, help="The subspaces' dimension, if it is known.")
 @click.option("--eigenvalue-threshold", type=float, help="For counting clusters as the paper does.")
 @click.option("--outlier-threshold", type=NumberOrAuto(), help="[default: auto]")
+@click.option("--contamination", type=NumberOrAuto(), help="The share to flag.  [default: auto]")
 @click.option(
     "--outlier-share", type=float, help="Take lam from the paper's theorem for this share."
 )

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from dasksub.clusters.graphs import Graph, NeighborGraph
-from dasksub.clusters.judge import Coding
+from dasksub.clusters.judge import Coding, relative
 from dasksub.graph.communities import Pieces
 from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.spectral.count import MAX_LEAK, is_decisive, widest_gap
@@ -61,7 +61,7 @@ def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
     at = next((at for at, graph in enumerate(graphs) if graph.name == "centred"), 0)
     cuts = (after_merges(orders[at], count)[pieces[at].labels] for count in counts)
     savings = np.array([coding.saving(labels, chance_share=1) for labels in cuts])
-    merits = kept[counts] + _GAP_WEIGHT * widest + _RATE_WEIGHT * savings / max(savings.max(), 1e-3)
+    merits = kept[counts] + _GAP_WEIGHT * widest + _RATE_WEIGHT * relative(savings)
     return int(counts[merits.argmax()])
 
 
@@ -102,7 +102,9 @@ def _likeness(graph: Graph, pieces: Pieces) -> np.ndarray | float:
         return 0.0
     means = cluster_sums(graph.points, pieces.labels) / np.bincount(pieces.labels)[:, None]
     directions, volumes = unit_rows(means - graph.points.mean(axis=0)), pieces.links.sum(axis=1)
-    weak = np.exp(_LIKENESS_SHARPNESS * (directions @ directions.T - 1)) * np.outer(volumes, volumes)
+    weak = np.exp(_LIKENESS_SHARPNESS * (directions @ directions.T - 1)) * np.outer(
+        volumes, volumes
+    )
     np.fill_diagonal(weak, 0)
     return weak * (_LIKENESS_SHARE * volumes.sum() / weak.sum())
 

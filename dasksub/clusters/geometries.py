@@ -35,7 +35,7 @@ class Footing:
     @classmethod
     def plain(cls, rows: np.ndarray) -> "Footing":
         width = rows.shape[1]
-        return cls(False, np.zeros(width), np.full(width, 1 / np.median(row_norms(rows))))
+        return cls(False, np.zeros(width), np.full(width, 1 / _typical_length(rows)))
 
     @classmethod
     def even(cls, rows: np.ndarray) -> "Footing":
@@ -43,7 +43,7 @@ class Footing:
         n, used = len(rows), np.count_nonzero(rows, axis=0)
         if used.sum() <= (1 - SPARSE_SHARE) * rows.size:
             rarity = np.log((1 + n) / (1 + used)) + 0.1
-            return cls(True, np.zeros(len(used)), rarity / np.median(row_norms(rows)) ** 0.5)
+            return cls(True, np.zeros(len(used)), rarity / _typical_length(rows) ** 0.5)
         mean = rows.mean(axis=0, dtype=float)
         offsets = (tile - mean for _, tile in tiles(rows))
         spread = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in offsets) / n)
@@ -52,7 +52,8 @@ class Footing:
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         dtype = working_dtype(rows.dtype, float(self.scale.max()))
-        shift, scale = self.shift.astype(dtype), self.scale.astype(dtype)
+        shift: np.ndarray = self.shift.astype(dtype)
+        scale: np.ndarray = self.scale.astype(dtype)
         out = np.empty(rows.shape, np.float32)
         for span, tile in tiles(rows, dtype, max(1, (1 << 16) // rows.shape[1])):
             tile = np.copysign(np.sqrt(np.abs(tile)), tile) if self.root else tile - shift
@@ -131,7 +132,9 @@ class Axes:
         energies, turn = self._about_mean if centred else self._about_origin
         turn = turn[:, :width] / (energies[:width] ** 0.25 if white else 1)
         centre = centred * self._mean @ turn
-        geometry = Geometry(name, description, self._basis @ turn, centre, "euclidean", self.footing)
+        geometry = Geometry(
+            name, description, self._basis @ turn, centre, "euclidean", self.footing
+        )
         return geometry, self._directions(turn, centred)
 
     def by_distance(self, rows: np.ndarray) -> Placed:
@@ -142,7 +145,9 @@ class Axes:
         points -= mean
         turn = _principal(points.T @ points)[1][:, :_PLAIN_AXES]
         place = scale * (self._basis @ turn), mean @ turn
-        return Geometry("distance", "distances", *place, "euclidean"), (points @ turn).astype(np.float32)
+        return Geometry("distance", "distances", *place, "euclidean"), (points @ turn).astype(
+            np.float32
+        )
 
     def closed_forms(self) -> Iterator[Placed]:
         """LRR's solutions for dense noise, each of which shrinks the singular values."""
@@ -178,6 +183,10 @@ def geometries_of(rows: np.ndarray, plain: Axes) -> Iterator[Placed]:
     yield even.by_angle("standardized", "half-whitened standardized features", True, True)
 
 
+def _typical_length(rows: np.ndarray) -> float:
+    return float(row_norms(rows).mean()) or 1.0
+
+
 def _principal(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The squared singular values that are not rounding, at least one, and their axes."""
     energies, turn = eigh_descending(scatter)
@@ -186,7 +195,7 @@ def _principal(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _leading_axes(rows: np.ndarray) -> np.ndarray:
-    """Columns that span about the leading principal axes, by subspace iteration on a Gram matrix."""
+    """Columns that about span the leading principal axes, by subspace iteration."""
     n, d = rows.shape
     if min(n, d) <= _MOST_AXES:
         return np.eye(d, dtype=np.float32) if d <= n else rows.T

@@ -13,8 +13,9 @@ from dasksub.graph.spectral.affinity import decay_for, power_graph, rank_graph, 
 from dasksub.graph.spectral.cut import Cut, normalized_cut
 from dasksub.graph.spectral.kmeans import cluster_sums, lloyd, nearest_centres, renumbered
 from dasksub.graph.spectral.spectrum import Affinity, Laplacian, Spectrum
-from dasksub.linalg.dense import unit_rows
 
+# Stands in for an unknown number of clusters, of which a graph needs only the logarithm.
+TYPICAL_CLUSTERS = 10
 # A cut is judged on each landmark's nearest few, which are at most half of a mean cluster.
 _FEWEST_JUDGES, _MOST_JUDGES = 3, 8
 # k-means starts from this many centres for each cluster, and a few more, and merges them.
@@ -45,10 +46,6 @@ class Graph:
     def by_neighbors(self) -> "NeighborGraph":
         """This graph, or one of the same landmarks that has points."""
         raise NotImplementedError
-
-    @property
-    def directions(self) -> np.ndarray:
-        return unit_rows(self.by_neighbors.points)
 
     def among(self, members: np.ndarray, n_clusters: int) -> "Graph":
         """The graph that only those landmarks would have had."""
@@ -93,9 +90,9 @@ class NeighborGraph(Graph):
 
     @classmethod
     def of(
-        cls, geometry: Geometry, points: np.ndarray, n_clusters: int, seed: int
+        cls, geometry: Geometry, points: np.ndarray, n_clusters: int | None, seed: int
     ) -> "NeighborGraph":
-        size = len(points) / n_clusters
+        size = len(points) / (n_clusters or TYPICAL_CLUSTERS)
         decay = decay_for(size)
         nearest = ranked_neighbors(points, geometry.metric, decay)
         judges = nearest[:, : int(np.clip(size / 2, _FEWEST_JUDGES, _MOST_JUDGES))]
@@ -148,7 +145,9 @@ class DenseGraph(NeighborGraph):
 
     @property
     def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
-        return {"normalised": self._normalized} if self.as_published else {"spectral": self._spectral}
+        return (
+            {"normalised": self._normalized} if self.as_published else {"spectral": self._spectral}
+        )
 
     def among(self, members: np.ndarray, n_clusters: int) -> "DenseGraph":
         return DenseGraph.beside(super().among(members, n_clusters), self.power, self.as_published)

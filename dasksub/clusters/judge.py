@@ -43,8 +43,13 @@ class Coding:
         return saved - chance_share * by_chance
 
 
+def relative(savings: np.ndarray) -> np.ndarray:
+    """As shares of the greatest."""
+    return savings / max(savings.max(), 1e-3)
+
+
 def scores_of(cohesions: np.ndarray, savings: np.ndarray) -> np.ndarray:
-    return cohesions + _RATE_WEIGHT * savings / max(savings.max(), 1e-3)
+    return cohesions + _RATE_WEIGHT * savings
 
 
 def _rate(rows: np.ndarray, sizes: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dasksub.clusters.count import decisive_count, is_one_cloud, likeliest_count
 from dasksub.clusters.graphs import DenseGraph, Graph
-from dasksub.clusters.judge import Coding, cohesion, scores_of
+from dasksub.clusters.judge import Coding, cohesion, relative, scores_of
 from dasksub.engine.pool import map_ahead
 from dasksub.graph.spectral.count import is_decisive
 
@@ -54,15 +54,18 @@ class Table(NamedTuple):
         cls,
         candidates: Sequence[Candidate],
         graphs: Sequence[Graph],
-        coding: Coding,
+        coding: Coding | None,
         n_threads: int = 1,
     ) -> "Table":
         """A decisive cut comes before all others, and then the score decides."""
 
         def measure(candidate: Candidate) -> tuple[float, float]:
-            return cohesion(candidate.labels, graphs), coding.saving(candidate.labels)
+            return cohesion(candidate.labels, graphs), coding.saving(
+                candidate.labels
+            ) if coding else 1
 
         cohesions, savings = np.array(list(map_ahead(measure, candidates, n_threads))).T
+        savings = relative(savings)
         scores = scores_of(cohesions, savings) + [each.decisive for each in candidates]
         # Rounding must not decide between cuts that are the same.
         order = np.argsort(-scores.round(4), kind="stable")
@@ -84,8 +87,12 @@ class Table(NamedTuple):
 
     @classmethod
     def of_one(cls, candidate: Candidate) -> "Table":
-        graph = candidate.graph
-        return cls.of([candidate], [graph], Coding(graph.directions, candidate.n_clusters))
+        return cls.of([candidate], [candidate.graph], None)
+
+    @classmethod
+    def of_whole(cls, graph: Graph) -> "Table":
+        """All the landmarks as one cluster."""
+        return cls.of_one(Candidate(graph, "none", np.zeros(len(graph), np.int32), decisive=True))
 
     @property
     def best(self) -> Candidate:
@@ -139,6 +146,6 @@ def fill_table(
     table = Table.of(candidates, judges, Coding(directions, count), n_threads)
     best, everyone = table.best, np.arange(len(directions))
     if n_clusters is None and not best.decisive and is_one_cloud(best.graph.by_neighbors, everyone):
-        whole = Candidate(best.graph, "none", np.zeros(len(everyone), np.int32), decisive=True)
-        return Table([whole], Table.of_one(whole).tried + table.tried)
+        whole = Table.of_whole(best.graph)
+        return whole._replace(tried=whole.tried + table.tried)
     return table

@@ -37,7 +37,7 @@ from dasksub.data.source import Source, spans
 from dasksub.data.writer import WRITE_EVERY_CHUNK, Writer
 from dasksub.errors import BadValueError, InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _COORDINATE_ROWS, _RUN_VALUES = 1 << 18, 1 << 19
 # Results are written here first, as rows, if the blocks are not to be their chunks.
 _UNFOLDED = f"{WORKING}unfolded"

@@ -1,6 +1,6 @@
 """A job's rows, and the passes over them: reduce, map, and sample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,7 @@ from dasksub.data.source import Graph, Source, spans
 from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer
 from dasksub.engine.graphs import Pass, Rebuilt, Tree
-from dasksub.engine.kernels import Block, Kernel, Reduction, Results
+from dasksub.engine.kernels import Block, Kernel, Reduction, Results, Tally
 from dasksub.engine.plan import Plan, Worker
 from dasksub.engine.progress import Meter
 from dasksub.engine.sampling import SAMPLE, Lottery
@@ -27,12 +27,10 @@ _SMALL_SHARE = 0.2
 # One task checks this many of an earlier run's blocks.
 _CHECKED_TOGETHER = 16
 
-Count = Callable[[Results], int] | None
-
 
 class Mapped(NamedTuple):
     arrays: dict[str, np.ndarray]  # empty if they went to an output
-    total: int
+    tally: Any
 
 
 @dataclass(frozen=True)
@@ -80,40 +78,40 @@ class Blocks:
         kernel: Kernel,
         state: Any,
         columns: Mapping[str, Column],
-        count: Count = None,
+        tally: Tally | None = None,
         shards: "Shards | None" = None,
     ) -> Mapped:
-        """One pass that gives each column for every row, and the sum of `count` over the blocks.
+        """One pass that gives each column for every row, and the `tally` of all blocks.
 
         If the job has an output, the workers write there what an earlier run has not.
         """
         engine, output, name = self.engine, self.engine.output, funcname(kernel)
         writer = output.writer(columns, self.plan.block_rows) if output else None
-        counts: list[int | None] = [None] * len(self.nodes)
+        tally, earlier = tally or Tally(_nothing), {}
         if output and writer and output.resumed:
-            counts = self._finished(writer, columns, count)
-        missing = [node for node, found in zip(self.nodes, counts, strict=True) if found is None]
-        sizes = [size for size, found in zip(self._sizes(1), counts, strict=True) if found is None]
+            earlier = self._finished(writer, columns, tally)
+        missing = [node for at, node in enumerate(self.nodes) if at not in earlier]
+        sizes = [size for at, size in enumerate(self._sizes(1)) if at not in earlier]
         meter = Meter(engine.sources[0].n_rows, "samples")
         meter.skipped = meter.total - sum(sizes)
         shared = engine.share(state)
-        arguments = shared.handle, kernel, columns, writer, count
-        if writer and not shards and len(missing) == len(counts):
-            tree = self._tree(Reduction(name, _write), *arguments)
+        arguments = shared.handle, kernel, columns, writer, tally
+        if writer and not shards and not earlier:
+            tree = self._tree(Reduction(name, _write, tally.combine), *arguments)
             # A part that has reached the driver is not done again when its worker dies.
             parts, sizes = tree.milestones or [tree.root], self._sizes(tree.milestone_blocks)
-            return Mapped({}, sum(engine.compute(tree, parts, meter=meter, sizes=sizes)))
+            return Mapped({}, tally.combine(engine.compute(tree, parts, meter=meter, sizes=sizes)))
         key = None
         if not writer and not shards and shared.identity:
             key = engine.checkpoint.key(self.identity, shared.identity, *arguments[1:])
-        done: list[tuple[Results, int]] = []
+        done: list[tuple[Results, Any]] = []
         waves = shards.waves(self.graph, missing) if shards else [(dict(self.graph), missing)]
         for graph, nodes in waves:
             keys = [engine.task(graph, name, _map, node, *arguments) for node in nodes]
             done += engine.compute(graph, keys, (), key, meter, sizes[len(done) :][: len(keys)])
         names = () if writer else columns
         arrays = {name: np.concatenate([part[name] for part, _ in done]) for name in names}
-        return Mapped(arrays, sum(filter(None, counts)) + sum(found for _, found in done))
+        return Mapped(arrays, tally.combine([*earlier.values(), *(found for _, found in done)]))
 
     def sample(self, size: int, seed: int, **odds: Any) -> np.ndarray:
         """One pass that draws rows, whatever the blocks. `odds` are those of a `Lottery`."""
@@ -173,18 +171,18 @@ class Blocks:
         return Tree(Pass(namer.token, namer.release, self.nodes, self.graph, reduction, arguments))
 
     def _finished(
-        self, writer: Writer, columns: Mapping[str, Column], count: Count
-    ) -> list[int | None]:
-        """For each block, its count if the output holds all of it."""
-        engine, rows = self.engine, self.plan.block_rows
-        graph: Graph = {}
-        runs = (
-            range(a * rows, b * rows, rows) for a, b in spans(len(self.nodes), _CHECKED_TOGETHER)
-        )
-        keys = [engine.task(graph, "check", _check, writer, run, columns, count) for run in runs]
-        counts = [found for run in engine.compute(graph, keys) for found in run]
-        engine.progress.note(f"an earlier run finished {len(counts) - counts.count(None)} block(s)")
-        return counts
+        self, writer: Writer, columns: Mapping[str, Column], tally: Tally
+    ) -> dict[int, Any]:
+        """The tally of each block that the output holds whole, by the block's place."""
+        engine, rows, needed = self.engine, self.plan.block_rows, tally.needs_rows
+        graph, keys = dict(self.graph if needed else {}), []
+        for first, last in spans(len(self.nodes), 1 if needed else _CHECKED_TOGETHER):
+            starts, block = range(first * rows, last * rows, rows), self.nodes[first]
+            checking = writer, starts, columns, tally, block if needed else None
+            keys.append(engine.task(graph, "check", _check, *checking))
+        found = {start // rows: each for run in engine.compute(graph, keys) for start, each in run}
+        engine.progress.note(f"an earlier run finished {len(found)} block(s)")
+        return found
 
 
 def checked_block(start: int, *views: np.ndarray) -> Block:
@@ -232,23 +230,27 @@ def _map(
     kernel: Kernel,
     columns: Mapping[str, Column],
     writer: Writer | None,
-    count: Count,
-) -> tuple[Results, int]:
+    tally: Tally,
+) -> tuple[Results, Any]:
     results = map_block(block, state, kernel, columns)
     if writer:
         writer(block.start, results)
-    return {} if writer else results, count(results) if count else 0
+    return {} if writer else results, tally.block(block, results)
 
 
-def _write(*arguments: Any) -> int:
+def _write(*arguments: Any) -> Any:
     return _map(*arguments)[1]
 
 
 def _check(
-    writer: Writer, starts: range, columns: Mapping[str, Column], count: Count
-) -> list[int | None]:
-    blocks = (writer.read_back(start, columns) for start in starts)
-    return [None if found is None else count(found) if count else 0 for found in blocks]
+    writer: Writer, starts: range, columns: Mapping[str, Column], tally: Tally, block: Block | None
+) -> list[tuple[int, Any]]:
+    written = ((start, writer.read_back(start, columns)) for start in starts)
+    return [(start, tally.block(block, found)) for start, found in written if found is not None]
+
+
+def _nothing(*_: Any) -> int:
+    return 0
 
 
 def _take(block: Block, numbers: np.ndarray) -> np.ndarray:

@@ -54,6 +54,15 @@ class Reduction(NamedTuple):
     finalize: Callable[[Any, Any], Any] | None = None  # of the whole, and the state
 
 
+class Tally(NamedTuple):
+    """What a pass that gives each row's results also adds up."""
+
+    block: Callable[[Any, Results], Any]  # of a block and its results
+    combine: Callable[[Sequence[Any]], Any] = add
+    # If not, it is given None for a block that an earlier run finished, which is not read again.
+    needs_rows: bool = False
+
+
 @dataclass(frozen=True)
 class Needs:
     """A method's memory, in bytes, beyond the blocks themselves, and its work."""

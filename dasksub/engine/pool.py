@@ -7,20 +7,21 @@ from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+# Each thread has its own working arrays.
+_MOST_THREADS = 4
 
 
 def map_ahead(
     function: Callable[[T], U],
     items: Iterable[T],
     n_threads: int,
-    stop: Callable[[], None] = lambda: None,
 ) -> Generator[U, None, None]:
-    """As `map`, on `n_threads`. When it ends, `stop` tells the items under way to end."""
+    """As `map`, on at most `n_threads`."""
     if n_threads == 1:
         yield from map(function, items)
         return
     pending: deque[Future[U]] = deque()
-    threads = ThreadPoolExecutor(n_threads, thread_name_prefix="dasksub")
+    threads = ThreadPoolExecutor(min(n_threads, _MOST_THREADS), thread_name_prefix="dasksub")
     try:
         for item in items:
             pending.append(threads.submit(function, item))
@@ -31,5 +32,4 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        stop()
         threads.shutdown(cancel_futures=True)

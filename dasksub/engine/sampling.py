@@ -41,7 +41,11 @@ class Lottery(NamedTuple):
 
 def uniform(start: int, stop: int, seed: int) -> np.ndarray:
     """A number in (0, 1) for each of those rows: SplitMix64 of its row number."""
-    index = np.arange(start + 1, stop + 1, dtype=np.uint64)
+    return uniform_at(np.arange(start, stop), seed)
+
+
+def uniform_at(numbers: np.ndarray, seed: int) -> np.ndarray:
+    index = numbers.astype(np.uint64) + np.uint64(1)
     z = index * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed * 0xD1B54A32D192ED03 % 2**64)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -34,7 +34,8 @@ class Pieces:
 
     @classmethod
     def _at(cls, graph: scipy.sparse.csr_array, resolution: float) -> "Pieces":
-        graphs, parents = [graph], []
+        graphs = [graph]
+        parents: list[np.ndarray] = []
         while True:
             n = graphs[-1].shape[0]
             found = settled(graphs[-1], np.arange(n), resolution)

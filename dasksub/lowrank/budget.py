@@ -1,33 +1,22 @@
 """What an LRR fit needs in memory, from shapes alone."""
 
 from dasksub.data.source import Source
-from dasksub.engine.blas import WORTH_THREADS
 from dasksub.engine.kernels import Needs
 from dasksub.linalg.dense import TILE_ROWS
 from dasksub.linalg.rowspace import SPARE_AXES
 
-# Only these two draws of rows reach the driver, however many rows there are.
-_SAMPLE_ROWS, _LANDMARK_ROWS, _DRAW_BYTES = 4000, 20_000, 128 << 20
+# Only this draw of rows reaches the driver, however many rows there are.
+_LANDMARK_ROWS, _DRAW_BYTES = 20_000, 128 << 20
 # The last merge of a draw holds up to twice its rows, and makes one more copy.
 _DRAW_COPIES = 3
 # A label, a score and a flag, in pieces and then joined.
 _RESULT_BYTES = 2 * 13
-# Each lam costs more than the last, so looking further ahead would mostly be wasted.
-_TRIAL_THREADS = 2
-# A smaller sample is mostly Python's work, which threads cannot share.
-_LEAST_THREAD_VALUES = 100_000
-
-
-def _draw_size(source: Source, rows: int) -> int:
-    return min(source.n_rows, rows, max(1000, _DRAW_BYTES // source.row_bytes))
-
-
-def sample_rows(source: Source) -> int:
-    return _draw_size(source, _SAMPLE_ROWS)
+# Each landmark's points and links in all the graphs.
+_GRAPH_BYTES = 8000
 
 
 def landmark_rows(source: Source) -> int:
-    return _draw_size(source, _LANDMARK_ROWS)
+    return min(source.n_rows, _LANDMARK_ROWS, max(1000, _DRAW_BYTES // source.row_bytes))
 
 
 def route_of(source: Source, max_rank: int | None) -> str:
@@ -41,11 +30,6 @@ def rank_bound(atoms: Source, max_rank: int | None) -> int:
     return min(atoms.n_rows, atoms.n_features, (max_rank or atoms.n_rows) + SPARE_AXES)
 
 
-def trial_threads(rank: int, n_rows: int) -> int:
-    """How many values of lam to try at once. A large rank has BLAS's threads instead."""
-    return _TRIAL_THREADS if rank < WORTH_THREADS and n_rows * rank >= _LEAST_THREAD_VALUES else 1
-
-
 def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
     n, d, r = atoms.n_rows, atoms.n_features, rank_bound(atoms, max_rank)
     if route_of(atoms, max_rank) == "wide":  # all the rows on one worker, and their basis
@@ -53,10 +37,10 @@ def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
     else:  # partial products being combined
         factorising = 6 * 8 * d * r
     return Needs(
-        task=max(factorising, _DRAW_COPIES * sample_rows(atoms) * atoms.row_bytes),
+        task=max(factorising, _DRAW_COPIES * landmark_rows(atoms) * atoms.row_bytes),
         row=64,
         # The solver's curvature pairs and eigenvectors, and the bases.
-        driver=8 * (40 * r * r + 4 * d * r) * trial_threads(r, n),
+        driver=8 * (40 * r * r + 4 * d * r),
         advice="Memory grows with rank x features: set max_rank to bound the rank",
     )
 
@@ -72,7 +56,7 @@ def fit_needs(
         task=max(reducing.task + tile, _DRAW_COPIES * drawn),
         row=reducing.row
         + 8 * (affine * source.n_features + (atoms is not source) * rank_bound(atoms, max_rank)),
-        driver=reducing.driver + 3 * drawn + results,
+        driver=reducing.driver + 3 * drawn + _GRAPH_BYTES * landmark_rows(source) + results,
         advice="Pass out= to keep the labels on disk"
         if results > reducing.driver
         else reducing.advice,

@@ -2,16 +2,19 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
-from sklearn.base import ClusterMixin
 
-from dasksub.base.apply import apply
+from dasksub.base.apply import Applied, apply
+from dasksub.base.clusterer import CensusFit, Clusterer
 from dasksub.base.features import FeatureMaker
-from dasksub.base.model import Footprint, attributes_of, plain_facts
+from dasksub.base.model import Footprint, attributes_of
+from dasksub.clusters.geometries import Footing
+from dasksub.clusters.labeller import Labeller
+from dasksub.clusters.table import Tried
 from dasksub.data.alignment import require_same_features
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading, open_samples
@@ -19,16 +22,18 @@ from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.source import Source
 from dasksub.data.zarr_source import ZarrSource
+from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.lazy import lazy_column
 from dasksub.errors import InputError
 from dasksub.lowrank import budget, results
-from dasksub.lowrank.fit import fit_lrr, open_blocks
+from dasksub.lowrank.fit import CutFit, fit_lrr, open_blocks, recut_lrr
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.lift import Lift
-from dasksub.lowrank.select.labeller import Labeller
+from dasksub.lowrank.select.rule import OutlierRule
 from dasksub.lowrank.settings import Settings
-from dasksub.lowrank.solvers.coder import Coder, OutlierRule
+from dasksub.lowrank.solvers.coder import Coder
+from dasksub.outliers.detector import Detector
 
 if TYPE_CHECKING:
     import xarray
@@ -38,9 +43,10 @@ _COLUMNS = {
     "outlier_score": Column(np.float64),
     "outlier": Column(np.bool_),
 }
+_ADVICE = "affinity= to name a graph, or better features"
 
 
-class LRR(ClusterMixin, FeatureMaker):
+class LRR(Clusterer, FeatureMaker):
     """Cluster samples that lie near a union of subspaces, and score the outliers among them.
 
     With samples as columns it minimises ``|Z|* + lam |E|`` subject to ``X = A Z + E``, in a few
@@ -52,8 +58,8 @@ class LRR(ClusterMixin, FeatureMaker):
     n_clusters : int or None
         None estimates it.
     lam : float, "auto" or "theorem"
-        The price of error in the paper's problem, on the data as given. "auto" chooses it on a
-        sample of the rows, whatever the data's units. Infinity allows no error, for clean data.
+        The price of error in the paper's problem, on the data as given. "auto" chooses it from
+        the spectrum, whatever the data's units. Infinity allows no error, for clean data.
         "theorem" is the value of the paper's recovery theorem for `outlier_share`.
     tol : float
         Stop once the objective is certified to be within this share of the optimum.
@@ -66,18 +72,24 @@ class LRR(ClusterMixin, FeatureMaker):
         The norm on E: for outlying samples, corrupted entries, or (squared) dense noise.
     dictionary : data or None
         Atoms as rows, of any kind that dasksub reads. None is the data itself.
-    max_rank : int or None
+    max_rank : int, None or "auto"
         Cut the dictionary down to this many leading axes, for data that is both tall and wide.
+        None keeps them all, and "auto" keeps 256 of over 512 when it also chooses `lam`.
     affine : bool
         Look for subspaces that need not pass through the origin.
     subspace_dim : int or None
         If the subspaces' dimension is known, fit them, to choose settings and refine the clusters.
+    affinity : str
+        The graph to cut: "lrr", "dense", "angle", "centred", "whitened", "distance" or
+        "standardized". "auto" tries them all.
     affinity_power : float or "auto"
-        A number p cuts the paper's dense graph ``|uᵢ·uⱼ|^p``. "auto" chooses a graph.
+        A number p means the paper's dense graph ``|uᵢ·uⱼ|^p``, and its cut.
     eigenvalue_threshold : float or None
         The paper's τ, 0.08 by default, for estimating `n_clusters` on that dense graph.
     outlier_threshold : float or "auto"
         The length of error above which a sample is an outlier.
+    contamination : float or "auto"
+        The share of the samples to flag as outliers, at most 0.5.
     outlier_share : float or None
         The theorem's bound on the share of outliers, for ``lam="theorem"``.
     random_state : int, generator or None
@@ -88,10 +100,17 @@ class LRR(ClusterMixin, FeatureMaker):
     labels_ : (n,) int32
         Each sample's cluster. Outliers get the nearest one, and all-zero rows -1.
     outlier_scores_ : (n,) float64
-        The length of each sample's error, or its own if that is above `lone_length_` and it
-        represents only itself.
+        How far each sample lies off the subspaces, or far out within them, with no units. With a
+        `lam`, an `outlier_threshold` or a `dictionary`, the length of its error.
     outliers_ : (n,) bool
         Where that exceeds `outlier_threshold_`.
+    cluster_sizes_, cluster_means_, exemplars_
+        Each cluster's number of samples, their mean, and the row numbers of five typical ones.
+    stability_ : (n_clusters,)
+        From 0 to 1, how well each cluster comes back when the landmarks are drawn again. If their
+        mean is low, the fit gives an `UnclearClustersWarning`.
+    candidates_ : DataFrame
+        The cuts that were tried, with their scores.
     n_clusters_, lam_, affinity_, outlier_threshold_, solver_, rank_
         What was chosen or found. `rank_` is Z's.
     eigenvalues_ : array
@@ -110,13 +129,13 @@ class LRR(ClusterMixin, FeatureMaker):
     (3, True)
     """
 
-    _records = (Coder, Flats, Labeller, Lift)
+    _records = (Coder, Detector, Flats, Footing, Labeller, Lift, Tried)
 
     lift_: Lift | None
     coder_: Coder
     labeller_: Labeller | Flats
     rank_: int
-    lone_length_: float
+    lam_: float
     n_atoms_: int | None
 
     def __init__(
@@ -129,12 +148,14 @@ class LRR(ClusterMixin, FeatureMaker):
         solver: str = "auto",
         error: str = "l21",
         dictionary: Any = None,
-        max_rank: int | None = None,
+        max_rank: int | str | None = "auto",
         affine: bool = False,
         subspace_dim: int | None = None,
+        affinity: str = "auto",
         affinity_power: float | str = "auto",
         eigenvalue_threshold: float | None = None,
         outlier_threshold: float | str = "auto",
+        contamination: float | str = "auto",
         outlier_share: float | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -148,9 +169,11 @@ class LRR(ClusterMixin, FeatureMaker):
         self.max_rank = max_rank
         self.affine = affine
         self.subspace_dim = subspace_dim
+        self.affinity = affinity
         self.affinity_power = affinity_power
         self.eigenvalue_threshold = eigenvalue_threshold
         self.outlier_threshold = outlier_threshold
+        self.contamination = contamination
         self.outlier_share = outlier_share
         self.random_state = random_state
 
@@ -169,36 +192,69 @@ class LRR(ClusterMixin, FeatureMaker):
         With `out`, the workers write the per-sample results to that Zarr group, and the
         attributes that hold them are Dask arrays which read it.
         """
-        settings = self._settings()
+        self._check_options()
         inputs = self._fit_inputs(X, **reading)
+        settings = self._settings(inputs[-1])
         source, dictionary = inputs[0], inputs[1] if inputs[1:] else None
         settings.require_shape(source.n_rows, source.n_features)
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
             blocks = open_blocks(engine, dictionary, settings)
-            fit = fit_lrr(blocks, dictionary, settings, client)
-            engine.progress.step("labelling", 0)
-            clusters = results.Clusters(fit.lift, fit.labeller)
-            assessor = results.Assessor(
-                clusters, fit.coder, OutlierRule(fit.outlier_threshold, fit.lone_length)
-            )
-            facts = plain_facts(attributes_of(fit)) | {
-                "tol": float(self.tol),
-                "gaps": [None if np.isnan(gap) else gap for gap in fit.gaps.tolist()],
-                "eigenvalues": fit.eigenvalues.tolist(),
-            }
-            found = apply(blocks, results.assess_block, assessor, _COLUMNS, attrs=facts)
-        self.labels_, self.outlier_scores_, self.outliers_ = (found[name] for name in _COLUMNS)
-        self._keep(fit, source)
+            solved, cut = fit_lrr(blocks, dictionary, settings, client)
+            assessed = self._assess(blocks, attributes_of(solved), cut)
+        self.__dict__.pop("lone_length_", None)
+        self._keep(solved, source)
+        self._keep_results(cut, *assessed)
+        self._warn_if_unclear(_ADVICE)
         return self
+
+    def recut(
+        self,
+        data: Any,
+        n_clusters: int | None,
+        *,
+        client: Any = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        **reading: Unpack[Reading],
+    ) -> Self:
+        """A new model with another number of clusters of `data`, from the same solution.
+
+        None estimates the number. The other arguments are those of `fit`.
+        """
+        model = self._with_count(n_clusters)
+        (source,) = self._open_queries(data, **reading)
+        dictionary = self._open_dictionary(source, reading)
+        inputs = [source, dictionary] if dictionary else [source]
+        settings = model._settings(inputs[-1])
+        settings.require_shape(source.n_rows, source.n_features)
+        output = Output.if_wanted(out, "result", overwrite, inputs, reading)
+        needs = budget.fit_needs(source, inputs[-1], settings.max_rank, self.affine, output is None)
+        with Engine(source, client=client, title="LRR", output=output) as engine:
+            blocks, rule = engine.blocks(needs, cache=True), _rule_of(vars(self))
+            cut = recut_lrr(blocks, dictionary, self.lift_, rule, self.lam_, settings, client)
+            assessed = model._assess(blocks, vars(self), cut)
+        model._keep_results(cut, *assessed)
+        model._warn_if_unclear(_ADVICE)
+        return model
+
+    def _assess(
+        self, blocks: Blocks, solved: Mapping[str, Any], cut: CutFit
+    ) -> tuple[Applied, CensusFit]:
+        fitted = {**solved, **attributes_of(cut)}
+        clusters = results.Clusters(fitted["lift_"], cut.labeller, _rule_of(fitted))
+        gaps = [None if np.isnan(gap) else gap for gap in fitted["gaps_"].tolist()]
+        work = results.assess_block, clusters, _COLUMNS
+        return self._label(blocks, *work, fitted, tol=float(self.tol), gaps=gaps)
+
+    def _keep_results(self, cut: CutFit, found: Applied, census: CensusFit) -> None:
+        self.labels_, self.outlier_scores_, self.outliers_ = (found[name] for name in _COLUMNS)
+        self._keep(cut)
+        self._keep(census)
 
     def summary(self) -> dict[str, Any]:
         facts = super().summary()
-        return {
-            "samples": math.prod(self.labels_.shape),
-            "outliers": int(self.outliers_.sum()),
-            **facts,
-        }
+        return {"samples": facts["samples"], "outliers": int(self.outliers_.sum()), **facts}
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
@@ -210,7 +266,7 @@ class LRR(ClusterMixin, FeatureMaker):
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Each sample's score, as in `outlier_scores_`, to compare with `outlier_threshold_`."""
         views, name = self._open_queries(X, **reading), "outlier_score"
-        state, columns = (self.lift_, self.coder_, self.lone_length_), {name: _COLUMNS[name]}
+        state, columns = (self.lift_, _rule_of(vars(self))), {name: _COLUMNS[name]}
         return apply(views, results.score_block, state, columns, client, title="LRR")[name]
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> "xarray.Dataset":
@@ -241,8 +297,9 @@ class LRR(ClusterMixin, FeatureMaker):
             return parts.assign(left=(("atom", "component"), left.rows["left"]))
         return parts.assign(left=(parts["right"].dims, left["left"]))
 
-    def _settings(self) -> Settings:
-        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+    def _settings(self, atoms: Source | None = None) -> Settings:
+        given = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        return given.for_atoms(atoms.n_rows, atoms.n_features) if atoms else given
 
     def _check_options(self) -> None:
         self._settings()
@@ -254,14 +311,16 @@ class LRR(ClusterMixin, FeatureMaker):
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         inputs = self._fit_inputs(X, **reading)
         source, atoms = inputs[0], inputs[-1]
-        needs = budget.fit_needs(source, atoms, self.max_rank, self.affine, keeps_results=False)
-        return Footprint([source], needs, "3, and the solver's: usually 2 to 10", caches=True)
+        needs = budget.fit_needs(
+            source, atoms, self._settings(atoms).max_rank, self.affine, keeps_results=False
+        )
+        return Footprint([source], needs, "2 or 3, and the solver's: usually 2 to 10", caches=True)
 
     def _transformer(self) -> results.Embedding:
         return results.Embedding(self.lift_, self.coder_.projection)
 
     def _scorer(self) -> results.Clusters:
-        return results.Clusters(self.lift_, self.labeller_)
+        return results.Clusters(self.lift_, self.labeller_, _rule_of(vars(self)))
 
     def _options_to_save(self) -> dict[str, Any]:
         """A dictionary in a store is saved as its path, without secrets, and any other whole."""
@@ -285,6 +344,12 @@ class LRR(ClusterMixin, FeatureMaker):
             )
         require_same_features(source.feature_labels, atoms.feature_labels, "in the dictionary")
         return atoms
+
+
+def _rule_of(fitted: Mapping[str, Any]) -> OutlierRule:
+    """Format 1 has no detector, and only it has a `lone_length_`."""
+    detector, lone_length = fitted.get("detector_"), fitted.get("lone_length_", math.inf)
+    return OutlierRule(fitted["coder_"], detector, fitted["outlier_threshold_"], lone_length)
 
 
 def lrr(

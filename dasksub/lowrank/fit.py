@@ -1,9 +1,8 @@
-"""An LRR fit as passes over the data: reduce the dictionary, solve, draw landmarks, cut."""
+"""An LRR fit as passes over the data: reduce the dictionary, screen, solve, cut."""
 
 import math
 import warnings
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,11 @@ from dask.utils import format_bytes
 from sklearn.exceptions import ConvergenceWarning
 
 from dasksub.base.model import seed_of
+from dasksub.clusters.geometries import MAX_DENSE_ROWS
+from dasksub.clusters.labeller import Labeller
+from dasksub.clusters.table import Tried
 from dasksub.data.source import Source
-from dasksub.engine.blas import threads_for
+from dasksub.engine.blas import blas_threads, threads_for
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.runners import local_threads
@@ -21,41 +23,45 @@ from dasksub.lowrank import budget, row_space
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.flats.search import search_flats
 from dasksub.lowrank.lift import Lift
-from dasksub.lowrank.select.candidates import MAX_DENSE_ROWS
-from dasksub.lowrank.select.labeller import Labeller
 from dasksub.lowrank.select.lam import choose_lam
-from dasksub.lowrank.select.outliers import lone_length, threshold_for
-from dasksub.lowrank.select.segmentation import segment
+from dasksub.lowrank.select.rule import OutlierRule
+from dasksub.lowrank.select.segmentation import Segmentation, segment
 from dasksub.lowrank.settings import Settings
 from dasksub.lowrank.solvers import on_blocks
-from dasksub.lowrank.solvers.coder import (
-    NO_OUTLIERS,
-    Coder,
-    OutlierRule,
-    are_inliers,
-    landmark_weights,
-)
+from dasksub.lowrank.solvers.coder import Coder
 from dasksub.lowrank.solvers.factor import Factor, Solution
 from dasksub.lowrank.solvers.sample import Sample
+from dasksub.outliers.detector import Detector
+from dasksub.outliers.screening import Screening
+from dasksub.outliers.second_look import screen_blocks, with_rescued
 
 # From a warning here to the user's call of `fit`.
 _CALLER = 4
 _DOUBTFUL_GAP = 0.1
+_NOT_ZERO = "sample(s) that are not all zero"
 
 
 @dataclass(frozen=True)
-class LrrFit:
-    """The fitted attributes, other than those with a value for each sample."""
+class CutFit:
+    """The fitted attributes that another number of clusters would change."""
 
-    n_atoms: int | None
-    lift: Lift | None
-    coder: Coder
     labeller: Labeller | Flats
     n_clusters: int
     affinity: str
     eigenvalues: np.ndarray
+    stability: np.ndarray
+    tried: tuple[Tried, ...]
+
+
+@dataclass(frozen=True)
+class LrrFit:
+    """Those that it would not, other than those with a value for each sample."""
+
+    n_atoms: int | None
+    lift: Lift | None
+    coder: Coder
+    detector: Detector | None
     outlier_threshold: float
-    lone_length: float
     lam: float
     rank: int
     row_space_share: float
@@ -86,43 +92,41 @@ def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -
     return blocks
 
 
-def fit_lrr(blocks: Blocks, dictionary: Source | None, settings: Settings, client: Any) -> LrrFit:
-    seed, max_rank = seed_of(settings.random_state), settings.max_rank
+def fit_lrr(
+    blocks: Blocks, dictionary: Source | None, settings: Settings, client: Any
+) -> tuple[LrrFit, CutFit]:
+    seed = seed_of(settings.random_state)
     lift = row_space.find_lift(blocks) if settings.affine else None
     blocks = row_space.lifted(blocks, lift)
-    with threads_for(budget.rank_bound(dictionary or blocks.engine.sources[0], max_rank)):
-        sample, atom_scale, share = (
-            row_space.reduce_own(blocks, max_rank, seed)
-            if dictionary is None
-            else row_space.reduce_separate(blocks, dictionary, lift, max_rank, seed, client)
-        )
-        settings.require_samples(sample.n_samples, "sample(s) that are not all zero")
-        lam, start, flats = _choose(blocks, sample, settings, atom_scale, seed)
+    atoms = dictionary or blocks.engine.sources[0]
+    with threads_for(budget.rank_bound(atoms, settings.max_rank)):
+        sample, atom_scale, share = _reduce(blocks, dictionary, lift, settings, seed, client)
+        rows, screening = sample.drawn, None
+        if settings.lam == "auto" or sample.n_samples > len(rows):
+            blocks.engine.progress.step("looking for outliers")
+            screening = screen_blocks(blocks, rows, sample.n_samples, seed)
+        lam, start, found = _choose(blocks, sample, screening, settings, atom_scale, seed)
         solution = on_blocks.solve(blocks, sample, settings, lam, start)
         _warn_of_shortfalls(solution, settings)
         factor = solution.factor
-        rule = _outlier_rule(sample, factor, settings)
-        labeller = flats or _cluster(blocks, sample, factor, rule, settings, seed)
+        rule = OutlierRule.of(factor, screening and screening.detector, sample.rows, settings)
+        threshold = rule.threshold
+        if settings.contamination != "auto":
+            threshold = rule.flagging(settings.contamination, rows).threshold
+        if found is None:
+            rows = with_rescued(rows, screening.rescued, seed) if screening else rows
+            strict = replace(rule, threshold=min(threshold, rule.threshold))
+            found = _segment(blocks, rows, strict, settings, seed)
 
     coder, rank = factor.coder, factor.L.shape[1]
-    if rank and labeller.n_clusters < (settings.n_clusters or 0):
-        message = f"the samples hold only {labeller.n_clusters} cluster(s) of different rows"
-        warnings.warn(message, stacklevel=_CALLER - 1)
     if coder.atom_projection is not None:
         coder = replace(coder, atom_projection=coder.atom_projection * atom_scale**2)
-    blocks.engine.progress.note(
-        f"rank {rank}, {labeller.n_clusters} cluster(s) by {labeller.affinity}"
-    )
-    return LrrFit(
+    solved = LrrFit(
         n_atoms=dictionary.n_rows if dictionary else None,
         lift=lift,
         coder=coder,
-        labeller=labeller,
-        n_clusters=int(labeller.n_clusters),
-        affinity=labeller.affinity,
-        eigenvalues=labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0),
-        outlier_threshold=rule.threshold,
-        lone_length=rule.lone_length,
+        detector=rule.detector,
+        outlier_threshold=threshold,
         lam=lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
         rank=rank,
         row_space_share=share,
@@ -133,13 +137,59 @@ def fit_lrr(blocks: Blocks, dictionary: Source | None, settings: Settings, clien
         n_passes=len(solution.gaps),
         gaps=solution.gaps,
     )
+    return solved, _cut_fit(blocks, found, rank, settings)
+
+
+def recut_lrr(
+    blocks: Blocks,
+    dictionary: Source | None,
+    lift: Lift | None,
+    rule: OutlierRule,
+    lam: float,
+    settings: Settings,
+    client: Any,
+) -> CutFit:
+    """The clusters of a solution that is known. Its `lam` matters only to flats."""
+    seed, blocks = seed_of(settings.random_state), row_space.lifted(blocks, lift)
+    with blas_threads(1):
+        if settings.subspace_dim is not None:
+            sample, atom_scale, _ = _reduce(blocks, dictionary, lift, settings, seed, client)
+            found = _find_flats(blocks, sample, settings, lam / atom_scale, seed)[1]
+        else:
+            rows, n_samples = row_space.draw_rows(blocks, seed)
+            settings.require_samples(n_samples, _NOT_ZERO)
+            if n_samples > len(rows):
+                rescued = screen_blocks(blocks, rows, n_samples, seed).rescued
+                rows = with_rescued(rows, rescued, seed)
+            found = _segment(blocks, rows, rule, settings, seed)
+    return _cut_fit(blocks, found, len(rule.coder.stiffness), settings)
+
+
+def _reduce(
+    blocks: Blocks,
+    dictionary: Source | None,
+    lift: Lift | None,
+    settings: Settings,
+    seed: int,
+    client: Any,
+) -> row_space.ReducedDictionary:
+    if dictionary is None:
+        found = row_space.reduce_own(blocks, settings.max_rank, seed)
+    else:
+        found = row_space.reduce_separate(blocks, dictionary, lift, settings.max_rank, seed, client)
+    settings.require_samples(found.sample.n_samples, _NOT_ZERO)
+    return found
 
 
 def _choose(
-    blocks: Blocks, sample: Sample, settings: Settings, atom_scale: float, seed: int
-) -> tuple[float, Factor | None, Flats | None]:
-    """lam for the scaled dictionary, and what choosing it on the sample has found on the way."""
-    progress, k, power = blocks.engine.progress, settings.n_clusters, settings.affinity_power
+    blocks: Blocks,
+    sample: Sample,
+    screening: Screening | None,
+    settings: Settings,
+    atom_scale: float,
+    seed: int,
+) -> tuple[float, Factor | None, Segmentation | None]:
+    """lam for the scaled dictionary, and what a search for flats has found on the way."""
     lam = start = flats = None
     if settings.lam == "theorem":
         assert settings.outlier_share is not None
@@ -150,20 +200,46 @@ def _choose(
         lam = settings.lam / atom_scale
 
     if settings.subspace_dim is not None:
-        progress.step(f"fitting subspaces of dimension {settings.subspace_dim}")
-        fixed = lam if settings.error == "l21" and lam != math.inf else None
-        start, flats = search_flats(
-            sample, k, settings.subspace_dim, settings.affine, fixed, power, seed
-        )
-    elif lam is None:
-        progress.step("choosing lam")
-        n_threads = min(local_threads(), budget.trial_threads(sample.space.rank, len(sample.rows)))
-        start = choose_lam(sample, k, power, seed, n_threads)
+        start, flats = _find_flats(blocks, sample, settings, lam, seed)
     if lam is None:
-        assert start is not None
-        lam = on_blocks.convert_lam(sample, start.lam, settings.error)
-        progress.note(f"chose lam={lam * atom_scale:.4g} on {len(sample.rows)} rows")
+        assert screening is not None
+        inliers = with_rescued(sample.drawn[screening.inliers], screening.rescued, seed)
+        lam = start.lam if start else choose_lam(sample, inliers)
+        lam = on_blocks.convert_lam(sample, lam, settings.error)
+        blocks.engine.progress.note(f"chose lam={lam * atom_scale:.4g}")
     return float(lam), start, flats
+
+
+def _find_flats(
+    blocks: Blocks, sample: Sample, settings: Settings, lam: float | None, seed: int
+) -> tuple[Factor, Segmentation]:
+    dim, power = settings.subspace_dim, settings.affinity_power
+    assert dim is not None
+    blocks.engine.progress.step(f"fitting subspaces of dimension {dim}")
+    fixed = lam if settings.error == "l21" and lam != math.inf else None
+    return search_flats(sample, settings.n_clusters, dim, settings.affine, fixed, power, seed)
+
+
+def _segment(
+    blocks: Blocks, rows: np.ndarray, rule: OutlierRule, settings: Settings, seed: int
+) -> Segmentation:
+    blocks.engine.progress.step("cutting the graph")
+    # The paper's graph has every sample in it.
+    if settings.affinity_power == "auto" or len(rows) > MAX_DENSE_ROWS:
+        inliers = rule.scores(rows) <= rule.threshold
+        rows = rows[inliers] if inliers.sum() >= (settings.n_clusters or 1) else rows
+    with blas_threads(1):
+        return segment(rows, rule.coder.projection, settings, seed, local_threads())
+
+
+def _cut_fit(blocks: Blocks, found: Segmentation, rank: int, settings: Settings) -> CutFit:
+    labeller, count = found.labeller, int(found.labeller.n_clusters)
+    if rank and count < (settings.n_clusters or 0):
+        message = f"the samples hold only {count} cluster(s) of different rows"
+        warnings.warn(message, stacklevel=_CALLER)
+    blocks.engine.progress.note(f"rank {rank}, {count} cluster(s) by {labeller.affinity}")
+    eigenvalues = labeller.eigenvalues if isinstance(labeller, Labeller) else np.zeros(0)
+    return CutFit(labeller, count, labeller.affinity, eigenvalues, found.stability, found.tried)
 
 
 def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
@@ -182,41 +258,3 @@ def _warn_of_shortfalls(solution: Solution, settings: Settings) -> None:
         )
     if not solution.factor.L.size:
         warnings.warn("lam is so small that Z is zero and all is error", stacklevel=_CALLER)
-
-
-def _outlier_rule(sample: Sample, factor: Factor, settings: Settings) -> OutlierRule:
-    if settings.outlier_threshold != "auto":
-        return OutlierRule(float(settings.outlier_threshold), math.inf)
-    rows = sample.rows[sample.distinct]
-    # A given lam means the paper's problem, whose scores are the errors alone.
-    lone = math.inf
-    if settings.lam == "auto" and sample.atoms != "separate":
-        lone = lone_length(sample.rows, factor)
-    return OutlierRule(threshold_for(rows, factor.coder.outlier_scores(rows, lone), factor), lone)
-
-
-def _cluster(
-    blocks: Blocks, sample: Sample, factor: Factor, rule: OutlierRule, settings: Settings, seed: int
-) -> Labeller:
-    if not factor.L.size or settings.n_clusters == 1:
-        return Labeller.single(sample.rows.shape[1])
-    # The paper's graph has every sample in it.
-    if settings.affinity_power != "auto" and sample.n_samples <= MAX_DENSE_ROWS:
-        rule = NO_OUTLIERS
-    rows = _draw_landmarks(blocks, sample, factor, rule, settings.n_clusters or 1, seed)
-    blocks.engine.progress.step("cutting the graph")
-    k, power = settings.n_clusters, settings.affinity_power
-    return segment(rows, factor, k, power, seed, settings.eigenvalue_threshold)
-
-
-def _draw_landmarks(
-    blocks: Blocks, sample: Sample, factor: Factor, rule: OutlierRule, least: int, seed: int
-) -> np.ndarray:
-    """Candidate landmarks from the whole store: inliers, unless there are fewer than `least`."""
-    blocks.engine.progress.step("drawing landmarks")
-    size = max(least, budget.landmark_rows(blocks.engine.sources[0]))
-    coder, seed = factor.coder, seed + 1
-    weight = partial(landmark_weights, coder, float(coder.leverages(sample.rows).mean()))
-    cutoff, inliers = 2 * size / sample.n_samples, partial(are_inliers, coder, rule)
-    rows = blocks.sample(size, seed, weight=weight, eligible=inliers, cutoff=cutoff)
-    return rows if len(rows) >= least else blocks.sample(size, seed, weight=weight, cutoff=math.inf)

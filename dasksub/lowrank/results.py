@@ -1,20 +1,20 @@
 """What a fitted LRR gives for each block of samples, seen or new."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.base.scorer import Scorer
+from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
+from dasksub.clusters.labeller import Labeller
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import TILE_ROWS, tiles, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.lift import Lift
-from dasksub.lowrank.select.labeller import Labeller
-from dasksub.lowrank.solvers.coder import Coder, OutlierRule
+from dasksub.lowrank.select.rule import OutlierRule, zero_rows
+from dasksub.lowrank.solvers.coder import Coder
 
 _LABEL_TILE = 4 * TILE_ROWS
 
@@ -23,16 +23,11 @@ def _lifted(rows: np.ndarray, lift: Lift | None) -> np.ndarray:
     return rows if lift is None else lift.apply(rows)
 
 
-def _zero_rows(rows: np.ndarray) -> np.ndarray:
-    """The rows that lie in every subspace. Few even begin with a zero, so only those are tested."""
-    suspects = np.flatnonzero(rows[:, 0] == 0)
-    return suspects[~rows[suspects].any(axis=1)]
-
-
 @dataclass(frozen=True)
 class Clusters(Scorer):
     lift: Lift | None
     labeller: Labeller | Flats
+    rule: OutlierRule
 
     @property
     def n_classes(self) -> int:
@@ -41,8 +36,16 @@ class Clusters(Scorer):
     def scores(self, *views: np.ndarray) -> np.ndarray:
         rows = _lifted(views[0], self.lift)
         scores = self.labeller.scores(rows)
-        scores[_zero_rows(rows)] = np.nan
+        scores[zero_rows(rows)] = np.nan
         return scores
+
+    @property
+    def extras(self) -> Mapping[str, type]:
+        return {"outlier_score": float, "outlier": bool}
+
+    def rank(self, depth: int, *views: np.ndarray) -> Ranked:
+        found = _outliers(self.rule.scores(_lifted(views[0], self.lift)), self.rule)
+        return super().rank(depth, *views)._replace(extras=found)
 
 
 def label_block(block: Block, clusters: Clusters) -> Results:
@@ -57,28 +60,25 @@ def _lifted_tiles(block: Block, lift: Lift | None) -> Iterator[tuple[slice, np.n
 
 
 def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:
-    labels = labeller.assign(rows)
-    labels[_zero_rows(rows)] = -1
+    labels = labeller.scores(rows).argmax(axis=1)
+    labels[zero_rows(rows)] = -1
     return labels
 
 
-def score_block(block: Block, state: tuple[Lift | None, Coder, float]) -> Results:
-    lift, coder, lone_length = state
-    return {"outlier_score": coder.outlier_scores(_lifted(block.rows, lift), lone_length)}
+def score_block(block: Block, state: tuple[Lift | None, OutlierRule]) -> Results:
+    lift, rule = state
+    return {"outlier_score": rule.scores(_lifted(block.rows, lift))}
 
 
-class Assessor(NamedTuple):
-    clusters: Clusters
-    coder: Coder
-    rule: OutlierRule
+def assess_block(block: Block, clusters: Clusters) -> Results:
+    labels, scores = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
+    for span, rows in _lifted_tiles(block, clusters.lift):
+        labels[span], scores[span] = _labels(rows, clusters.labeller), clusters.rule.scores(rows)
+    return {"label": labels, **_outliers(scores, clusters.rule)}
 
 
-def assess_block(block: Block, assessor: Assessor) -> Results:
-    labels, errors = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
-    for span, rows in _lifted_tiles(block, assessor.clusters.lift):
-        labels[span] = _labels(rows, assessor.clusters.labeller)
-        errors[span] = assessor.coder.outlier_scores(rows, assessor.rule.lone_length)
-    return {"label": labels, "outlier_score": errors, "outlier": errors > assessor.rule.threshold}
+def _outliers(scores: np.ndarray, rule: OutlierRule) -> Results:
+    return {"outlier_score": scores, "outlier": scores > rule.threshold}
 
 
 def project_block(block: Block, state: tuple[Lift | None, np.ndarray]) -> Results:

@@ -20,6 +20,7 @@ from dasksub.lowrank.survey import SURVEY, WIDE_SURVEY, Questions, Survey
 
 # One row may be this much longer than the median, and outweigh all the others by this much.
 _MOST_LENGTH_RATIO, _MOST_TOTAL_RATIO = 1e6, 100
+_FIRST_STEP_ROWS = 4000
 
 
 class ReducedDictionary(NamedTuple):
@@ -52,7 +53,9 @@ def reduce_own(blocks: Blocks, max_rank: int | None, seed: int) -> ReducedDictio
         return ReducedDictionary(Sample(rows, space, found.n_samples, found.total_norm), 1.0, 1.0)
     assert max_rank is not None
     power_along = partial(blocks.reduce, POWER_STEP)
-    space = leading_row_space(max_rank, rows, unit, seed, power_along, gram_along)
+    space = leading_row_space(
+        max_rank, rows[:_FIRST_STEP_ROWS], unit, seed, power_along, gram_along
+    )
     share = min(1.0, float(np.sum(space.scales**2)) / found.total_square)
     blocks.engine.progress.note(f"{space.rank} axes hold {share:.2%} of the squared norm")
     return ReducedDictionary(
@@ -82,9 +85,15 @@ def reduce_separate(
     return ReducedDictionary(replace(sample, space=space, atoms="separate"), scale, share)
 
 
+def draw_rows(blocks: Blocks, seed: int) -> tuple[np.ndarray, int]:
+    """The rows that a reduction would draw, and how many there are that are not zero."""
+    found = _survey(blocks, "truncated", seed)
+    return found.sample.rows, found.n_samples
+
+
 def _survey(blocks: Blocks, route: str, seed: int) -> Survey:
     source = blocks.engine.sources[0]
-    size, wide = budget.sample_rows(source), route == "wide"
+    size, wide = budget.landmark_rows(source), route == "wide"
     wanted = source.n_rows if wide else size
 
     def survey_among(n_rows: int) -> Survey:

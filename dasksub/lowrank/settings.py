@@ -1,13 +1,16 @@
 """LRR's options, checked, and the solver that they call for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from dasksub.clusters.geometries import AFFINITIES
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive, require_seed
 
 _MOST_PASSES = {"factored": 300, "alm": 2000, "admm": 2000}
+# The solver's work grows as the cube of the rank, and a chosen lam needs far fewer axes than these.
+_AUTO_AXES, _EXACT_AXES = 256, 512
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,14 @@ class Settings:
     solver: str
     error: str
     dictionary: Any
-    max_rank: int | None
+    max_rank: Any
     affine: bool
     subspace_dim: int | None
+    affinity: str
     affinity_power: Any
     eigenvalue_threshold: float | None
     outlier_threshold: Any
+    contamination: Any
     outlier_share: float | None
     random_state: Any
 
@@ -35,9 +40,11 @@ class Settings:
         require_count("max_passes", self.max_passes, None)
         require_choice("solver", self.solver, "auto", *_MOST_PASSES)
         require_choice("error", self.error, "l21", "l1", "fro")
-        require_count("max_rank", self.max_rank, None)
+        require_count("max_rank", self.max_rank, None, "auto")
         require_choice("affine", self.affine, False, True)
         require_count("subspace_dim", self.subspace_dim, None)
+        require_choice("affinity", self.affinity, "auto", *AFFINITIES)
+        require_positive("contamination", self.contamination, "auto", 0.5, below=0.5)
         require_positive("affinity_power", self.affinity_power, "auto")
         require_positive("eigenvalue_threshold", self.eigenvalue_threshold, None, below=1)
         require_positive("outlier_threshold", self.outlier_threshold, "auto", math.inf)
@@ -56,7 +63,7 @@ class Settings:
             ),
             (clean and self.solver != "auto", "lam=inf has a closed form, so it takes no solver"),
             (
-                clean and self.max_rank is not None,
+                clean and self.max_rank not in (None, "auto"),
                 "lam=inf allows no error, but max_rank leaves part of the data as error",
             ),
             (
@@ -74,6 +81,18 @@ class Settings:
                 "affinity_power, and no subspace_dim",
             ),
             (
+                self.affinity not in ("auto", "dense") and self.affinity_power != "auto",
+                f"affinity_power is that of the dense graph, not of affinity={self.affinity!r}",
+            ),
+            (
+                self.affinity != "auto" and self.subspace_dim is not None,
+                "subspace_dim chooses its own graphs: give it or affinity, not both",
+            ),
+            (
+                self.contamination != "auto" and self.outlier_threshold != "auto",
+                "contamination sets outlier_threshold: give one or the other",
+            ),
+            (
                 self.eigenvalue_threshold is not None and self.n_clusters is not None,
                 "eigenvalue_threshold estimates n_clusters: give one or the other",
             ),
@@ -89,8 +108,21 @@ class Settings:
         return "factored" if self.error == "l21" else "admm"
 
     @property
+    def uses_detector(self) -> bool:
+        """A lam, a threshold or a dictionary means the paper's scores: the errors' lengths."""
+        return self.lam == self.outlier_threshold == "auto" and self.dictionary is None
+
+    @property
     def pass_limit(self) -> int:
         return self.max_passes or _MOST_PASSES.get(self.method, _MOST_PASSES["admm"])
+
+    def for_atoms(self, n_atoms: int, n_features: int) -> "Settings":
+        """With `max_rank` settled. Only a problem that is ours to choose is made smaller."""
+        if self.max_rank != "auto":
+            return self
+        ours = self.lam == "auto" and self.dictionary is None and self.error != "l1"
+        slow = min(n_atoms, n_features) > _EXACT_AXES
+        return replace(self, max_rank=_AUTO_AXES if ours and slow else None)
 
     def require_shape(self, n_samples: int, n_features: int) -> None:
         self.require_samples(n_samples, "sample(s)")

@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from dasksub.base.scorer import Scorer
-from dasksub.engine.kernels import Block, Results
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.dense import joint_tiles
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings, join_unit_views, view_columns
@@ -99,8 +98,6 @@ class ResidualScorer(Scorer):
     gallery: AtomBank
     owners: np.ndarray  # the class of each atom
     count: int
-    # A clusterer gives a landmark the label that the cut did, and a blank sample none.
-    clusters: bool = False
 
     @property
     def n_classes(self) -> int:
@@ -121,19 +118,7 @@ class ResidualScorer(Scorer):
 
     def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
         gallery, points = self.gallery, self.gallery.prepare(views)
-        if not self.clusters:
-            return self._explained(points, gallery.nearest(points) if gallery.n_neighbors else None)
-        nearest = gallery.nearest(points)
-        gaps = points - gallery.coder.atoms[nearest[:, 0]]
-        new = np.vecdot(gaps, gaps) > SAME_SAMPLE**2
-        scores = np.zeros((len(points), self.count))
-        scores[np.arange(len(points)), self.owners[nearest[:, 0]]] = 1
-        if new.any():
-            scores[new] = self._explained(
-                points[new], nearest[new] if gallery.n_neighbors else None
-            )
-        scores[~points.any(axis=1)] = np.nan
-        return scores
+        return self._explained(points, gallery.nearest(points) if gallery.n_neighbors else None)
 
     def _explained(self, points: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
         coder, views = self.gallery.coder, self.gallery.split(points)
@@ -147,14 +132,6 @@ class ResidualScorer(Scorer):
         limits = self.gallery.others(0, len(points))
         errors = coder.class_errors(self.gallery.split(points), self.owners, self.count, **limits)
         return float(np.mean(errors.argmin(axis=1) == self.owners[:count]))
-
-
-def cluster_block(block: Block, scorer: ResidualScorer) -> Results:
-    labels = np.empty(len(block.rows), np.int32)
-    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
-        scores = scorer.scores(*views)
-        labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
-    return {"label": labels}
 
 
 def edges_of(span: tuple[int, int], gallery: AtomBank) -> tuple[np.ndarray, np.ndarray]:

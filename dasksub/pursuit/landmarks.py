@@ -1,46 +1,40 @@
-"""The driver's part of SRMP clustering: draw landmarks, code them on each other, cut the graph."""
+"""The driver's part of SRMP clustering: draw landmarks, code them on each other, cut a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
+from dasksub.clusters.geometries import Axes, Footing, geometries_of
+from dasksub.clusters.graphs import Graph, NeighborGraph
+from dasksub.clusters.table import Table, decisive_cut, fill_table
 from dasksub.data.source import spans
 from dasksub.data.views import Views
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
-from dasksub.graph.spectral.cut import Cut, rebalance, spectral_cut
+from dasksub.engine.runners import local_threads
 from dasksub.linalg.copies import distinct_rows
+from dasksub.outliers.second_look import screen_blocks, with_rescued
 from dasksub.pursuit.bank import AtomBank, Recipe, edges_of
+from dasksub.pursuit.codes import CodeGraph, Edges, join_block
 
 # By default there are this many landmarks, or fewer of wide rows, but never under the least.
 LANDMARKS, LANDMARK_VALUES, LEAST_LANDMARKS = 10_000, 1 << 24, 1000
-# Recipes are compared on this many of them, and a later one must be clearly better.
-TRIAL_LANDMARKS, QUALITY_MARGIN = 2000, 0.3
+# Recipes are compared on this many of them.
+TRIAL_LANDMARKS = 2000
 TASK_ROWS = 512
 
-
-class Edges(NamedTuple):
-    """Landmarks x n_nonzero: the others in each one's code, or -1, and their shares of it."""
-
-    neighbors: np.ndarray
-    weights: np.ndarray
-
-    @property
-    def graph(self) -> scipy.sparse.csr_array:
-        used, n = self.weights > 0, len(self.weights)
-        ends = used.nonzero()[0], self.neighbors[used]
-        chosen = scipy.sparse.csr_array((self.weights[used], ends), (n, n))
-        return chosen + chosen.T
+# The edges of a gallery's atoms, coded on each other.
+Coded = Callable[[AtomBank], Edges]
 
 
 class Attempt(NamedTuple):
     recipe: Recipe
     gallery: AtomBank
-    edges: Edges
-    cut: Cut
+    graph: CodeGraph
+    table: Table
 
 
 def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> int:
@@ -49,48 +43,81 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
 
 
 def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[np.ndarray]:
-    """The views of a uniform draw, less blank rows and repeats, which would form cliques."""
+    """The views of a uniform draw and of rare clusters, less blank rows and repeats."""
     rows = blocks.sample(size, seed)
     rows = rows[rows.any(axis=1)]
-    rows = rows[distinct_rows(rows)]
-    return np.split(rows, np.cumsum(views.widths)[:-1], axis=1)
+    if size < views.n_rows and len(rows):
+        joined = blocks.derive(join_block, None) if views.sources[1:] else blocks
+        with blas_threads(1):
+            rescued = screen_blocks(joined, rows, views.n_rows, seed).rescued[: size // 10]
+        rows = with_rescued(rows[: size - len(rescued)], rescued, seed)
+    return np.split(rows[distinct_rows(rows)], np.cumsum(views.widths)[:-1], axis=1)
 
 
 def cluster_landmarks(
-    engine: Engine,
     views: Sequence[np.ndarray],
     recipes: Sequence[Recipe],
+    code: Coded,
     n_clusters: int | None,
+    codes_only: bool,
     seed: int,
 ) -> Attempt:
-    """Cut the graph of the first recipe or, if that is unclear, of the one that shows most."""
+    """The table of cuts, and the recipe whose codes keep best to its winner.
 
-    def attempt(recipe: Recipe, count: int, k: int | None) -> Attempt:
-        gallery = AtomBank.of([view[:count] for view in views], recipe)
-        edges = _code_on_others(engine, gallery)
+    Unless `codes_only`, graphs of nearest neighbours compete with those of the codes.
+    """
+    trial = max(TRIAL_LANDMARKS, 10 * (n_clusters or 0))
+    if recipes[1:] and len(views[0]) > trial:
+        some = [view[:trial] for view in views]
+        recipes = [cluster_landmarks(some, recipes, code, n_clusters, codes_only, seed).recipe]
+
+    @cache
+    def plain() -> tuple[np.ndarray, Axes]:
+        rows = _joined(views)
+        return rows, Axes(rows, Footing.plain(rows))
+
+    @cache
+    def by_neighbors() -> NeighborGraph:
+        return NeighborGraph.of(*next(plain()[1].closed_forms()), n_clusters, seed)
+
+    coded = []
+    for recipe in recipes:
+        gallery = AtomBank.of(views, recipe)
+        graph = CodeGraph.of(code(gallery), recipe, by_neighbors, seed)
+        coded.append((recipe, gallery, graph))
         with blas_threads(1):
-            return Attempt(recipe, gallery, edges, spectral_cut(edges.graph, k, seed))
-
-    total = len(views[0])
-    trial = min(total, max(TRIAL_LANDMARKS, 10 * (n_clusters or 0))) if recipes[1:] else total
-    best = first = attempt(recipes[0], trial, n_clusters)
-    for recipe in recipes[1:] if first.cut.n_clusters > 1 and not first.cut.is_clean else ():
-        # Qualities compare only at the same number of clusters.
-        other = attempt(recipe, trial, first.cut.n_clusters)
-        if other.cut.quality > best.cut.quality + QUALITY_MARGIN:
-            best = other
-    if trial < total:
-        best = attempt(best.recipe, total, n_clusters)
+            if len(graph) == 1 or n_clusters == 1:
+                return Attempt(*coded[-1], Table.of_whole(graph))
+            if cut := decisive_cut(graph, n_clusters):
+                return Attempt(*coded[-1], Table.of_one(cut))
     with blas_threads(1):
-        cut, graph = best.cut, best.edges.graph
-        if n_clusters is None and best is not first and trial == total:
-            cut = spectral_cut(graph, None, seed)
-        return best._replace(cut=rebalance(graph, cut, seed))
+        makers: list[Callable[[], Graph]] = [partial(_itself, each[2]) for each in coded]
+        placed = () if codes_only else geometries_of(*plain())
+        makers += [partial(NeighborGraph.of, *each, n_clusters, seed) for each in placed]
+        table = fill_table(makers, plain()[1].half_white, n_clusters, local_threads())
+    return Attempt(*max(coded, key=lambda each: each[2].kept(table.best.labels).mean()), table)
 
 
-def _code_on_others(engine: Engine, gallery: AtomBank) -> Edges:
+def code_on_others(engine: Engine, gallery: AtomBank) -> Edges:
     n = len(gallery)
     if n == 1:
         return Edges(np.full((1, 1), -1, np.int32), np.zeros((1, 1), np.float32))
     runs = spans(n, max(128, min(TASK_ROWS, -(-n // 2))))
     return Edges(*map(np.concatenate, zip(*engine.each(edges_of, gallery, runs), strict=True)))
+
+
+def _joined(views: Sequence[np.ndarray]) -> np.ndarray:
+    """One view as it is. Of several, each has an equal say, whatever its features' units."""
+    if len(views) == 1:
+        return views[0]
+    footings = [Footing.even(view) for view in views]
+    return np.hstack(
+        [
+            (Footing.plain(view) if footing.root else footing).apply(view)
+            for view, footing in zip(views, footings, strict=True)
+        ]
+    )
+
+
+def _itself(graph: Graph) -> Graph:
+    return graph

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,7 +30,7 @@ class PursuitFit:
 
 
 class PursuitModel(Model):
-    _records = (AtomBank, Pursuit, PursuitSettings, Standardizer)
+    _records: ClassVar[tuple[type, ...]] = (AtomBank, Pursuit, PursuitSettings, Standardizer)
 
     n_nonzero: int | None
     loss: str
@@ -83,10 +83,13 @@ class PursuitModel(Model):
             self.__dict__.pop("feature_names_in_", None)
 
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
+        return self._open_views(X, **reading).sources
+
+    def _open_views(self, X: Any, **reading: Unpack[Reading]) -> Views:
         if "gallery_" not in vars(self):
             check_is_fitted(self, "gallery_")
         views = open_views(X, **reading)
         views = views.matching(self.view_widths_, self.view_names_, type(self).__name__)
         names = [[each] for each in self.view_feature_names_]  # all that format 1 need hold
         views.require_features(getattr(self, "view_feature_labels_", names), "in fit")
-        return views.sources
+        return views

@@ -58,7 +58,9 @@ def count_by_gap(affinity: Affinity, seed: int) -> tuple[int, Spectrum]:
     return k, spectrum
 
 
-def count_by_threshold(affinity: Affinity, threshold: float | None, seed: int) -> tuple[int, Spectrum]:
+def count_by_threshold(
+    affinity: Affinity, threshold: float | None, seed: int
+) -> tuple[int, Spectrum]:
     """The LRR paper's estimate: a soft count of the eigenvalues under a threshold, its τ."""
     threshold = threshold or PAPER_THRESHOLD
     for spectrum in _growing_spectra(affinity, seed):

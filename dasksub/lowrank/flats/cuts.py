@@ -1,20 +1,32 @@
 """The cuts of LRR's graphs over a range of lam, from which the search for flats starts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from dasksub.graph.spectral.affinity import power_graph
+from dasksub.clusters.geometries import DENSE_POWER
+from dasksub.clusters.graphs import TYPICAL_CLUSTERS
+from dasksub.graph.spectral.affinity import neighbor_graph, power_graph
+from dasksub.graph.spectral.count import count_by_threshold
+from dasksub.graph.spectral.cut import normalized_cut, spectral_cut
+from dasksub.graph.spectral.spectrum import Laplacian
 from dasksub.linalg.dense import row_norms
 from dasksub.lowrank.flats.mixture import STRAY
-from dasksub.lowrank.select.candidates import DENSE_POWER, AffinityPower, Clustering, lrr_candidates
-from dasksub.lowrank.select.lam import MAX_RANK_PER_ROW, STRENGTHS, TOLERANCE
+from dasksub.lowrank.select.lam import STRENGTHS
 from dasksub.lowrank.select.outliers import outlier_threshold, share_directions
 from dasksub.lowrank.solvers.factor import Factor
 from dasksub.lowrank.solvers.sample import Sample
 
+AffinityPower = float | Literal["auto"]
+
 DENSE_ROWS = 1000
+TOLERANCE = 3e-2
+# Past this rank per row, rows mostly represent themselves and Z is close to the identity.
+MAX_RANK_PER_ROW = 0.7
+# A graph in more pieces than there are clusters says nothing on which pieces belong together.
+BREADTHS, IN_PIECES = (1, 2, 4), 1e-4
 # Lam rises until Z has this many times the rank that the flats account for.
 SPARE_RANK = 1.5
 SHATTERED = 2.5
@@ -50,7 +62,7 @@ def cut_ladder(
     for factor in _solutions(sample, lam, freedom):
         errors = factor.error_norms(rows)
         outliers = errors > outlier_threshold(errors, row_norms(rows))
-        cuts = dict(_cuts(rows, outliers, factor, n_clusters, affinity_power, seed))
+        cuts = dict(cuts_of(rows, outliers, factor, n_clusters, affinity_power, seed))
         rungs.append(Rung(factor, outliers, cuts))
         enough = SPARE_RANK * freedom * (n_clusters or 1 + max(usual_count(rungs[-2:]), 2))
         if rungs[-1].rank >= enough and not share_directions(rows[outliers], factor):
@@ -101,7 +113,7 @@ def _embedding_map(factor: Factor) -> np.ndarray:
     return factor.projection if factor.projection.size else factor.space.basis[:, :1] / factor.unit
 
 
-def _cuts(
+def cuts_of(
     rows: np.ndarray,
     outliers: np.ndarray,
     factor: Factor,
@@ -112,14 +124,33 @@ def _cuts(
     inliers = np.flatnonzero(~outliers)
     if len(inliers) < (n_clusters or 1):
         inliers = np.arange(len(rows))
-    for candidate in lrr_candidates(factor, affinity_power):
-        if candidate.core_of is not None:  # flats have their own way with rows that fit badly
-            continue
-        kept = inliers if candidate.power is None else inliers[: max(DENSE_ROWS, n_clusters or 0)]
+    points = (rows[inliers] @ _embedding_map(factor)).astype(np.float32)
+    for power in (None, DENSE_POWER) if affinity_power == "auto" else (affinity_power,):
+        kept = inliers if power is None else inliers[: max(DENSE_ROWS, n_clusters or 0)]
         labels = np.full(len(rows), STRAY)
         if n_clusters == 1 or len(kept) == 1:
             labels[kept] = 0
+        elif power is None:
+            labels[kept] = _cut_by_neighbors(points, n_clusters, seed)
         else:
-            candidate = replace(candidate, projection=_embedding_map(factor))
-            labels[kept] = Clustering.of(rows[kept], candidate, n_clusters, seed).cut.labels
-        yield candidate.description, labels
+            graph = power_graph(points[: len(kept)], power)
+            labels[kept] = _dense_cut(graph, n_clusters, seed, affinity_power != "auto")
+        graph_name = "nearest neighbours" if power is None else f"|cos|^{power:g}"
+        yield f"{graph_name} in the LRR embedding", labels
+
+
+def _cut_by_neighbors(points: np.ndarray, n_clusters: int | None, seed: int) -> np.ndarray:
+    size = len(points) / (n_clusters or TYPICAL_CLUSTERS)
+    for breadth in BREADTHS:
+        cut = spectral_cut(neighbor_graph(points, "abs_cosine", size, breadth), n_clusters, seed)
+        if cut.next_split > IN_PIECES:
+            break
+    return cut.labels
+
+
+def _dense_cut(graph: np.ndarray, count: int | None, seed: int, as_published: bool) -> np.ndarray:
+    if not as_published:
+        np.fill_diagonal(graph, 0)
+        return spectral_cut(graph, count, seed).labels
+    count = count or count_by_threshold(graph, None, seed)[0]
+    return normalized_cut(Laplacian(graph, seed).lowest(count + 1), count, seed).labels

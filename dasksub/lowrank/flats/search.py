@@ -5,15 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from dasksub.clusters.stability import overlaps
+from dasksub.clusters.table import Tried
 from dasksub.graph.metrics import matched_share
 from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import row_norms, unit_rows
-from dasksub.lowrank.flats.cuts import Rung, cut_ladder, different_cuts, mean_graph, usual_count
-from dasksub.lowrank.flats.densities import Flats
+from dasksub.lowrank.flats.cuts import (
+    AffinityPower,
+    Rung,
+    cut_ladder,
+    cuts_of,
+    different_cuts,
+    mean_graph,
+    usual_count,
+)
 from dasksub.lowrank.flats.merit import Judge
 from dasksub.lowrank.flats.mixture import STRAY, Cloud, Mixture, groups_of, labels_of, refine
 from dasksub.lowrank.flats.moves import Climber
-from dasksub.lowrank.select.candidates import AffinityPower
+from dasksub.lowrank.select.segmentation import Segmentation
 from dasksub.lowrank.solvers.factor import Factor
 from dasksub.lowrank.solvers.sample import Sample
 
@@ -38,7 +47,7 @@ def search_flats(
     lam: float | None,
     affinity_power: AffinityPower,
     seed: int,
-) -> tuple[Factor, Flats]:
+) -> tuple[Factor, Segmentation]:
     """Refine every cut into a mixture of flats, and improve the best of them.
 
     Parameters
@@ -61,7 +70,8 @@ def search_flats(
     -------
     factor : Factor
         The loose LRR solution whose cut and outliers are closest to those of the flats.
-    flats : Flats
+    segmentation : Segmentation
+        Its labeller is the flats.
     """
     rows = sample.rows[row_norms(sample.rows) > 0]
     rows = rows[distinct_rows(rows)]
@@ -79,7 +89,9 @@ def search_flats(
             rows, sample.space.basis[:, : width + affine], subspace_dim, affine
         )
         judge = Judge(cloud, graph)
-        best = max((refine(cloud, labels, keep_all) for labels in starts), key=judge.merit)
+        refined = [refine(cloud, labels, keep_all) for labels in starts]
+        merits = [judge.merit(mixture) for mixture in refined]
+        best = refined[int(np.argmax(merits))]
         if n_clusters != 1:
             embedding = _closest_cut(rungs, best, freedom)[0].embed(rows)
             best = Climber(judge, embedding, n_clusters, rng).climb(best)
@@ -91,12 +103,31 @@ def search_flats(
     if not keep_all:
         best = _without_outlier_clusters(rows, rungs, cloud, best)
     rung, description = _closest_cut(rungs, best, freedom)
-    return rung.factor, replace(
+    flats = replace(
         best.flats,
         affinity=f"{description}, refined by flats of dimension {subspace_dim}",
         by_direction=not affine,
         projection=projection @ best.flats.projection,
     )
+    members = np.flatnonzero(best.labels != STRAY)
+
+    def cut_again(_: int, drawn: np.ndarray) -> np.ndarray:
+        drawn = members[drawn]
+        some, count = replace(cloud, points=cloud.points[drawn]), best.n_clusters
+        cuts = cuts_of(rows[drawn], rung.outliers[drawn], rung.factor, count, affinity_power, seed)
+        again = max((refine(some, cut, True, None) for _, cut in cuts), key=Judge(some, None).merit)
+        return again.labels - STRAY
+
+    tried = [_tried(best, judge.merit(best), "flats, improved")]
+    tried += [_tried(refined[at], merits[at], "flats") for at in np.argsort(merits)[::-1]]
+    stability = overlaps(best.labels[members], cut_again, seed, draws=2)
+    return rung.factor, Segmentation(flats, stability, tuple(tried))
+
+
+def _tried(mixture: Mixture, merit: float, cut: str) -> Tried:
+    largest = np.bincount(mixture.labels - STRAY)[1:].max() / len(mixture.labels)
+    facts = mixture.n_clusters, float(largest), np.nan, np.nan, False, float(merit)
+    return Tried("lrr", "the LRR embedding", cut, *facts)
 
 
 def _reduce(

@@ -33,21 +33,9 @@ FALSE_ALARM_RATE = 1e-5
 ALIGNED = 0.75
 # Fewer aligned errors than this, in rows or as a share, are coincidences and not a cluster.
 MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE = 5, 0.02
-# A row this many times the median length may be an outlier that has bought its own direction in Z,
-# if a typical row has less than this share in its own representation.
-LONE_LENGTH, ORDINARY_LEVERAGE = 2.0, 0.4
 # Rows with at most this much error for their spread, and whose nearest neighbours are nearly all
 # among themselves, are a noisier cluster.
 MAX_CLUSTER_MISFIT, MIN_OWN_NEIGHBOURS = 0.35, 0.8
-
-
-def lone_length(rows: np.ndarray, factor: Factor) -> float:
-    """The length above which a row that represents only itself is an outlier.
-
-    It is infinite where ordinary rows come near to that too, as when they are fewer than features.
-    """
-    ordinary = np.median(factor.coder.leverages(rows)) < ORDINARY_LEVERAGE
-    return LONE_LENGTH * float(np.median(row_norms(rows))) if ordinary else np.inf
 
 
 def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float:

@@ -21,6 +21,7 @@ from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_t
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.graph.spectral.count import count_by_threshold
 from dasksub.linalg.copies import distinct_rows
+from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.settings import Settings
 
 # A first try takes this many landmarks, and this many of those that they explain worst.
@@ -30,7 +31,7 @@ _FEW_DIMENSIONS = 3
 
 
 class Segmentation(NamedTuple):
-    labeller: Labeller
+    labeller: Labeller | Flats
     stability: np.ndarray
     tried: tuple[Tried, ...]
 

@@ -1,11 +1,10 @@
 """What an LRR solution gives for any sample, seen or new: its code and its error."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.linalg.dense import row_norms, tiles, working_dtype
+from dasksub.linalg.dense import row_norms, tiles
 from dasksub.lowrank.solvers.norms import multipliers
 from dasksub.lowrank.solvers.sweep import solve_shifts
 
@@ -15,16 +14,6 @@ _CANCELLATION_FLOOR = 1e-5
 LONE_LEVERAGE = 0.9
 # A fixed schedule, so that a sample's code does not depend on the samples beside it.
 _L1_WEIGHTS = 0.5 * 1.03 ** np.arange(150)
-
-
-class OutlierRule(NamedTuple):
-    """What makes a sample an outlier; see `Coder.outlier_scores`."""
-
-    threshold: float
-    lone_length: float
-
-
-NO_OUTLIERS = OutlierRule(np.inf, np.inf)
 
 
 @dataclass(frozen=True)
@@ -109,17 +98,3 @@ class Coder:
             Y = multipliers("l1", Q, 1, weight)
             E = Q - Y / weight
         return P, self.unit * np.sqrt(np.vecdot(residual, residual))
-
-
-def landmark_weights(coder: Coder, mean_leverage: float, rows: np.ndarray) -> np.ndarray:
-    """Half uniform and half by leverage, which gives small clusters their say."""
-    leverage, dtype = np.empty(len(rows)), working_dtype(rows.dtype, coder.unit)
-    projection = (coder.projection / np.sqrt(mean_leverage)).astype(dtype)
-    for span, tile in tiles(rows, dtype):
-        embedding = tile @ projection
-        leverage[span] = np.vecdot(embedding, embedding)
-    return (leverage > 0) * (1 + leverage) / 2
-
-
-def are_inliers(coder: Coder, rule: OutlierRule, rows: np.ndarray) -> np.ndarray:
-    return coder.outlier_scores(rows, rule.lone_length) <= rule.threshold

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
 from dasksub.lowrank.solvers.factor import Factor, Solution
@@ -16,11 +15,12 @@ from dasksub.lowrank.solvers.sweep import Eigenbasis, Sums, sweep
 
 # In medians of the rows' lengths.
 _VERY_LONG = 10
+_SOLVED_ROWS = 4000
 
 
 @dataclass(frozen=True)
 class Sample:
-    rows: np.ndarray  # in random order
+    drawn: np.ndarray  # in random order
     space: RowSpace  # of the whole dictionary
     n_samples: int
     total_norm: float  # the lengths of all samples added up; lam times this has no units
@@ -28,10 +28,15 @@ class Sample:
     atoms: Literal["same", "truncated", "separate"] = "same"
 
     @classmethod
-    def of(cls, X: np.ndarray, size: int = 4000, seed: int = 0) -> "Sample":
+    def of(cls, X: np.ndarray, size: int = _SOLVED_ROWS, seed: int = 0) -> "Sample":
         """Sample rows that are held in memory."""
         drawn = np.random.default_rng(seed).permutation(len(X))[:size]
         return cls(X[drawn], row_space(X), len(X), float(row_norms(X).sum()))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Those that are solved on."""
+        return self.drawn[:_SOLVED_ROWS]
 
     @property
     def unit(self) -> float:
@@ -43,11 +48,6 @@ class Sample:
         lengths = row_norms(self.rows)
         clipped = np.minimum(lengths, _VERY_LONG * np.median(lengths))
         return min(self.total_norm, 2 * self.n_samples * float(clipped.mean())) or self.total_norm
-
-    @cached_property
-    def distinct(self) -> np.ndarray:
-        """Indices of the rows that are no copy of an earlier one."""
-        return distinct_rows(self.rows)
 
     @cached_property
     def problem(self) -> Problem:

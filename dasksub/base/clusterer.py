@@ -1,0 +1,116 @@
+"""What both clusterers give beside their labels: sizes, means, exemplars and a verdict."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.base.apply import Applied, apply
+from dasksub.base.model import Model, plain_facts
+from dasksub.base.scorer import Scorer
+from dasksub.clusters.census import census_of, merge_censuses
+from dasksub.clusters.table import Tried
+from dasksub.data.columns import Column
+from dasksub.engine.blocks import Blocks
+from dasksub.engine.kernels import Kernel, Tally
+from dasksub.errors import UnclearClustersWarning
+from dasksub.options import require_count
+
+if TYPE_CHECKING:
+    import pandas
+
+# Clusters are unclear below this mean stability, and their number is if it was estimated.
+_STABLE, _STABLE_COUNT = 0.75, 0.9
+
+
+@dataclass(frozen=True)
+class CensusFit:
+    cluster_sizes: np.ndarray
+    cluster_means: np.ndarray
+    exemplars: np.ndarray
+
+
+class Clusterer(ClusterMixin, Model):
+    """Its fit has the fields `n_clusters`, `eigenvalues`, `stability` and `tried`."""
+
+    n_clusters: int | None
+    n_clusters_: int
+    labels_: Any
+    cluster_sizes_: np.ndarray
+    stability_: np.ndarray
+    tried_: tuple[Tried, ...]
+
+    @property
+    def candidates_(self) -> "pandas.DataFrame":
+        """The cuts that were tried, best first."""
+        import pandas
+
+        names = [field.name for field in fields(Tried)]
+        return pandas.DataFrame(map(asdict, self.tried_), columns=names)
+
+    def summary(self) -> dict[str, Any]:
+        facts = super().summary()
+        facts = {"samples": int(self.labels_.size), **facts}
+        if "stability_" in vars(self):  # format 1 lacks it
+            facts |= self._verdict(self.cluster_sizes_, self.stability_)
+        return facts
+
+    def _with_count(self, n_clusters: int | None) -> Self:
+        """A copy to be cut again. It shares the fitted arrays, which no fit changes."""
+        check_is_fitted(self)
+        require_count("n_clusters", n_clusters, None)
+        model = copy.copy(self).set_params(n_clusters=n_clusters)
+        model._check_options()
+        return model
+
+    def _label(
+        self,
+        blocks: Blocks,
+        kernel: Kernel,
+        scorer: Scorer,
+        columns: Mapping[str, Column],
+        fitted: Mapping[str, Any],
+        **facts: Any,
+    ) -> tuple[Applied, CensusFit]:
+        """The last pass of a fit, whose attributes so far are `fitted`."""
+        engine = blocks.engine
+        engine.progress.step("labelling", 0)
+        tally = Tally(partial(census_of, scorer.n_classes), merge_censuses, needs_rows=True)
+        facts |= plain_facts(fitted) | {"eigenvalues": fitted["eigenvalues_"].tolist()}
+        found = apply(blocks, kernel, scorer, columns, attrs=facts, tally=tally)
+        census = found.tally
+        ends = np.cumsum([source.n_features for source in engine.sources])
+        scores = scorer.scores(*np.split(census.rows, ends[:-1], axis=1))
+        exemplars = census.exemplars(scores[np.arange(len(scores)), census.labels])
+        with np.errstate(invalid="ignore"):
+            means = census.sums / census.sizes[:, None]
+        if engine.output:
+            engine.output.attrs.update(self._verdict(census.sizes, fitted["stability_"]))
+        return found, CensusFit(census.sizes, means, exemplars)
+
+    def _verdict(self, sizes: np.ndarray, stability: np.ndarray) -> dict[str, Any]:
+        least = _STABLE if self.n_clusters else _STABLE_COUNT
+        return {
+            "cluster_sizes": sizes.tolist(),
+            "stability": stability.round(3).tolist(),
+            "verdict": "clear" if stability.mean() >= least else "unclear",
+        }
+
+    def _warn_if_unclear(self, advice: str) -> None:
+        if self._verdict(self.cluster_sizes_, self.stability_)["verdict"] == "clear":
+            return
+        what = "clusters" if self.n_clusters else "clusters, or their number,"
+        remedy = "another n_clusters with recut" if self.n_clusters else "giving n_clusters"
+        warnings.warn(
+            f"the {self.n_clusters_} {what} are not well supported: their stability is "
+            f"{self.stability_.mean():.2f} on average and {self.stability_.min():.2f} at least. "
+            f"See stability_ and candidates_, and try {remedy}, or {advice}",
+            UnclearClustersWarning,
+            stacklevel=3,
+        )

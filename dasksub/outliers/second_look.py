@@ -1,0 +1,30 @@
+"""Screening a sample of a job's rows, with a second look at those that it explains badly."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dasksub.outliers.screening import Screening, screen
+
+if TYPE_CHECKING:
+    from dasksub.engine.blocks import Blocks
+
+# The second look scores about this many rows, which hold 25 of a cluster of one in 10,000.
+_ROWS_SCORED = 250_000
+
+
+def screen_blocks(blocks: "Blocks", rows: np.ndarray, n_rows: int, seed: int) -> Screening:
+    """`rows` are a uniform draw of the blocks' `n_rows`. Unless they are all, it takes one pass."""
+
+    def second_look(eligible: Callable[[np.ndarray], np.ndarray], size: int) -> np.ndarray:
+        blocks.engine.progress.step("looking for rare clusters")
+        return blocks.sample(size, seed + 1, eligible=eligible, cutoff=_ROWS_SCORED / n_rows)
+
+    return screen(rows, seed, second_look if n_rows > len(rows) else None)
+
+
+def with_rescued(rows: np.ndarray, rescued: np.ndarray, seed: int) -> np.ndarray:
+    """The rows, with those of rare clusters at random places among them."""
+    places = np.random.default_rng(seed).integers(len(rows) + 1, size=len(rescued))
+    return np.insert(rows, places, rescued, axis=0) if len(rescued) else rows

@@ -1,0 +1,56 @@
+"""The graph that links each landmark to the others in its code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from dasksub.clusters.graphs import Graph, NeighborGraph
+from dasksub.engine.kernels import Block
+from dasksub.pursuit.bank import Recipe
+
+
+class Edges(NamedTuple):
+    """Landmarks x n_nonzero: the others in each one's code, or -1, and their shares of it."""
+
+    neighbors: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def affinity(self) -> scipy.sparse.csr_array:
+        used, n = self.weights > 0, len(self.weights)
+        ends = used.nonzero()[0], self.neighbors[used]
+        chosen = scipy.sparse.csr_array((self.weights[used], ends), (n, n))
+        return chosen + chosen.T
+
+
+@dataclass(frozen=True)
+class CodeGraph(Graph):
+    nearest: Callable[[], NeighborGraph]
+
+    @classmethod
+    def of(
+        cls, edges: Edges, recipe: Recipe, nearest: Callable[[], NeighborGraph], seed: int
+    ) -> "CodeGraph":
+        others = f"the {recipe.n_neighbors} nearest" if recipe.n_neighbors else "all others"
+        return cls("srmp", f"codes on {others}", edges.affinity, *edges, seed, nearest)
+
+    @property
+    def by_neighbors(self) -> NeighborGraph:
+        return self.nearest()
+
+    def among(self, members: np.ndarray, n_clusters: int) -> "CodeGraph":
+        """Their links to each other stand in for codes that would cost as much as the fit."""
+        places = np.full(len(self) + 1, -1)
+        places[members] = np.arange(len(members))
+        neighbors = places[self.neighbors[members]]
+        edges = Edges(neighbors, self.shares[members] * (neighbors >= 0))
+        return replace(
+            self, affinity=edges.affinity, neighbors=neighbors, shares=edges.weights, _spectra=[]
+        )
+
+
+def join_block(block: Block, _: None) -> np.ndarray:
+    return np.hstack(block.arrays)

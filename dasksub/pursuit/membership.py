@@ -1,0 +1,52 @@
+"""Extends a clustering of landmarks to any sample, by coding it on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasksub.engine.kernels import Block, Results
+from dasksub.linalg.dense import joint_tiles
+from dasksub.pursuit.bank import SAME_SAMPLE, AtomBank, ResidualScorer
+
+# A landmark that its cluster does not explain at all still belongs to it.
+_LEAST_SCORE = 1e-3
+
+
+@dataclass(frozen=True)
+class ClusterScorer(ResidualScorer):
+    """A landmark gets the label that the cut gave it, and a blank sample none."""
+
+    own_scores: np.ndarray | None = None  # each landmark's; 1 in format 1
+
+    def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        gallery, points = self.gallery, self.gallery.prepare(views)
+        nearest = gallery.nearest(points)
+        gaps = points - gallery.coder.atoms[nearest[:, 0]]
+        new = np.vecdot(gaps, gaps) > SAME_SAMPLE**2
+        scores = np.zeros((len(points), self.count))
+        own = 1 if self.own_scores is None else self.own_scores[nearest[:, 0]]
+        scores[np.arange(len(points)), self.owners[nearest[:, 0]]] = own
+        if new.any():
+            offered = nearest[new] if gallery.n_neighbors else None
+            scores[new] = self._explained(points[new], offered)
+        scores[~points.any(axis=1)] = np.nan
+        return scores
+
+
+def landmark_scores(gallery: AtomBank, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The share of each landmark that its cluster explains, among the others in its code."""
+    scores, coded = np.full(len(labels), _LEAST_SCORE), np.flatnonzero(codes[:, 0] >= 0)
+    views, offered = gallery.split(gallery.coder.atoms[coded]), codes[coded].astype(np.int64)
+    offered = np.where(offered < 0, offered[:, :1], offered)
+    errors = gallery.coder.class_errors(views, labels, labels.max() + 1, candidates=offered)
+    scores[coded] = np.maximum(1 - errors[np.arange(len(coded)), labels[coded]], _LEAST_SCORE)
+    return scores
+
+
+def cluster_block(block: Block, scorer: ClusterScorer) -> Results:
+    labels = np.empty(len(block.rows), np.int32)
+    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
+        scores = scorer.scores(*views)
+        labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+    return {"label": labels}
