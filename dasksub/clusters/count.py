@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-import scipy.linalg
 
 from dasksub.clusters.graphs import Graph, NeighborGraph
 from dasksub.clusters.judge import Coding, relative
-from dasksub.graph.communities import Pieces
+from dasksub.graph.communities import Pieces, eigenvalues_of
 from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.spectral.count import MAX_LEAK, is_decisive, widest_gap
 from dasksub.graph.spectral.kmeans import cluster_sums
@@ -30,7 +29,7 @@ _CHANCE_GAPS = 0.003
 
 def decisive_count(graph: Graph) -> int | None:
     """The count at the widest gap in the graph's spectrum, if that cannot be an accident."""
-    values = _eigenvalues(_fine_pieces(graph).links)
+    values = eigenvalues_of(_fine_pieces(graph).links)
     count = widest_gap(values)
     return count if is_decisive(values, count) else None
 
@@ -53,7 +52,7 @@ def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
         links = own.links + _likeness(graph, own)
         orders.append(merge_order(links, links.sum(axis=1), by_spread=False))
         kept += _kept_beyond_chance(own.links, orders[-1], most) / len(graphs)
-        found = np.diff(_eigenvalues(links), prepend=0)[: most + 1]
+        found = np.diff(eigenvalues_of(links), prepend=0)[: most + 1]
         row[: len(found)] = found
 
     counts = np.array([low + gaps[:, low:high].sum(0).argmax() for low, high in pairwise(edges)])
@@ -88,12 +87,6 @@ def _fine_pieces(graph: Graph) -> Pieces:
         if np.median(leaks) > MAX_LEAK / 4 or guess > len(graph) / _CLUSTER_ROWS:
             return pieces
         guess *= 2
-
-
-def _eigenvalues(links: np.ndarray) -> np.ndarray:
-    scale = links.sum(axis=1) ** -0.5
-    laplacian = np.eye(len(links)) - links * scale * scale[:, None]
-    return np.maximum(scipy.linalg.eigvalsh(laplacian, check_finite=False), 0)
 
 
 def _likeness(graph: Graph, pieces: Pieces) -> np.ndarray | float:

@@ -1,13 +1,13 @@
 """A graph on the landmarks, and the several ways to cut it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from dasksub.clusters.geometries import Geometry
-from dasksub.graph.communities import Pieces
+from dasksub.graph.communities import Pieces, eigenvalues_of
 from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.spectral.affinity import decay_for, power_graph, rank_graph, ranked_neighbors
 from dasksub.graph.spectral.cut import Cut, normalized_cut
@@ -18,6 +18,8 @@ from dasksub.graph.spectral.spectrum import Affinity, Laplacian, Spectrum
 TYPICAL_CLUSTERS = 10
 # A cut is judged on each landmark's nearest few, which are at most half of a mean cluster.
 _FEWEST_JUDGES, _MOST_JUDGES = 3, 8
+# Eigenvectors of more values than this in all cost more than the other cuts together.
+_MOST_SPECTRAL_VALUES = 400_000
 # k-means starts from this many centres for each cluster, and a few more, and merges them.
 _START_CENTRES, _SPARE_CENTRES, _START_STEPS = 4, 20, 3
 
@@ -42,6 +44,12 @@ class Graph:
         """By name, functions from a number of clusters to labels."""
         return {"spectral": self._spectral, "communities": self._communities}
 
+    def cheap_cuts(self, n_clusters: int) -> Iterator[tuple[str, np.ndarray]]:
+        costly = len(self) * n_clusters > _MOST_SPECTRAL_VALUES and len(self.cuts) > 1
+        for name, cut in self.cuts.items():
+            if name != "spectral" or not costly:
+                yield name, cut(n_clusters)
+
     @property
     def by_neighbors(self) -> "NeighborGraph":
         """This graph, or one of the same landmarks that has points."""
@@ -60,6 +68,12 @@ class Graph:
         if not self._spectra or len(self._spectra[0].eigenvalues) < min(count, len(self)):
             self._spectra[:] = [self._laplacian.lowest(count)]
         return self._spectra[0]
+
+    def spectra(self, n_clusters: int) -> Iterator[np.ndarray]:
+        """The lowest eigenvalues, after a rough idea of them if they are costly."""
+        if len(self) * n_clusters > _MOST_SPECTRAL_VALUES:
+            yield eigenvalues_of(self.pieces(n_clusters).links)
+        yield self.spectrum(n_clusters + 1).eigenvalues
 
     def pieces(self, n_clusters: int) -> Pieces:
         if n_clusters not in self._pieces:

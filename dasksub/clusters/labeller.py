@@ -94,6 +94,10 @@ class Labeller:
         closeness = 1 / (1 + np.minimum(squares[:, -1] / self.reach, 1e6) ** 2)
         return _shares(votes) * ((agree * self.support[voters]).mean(axis=1) * closeness)[:, None]
 
+    def assign(self, rows: np.ndarray) -> np.ndarray:
+        """The cluster of each row, as int32."""
+        return self.scores(rows).argmax(axis=1).astype(np.int32)
+
     def _voters(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's nearest landmarks, and their squared distances."""
         count = min(VOTERS, len(self.landmarks))

@@ -102,7 +102,7 @@ class Table(NamedTuple):
 def decisive_cut(graph: Graph, n_clusters: int | None) -> Candidate | None:
     """The cut that the graph shows beyond doubt, if there is one."""
     count = n_clusters or decisive_count(graph)
-    if count is None or not is_decisive(graph.spectrum(count + 1).eigenvalues, count):
+    if count is None or not all(is_decisive(values, count) for values in graph.spectra(count)):
         return None
     labels = graph.cuts["spectral"](count)
     sizes = np.bincount(labels)
@@ -137,7 +137,7 @@ def fill_table(
         count = n_clusters or likeliest_count(judges, Coding(directions, 1))
 
         def cut_all(graph: Graph) -> list[Candidate]:
-            return [Candidate(graph, name, cut(count)) for name, cut in graph.cuts.items()]
+            return [Candidate(graph, *each) for each in graph.cheap_cuts(count)]
 
         candidates = [each for cuts in map_ahead(cut_all, graphs, n_threads) for each in cuts]
         # Where points coincide, a cut may have fewer clusters than were asked for.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 
 from dasksub.engine.compiler import compiled
@@ -78,6 +79,13 @@ class Pieces:
         for graph, parent in zip(self.graphs[-2::-1], self.parents[::-1], strict=True):
             owners = settled(graph, owners[parent])
         return owners
+
+
+def eigenvalues_of(links: np.ndarray) -> np.ndarray:
+    """Those of the pieces' normalised Laplacian, which are a little above the whole graph's."""
+    scale = links.sum(axis=1) ** -0.5
+    laplacian = np.eye(len(links)) - links * scale * scale[:, None]
+    return np.maximum(scipy.linalg.eigvalsh(laplacian, check_finite=False), 0)
 
 
 def settled(graph: scipy.sparse.csr_array, labels: np.ndarray, resolution: float = 0) -> np.ndarray:

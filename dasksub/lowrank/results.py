@@ -60,7 +60,7 @@ def _lifted_tiles(block: Block, lift: Lift | None) -> Iterator[tuple[slice, np.n
 
 
 def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:
-    labels = labeller.scores(rows).argmax(axis=1)
+    labels = labeller.assign(rows)
     labels[zero_rows(rows)] = -1
     return labels
 

@@ -16,10 +16,10 @@ _SPIKE, _MAX_WIDENING = 8.0, 30.0
 
 
 def feature_scaling(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's centre, and its weight: a random sign over its scale, or 0 if it is constant.
+    """Each feature's centre, and its weight: a random sign over its scale.
 
     The scale is a large deviation among those that are not zero. A standard deviation would make
-    an outlier of every row with a rare word or pixel.
+    an outlier of every row with a rare word or pixel. A constant feature borrows a typical scale.
     """
     columns = np.array(rows[:_ROWS].T, np.float64, order="C")
     width, n = columns.shape
@@ -33,7 +33,8 @@ def feature_scaling(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
     if (rare := counts < 10).any():
         scales[rare] = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))[rare]
     varies = scales > 1e-300
-    return centre, rng.choice([-1.0, 1.0], width) * varies / np.where(varies, scales, 1)
+    scales[~varies] = np.median(scales[varies]) if varies.any() else np.inf
+    return centre, rng.choice([-1.0, 1.0], width) / scales
 
 
 def scaled(rows: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> np.ndarray:

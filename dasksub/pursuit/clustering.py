@@ -62,7 +62,8 @@ class SRMPClustering(Clusterer, PursuitModel):
     """Cluster samples that have one or more views, in any units.
 
     Each landmark is coded on the others by `dasksub.srmp`, and the graph of the coefficients is
-    cut. By default, graphs of nearest neighbours compete with it. Any other sample is coded on the landmarks, and joins the cluster that explains it best.
+    cut. By default, graphs of nearest neighbours compete with it. Any other sample is coded on the
+    landmarks, and joins the cluster that explains it best.
 
     Parameters
     ----------

@@ -37,6 +37,8 @@ class ClusterScorer(ResidualScorer):
 def landmark_scores(gallery: AtomBank, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The share of each landmark that its cluster explains, among the others in its code."""
     scores, coded = np.full(len(labels), _LEAST_SCORE), np.flatnonzero(codes[:, 0] >= 0)
+    if not len(coded):
+        return scores
     views, offered = gallery.split(gallery.coder.atoms[coded]), codes[coded].astype(np.int64)
     offered = np.where(offered < 0, offered[:, :1], offered)
     errors = gallery.coder.class_errors(views, labels, labels.max() + 1, candidates=offered)

@@ -14,7 +14,7 @@ def test_items_run_together_and_come_in_order():
         both.wait()
         return number**2
 
-    assert list(map_ahead(square, range(6), 2, lambda: None)) == [0, 1, 4, 9, 16, 25]
+    assert list(map_ahead(square, range(6), 2)) == [0, 1, 4, 9, 16, 25]
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])
@@ -25,21 +25,6 @@ def test_closing_stops_the_work_and_hides_the_errors_of_unused_items(n_threads):
         begun.append(number)
         return 1 / (2 - number)
 
-    with closing(map_ahead(inverse, itertools.count(), n_threads, lambda: None)) as results:
+    with closing(map_ahead(inverse, itertools.count(), n_threads)) as results:
         assert list(itertools.islice(results, 2)) == [0.5, 1]
     assert len(begun) <= 2 + 2 * n_threads
-
-
-def test_an_interruption_tells_the_items_under_way_to_end():
-    begun, over, told = threading.Event(), threading.Event(), []
-
-    def work(number):
-        if number == 0:
-            begun.wait(60)
-            raise KeyboardInterrupt
-        begun.set()
-        told.append(over.wait(60))
-
-    with pytest.raises(KeyboardInterrupt):
-        list(map_ahead(work, range(2), 2, over.set))
-    assert told == [True]

@@ -4,11 +4,18 @@ import scipy.linalg
 import scipy.sparse
 
 from dasksub.base.accuracy import clustering_accuracy
+from dasksub.graph.communities import Pieces
 from dasksub.graph.spectral.affinity import neighbor_graph, power_graph
-from dasksub.graph.spectral.cut import normalized_cut, rebalance, spectral_cut
+from dasksub.graph.spectral.count import count_by_threshold, is_decisive
+from dasksub.graph.spectral.cut import normalized_cut, spectral_cut
 from dasksub.graph.spectral.spectrum import Laplacian
 
 FORMATS = [np.asarray, scipy.sparse.csr_array]
+
+
+def papers_cut(affinity, _, seed):
+    count, spectrum = count_by_threshold(affinity, None, seed)
+    return normalized_cut(spectrum, count, seed)
 
 
 def planted(sizes, conductance, seed=0):
@@ -33,25 +40,25 @@ def test_repeated_eigenvalues_are_all_found(form, n_blocks, conductance):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@pytest.mark.parametrize("cut", [spectral_cut, normalized_cut])
+@pytest.mark.parametrize("cut", [spectral_cut, papers_cut])
 @pytest.mark.parametrize("sizes", [[500, 60, 5], [8] * 60])
 def test_planted_clusters_are_counted_and_recovered(form, cut, sizes):
     affinity, truth = planted(sizes, conductance=1e-5)
     found = cut(form(affinity), None, seed=0)
     assert found.n_clusters == len(sizes)
     assert clustering_accuracy(truth, found.labels) == 1
-    assert found.is_clean
+    assert is_decisive(found.eigenvalues, len(sizes))
 
 
 def test_a_graph_without_blocks_is_one_cluster():
     affinity, _ = planted([100], conductance=1)
     assert spectral_cut(affinity, None, seed=0).n_clusters == 1
-    assert not spectral_cut(affinity, 3, seed=0).is_clean
+    assert not is_decisive(spectral_cut(affinity, 3, seed=0).eigenvalues, 3)
 
 
 def test_the_papers_count_follows_its_threshold():
     affinity, _ = planted([30] * 4, conductance=0.03)
-    counts = [normalized_cut(affinity, None, 0, tau).n_clusters for tau in (0.05, 0.6)]
+    counts = [count_by_threshold(affinity, tau, 0)[0] for tau in (0.05, 0.6)]
     assert counts == [1, 4]
 
 
@@ -82,25 +89,23 @@ def test_any_count_from_one_to_n_can_be_made(form, fill, n):
     for k in range(1, n + 2):
         cut = spectral_cut(affinity, k, seed=0)
         assert len(set(cut.labels)) == cut.n_clusters == min(k, n)
-        assert np.isfinite(cut.quality)
+        assert len(set(Pieces.of(affinity, k).cut(k))) == min(k, n)
     assert spectral_cut(affinity, None, seed=0).n_clusters == (1 if fill else n)
 
 
-def test_rebalancing_rejoins_a_long_cluster_and_parts_two_that_touch():
+def test_communities_rejoin_a_long_cluster_and_part_two_that_touch():
     steps = np.abs(np.subtract.outer(*[np.arange(100)] * 2))
     chain = np.where(steps <= 10, 1.0, 0)
     pair = np.kron([[1, 0.03], [0.03, 1]], np.ones((100, 100)))
     affinity, truth = scipy.linalg.block_diag(chain, pair), np.repeat([0, 1, 2], 100)
     plain = spectral_cut(affinity, 3, seed=0)
     assert clustering_accuracy(truth, plain.labels) < 0.6
-    assert clustering_accuracy(truth, rebalance(affinity, plain, seed=0).labels) == 1
+    assert clustering_accuracy(truth, Pieces.of(affinity, 3).cut(3)) == 1
 
 
-def test_rebalancing_leaves_truly_uneven_clusters_alone():
+def test_communities_leave_truly_uneven_clusters_alone():
     affinity, truth = planted([200, 30, 20], conductance=0.02)
-    plain = spectral_cut(affinity, 3, seed=0)
-    assert not plain.is_clean
-    assert clustering_accuracy(truth, rebalance(affinity, plain, seed=0).labels) == 1
+    assert clustering_accuracy(truth, Pieces.of(affinity, 3).cut(3)) == 1
 
 
 @pytest.mark.parametrize("n_points", [60, 260])

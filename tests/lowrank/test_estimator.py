@@ -86,14 +86,14 @@ def test_the_answer_ignores_the_datas_units(small_model, scale, dtype):
 
 
 @pytest.mark.parametrize("cached", [True, False])
-def test_the_passes_over_the_data_are_the_solvers_and_three_more(cached, tmp_path, monkeypatch):
+def test_the_passes_over_the_data_are_the_solvers_and_two_more(cached, tmp_path, monkeypatch):
     rows, read = [], ZarrSource.read
     monkeypatch.setattr(ZarrSource, "read", lambda s, a, b: rows.append(b - a) or read(s, a, b))
     if not cached:
         monkeypatch.setattr("dasksub.engine.plan._CACHE_SHARE", 0)
     fitted = dasksub.lrr(write(tmp_path / "x", X), lam=0.04)
     assert fitted.n_passes_ <= 8
-    assert sum(rows) == len(X) * (1 if cached else fitted.n_passes_ + 3)
+    assert sum(rows) == len(X) * (1 if cached else fitted.n_passes_ + 2)
 
 
 def test_the_driver_reads_no_rows_and_out_opens_in_xarray(model, tmp_path, client, monkeypatch):
@@ -155,7 +155,9 @@ def test_new_samples_are_treated_as_the_training_samples_were():
 
 def test_a_new_sample_outside_the_row_space_is_an_outlier():
     fitted = LRR(4).fit(np.hstack([X, np.zeros((len(X), 1))]))
-    assert fitted.outlier_scores(np.eye(49)[-1:]) == pytest.approx(1)
+    assert fitted.outlier_scores(np.eye(49)[-1:]) > fitted.outlier_threshold_
+    by_errors = LRR(4, lam=fitted.lam_).fit(np.hstack([X, np.zeros((len(X), 1))]))
+    assert by_errors.outlier_scores(np.eye(49)[-1:]) == pytest.approx(1)
 
 
 def test_dask_input_stays_lazy(model):
@@ -242,14 +244,14 @@ def test_data_too_big_both_ways_is_refused_before_any_of_it_is_made(client):
 
 
 @pytest.mark.parametrize(
-    ("name", "accuracy"), [("yale_caltech_rebuilt", 0.97), ("yaleb10_lrr", 0.95), ("mnist", 0.7)]
+    ("name", "accuracy"), [("yale_caltech_rebuilt", 0.995), ("yaleb10_lrr", 0.95), ("mnist", 0.85)]
 )
 def test_real_data_with_only_k_given(real_data, name, accuracy):
     data = real_data(name)
     fitted = dasksub.lrr(data["X"], n_clusters=int(data["y"].max()) + 1)
     assert clustering_accuracy(data["y"], fitted.labels_) >= accuracy
     if (data["y"] < 0).any():
-        assert roc_auc_score(data["y"] < 0, fitted.outlier_scores_) >= 0.993
+        assert roc_auc_score(data["y"] < 0, fitted.outlier_scores_) >= 0.995
 
 
 @pytest.mark.parametrize("noise", [0, 0.02])
@@ -309,10 +311,9 @@ def test_named_axes_are_kept_and_checked():
         fitted.predict(images.values.reshape(-1, 4, 9))
 
 
-def test_the_sample_is_full_however_many_rows_are_zero(caplog):
+def test_the_sample_is_full_however_many_rows_are_zero():
     data = np.zeros((30_000, 48), np.float32)
     data[::10] = X
-    with caplog.at_level(logging.INFO, "dasksub"):
-        fitted = dasksub.lrr(data, n_clusters=4)
-    assert "on 3000 rows" in caplog.text
+    fitted = dasksub.lrr(data, n_clusters=4, affinity="angle")
+    assert f"{np.sum(~fitted.outliers_[::10]):,} landmarks" in fitted.affinity_
     assert clustering_accuracy(Y, fitted.labels_[::10]) > 0.995

@@ -30,7 +30,8 @@ def make_flats(sizes, width, dim, affine, noise=0.02, outliers=0, seed=0):
 
 def search(X, n_clusters, dim, affine, lam=None, power="auto"):
     rows = Lift.of(spread_block(Block.of(0, X), None)).apply(X) if affine else X
-    return rows, *search_flats(Sample.of(rows), n_clusters, dim, affine, lam, power, 0)
+    factor, found = search_flats(Sample.of(rows), n_clusters, dim, affine, lam, power, 0)
+    return rows, factor, found.labeller
 
 
 CASES = {

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_blobs, make_circles
 
+from dasksub import LRR
 from dasksub.base.accuracy import clustering_accuracy
 from dasksub.data.synthetic import make_subspaces
 from dasksub.lowrank.select import segmentation
@@ -19,7 +20,9 @@ def subspaces(n, d, k, dim, noise=0.05):
 
 def labeller_for(X, n_clusters=None, power="auto", strength=200):
     sample = Sample.of(X)
-    return segment(X, sample.solve(strength / sample.total_norm, 1e-2).factor, n_clusters, power, 0)
+    factor = sample.solve(strength / sample.total_norm, 1e-2).factor
+    settings = LRR(n_clusters, affinity_power=power)._settings()
+    return segment(X, factor.projection, settings, 0).labeller
 
 
 @pytest.mark.parametrize(
@@ -64,8 +67,8 @@ def test_clusters_that_are_not_subspaces_are_labelled_by_a_vote():
 
 def test_a_clean_cut_needs_only_the_first_landmarks(monkeypatch):
     monkeypatch.setattr(segmentation, "FIRST_LANDMARKS", 150)
-    assert "150 landmarks" in labeller_for(subspaces(600, 40, 3, 4)[0], 3).affinity
-    assert "600 landmarks" in labeller_for(subspaces(600, 40, 1, 12)[0], 3).affinity
+    assert " 150 landmarks" in labeller_for(subspaces(700, 40, 3, 4)[0], 3).affinity
+    assert "700 landmarks" in labeller_for(subspaces(700, 40, 1, 12)[0], 3).affinity
 
 
 def test_copies_of_a_row_do_not_become_a_cluster():

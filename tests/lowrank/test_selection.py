@@ -1,16 +1,9 @@
-import logging
-
 import numpy as np
 import pytest
 
 import dasksub
 from dasksub.base.accuracy import clustering_accuracy
 from dasksub.data.synthetic import make_subspaces
-from dasksub.linalg.dense import row_norms
-from dasksub.lowrank.select.lam import STRENGTHS, choose_lam
-from dasksub.lowrank.select.outliers import outlier_threshold
-from dasksub.lowrank.select.segmentation import segment
-from dasksub.lowrank.solvers.sample import Sample
 
 
 def subspaces(n=800, **options):
@@ -18,13 +11,8 @@ def subspaces(n=800, **options):
 
 
 def cluster(X, n_clusters):
-    """The labels and the outlier mask that follow from the chosen lam."""
-    sample = Sample.of(X)
-    start = choose_lam(sample, n_clusters, "auto", 0)
-    factor = sample.solve(start.lam, 1e-3, start=start).factor
-    errors = factor.error_norms(X)
-    outliers = errors > outlier_threshold(errors, row_norms(X))
-    return segment(X[~outliers], factor, n_clusters, "auto", 0).assign(X), outliers
+    model = dasksub.lrr(X, n_clusters=n_clusters)
+    return model.labels_, model.outliers_
 
 
 @pytest.mark.parametrize("n_clusters", [None, 4])
@@ -49,15 +37,18 @@ def test_a_small_cluster_is_not_given_up_as_outliers():
 
 def test_lam_has_the_inverse_units_of_the_data():
     X, _ = subspaces(300)
-    small, large = (choose_lam(Sample.of(scale * X), 4, "auto", 0).lam for scale in (1e-6, 1e6))
+    small, large = (dasksub.lrr(scale * X, n_clusters=4).lam_ for scale in (1e-6, 1e6))
     assert small * 1e-6 == pytest.approx(large * 1e6)
 
 
-def test_the_search_is_logged_and_stops_once_settled(caplog):
-    with caplog.at_level(logging.DEBUG, "dasksub"):
-        factor = choose_lam(Sample.of(subspaces()[0]), 4, "auto", 0)
-    assert f"lam {factor.lam:.3g}: rank 16" in caplog.text
-    assert len(caplog.records) < len(STRENGTHS) / 2
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("outliers", [0, 0.2])
+def test_the_chosen_lam_keeps_the_subspaces_and_leaves_the_rest_as_error(noise, outliers):
+    X, y = subspaces(noise=noise, outliers=outliers)
+    model = dasksub.lrr(X)
+    errors = np.linalg.norm(model.decompose(X)["error"], axis=1)
+    assert model.rank_ == 16
+    assert errors[y >= 0].max() < min(2 * noise + 0.01, errors[y < 0].min(initial=1))
 
 
 @pytest.mark.parametrize("power", ["auto", 4])
@@ -68,7 +59,8 @@ def test_the_search_is_logged_and_stops_once_settled(caplog):
     ids=["one row", "two rows", "copies", "one column", "mostly zero"],
 )
 def test_degenerate_data_still_gets_a_lam(X, n_clusters, power):
-    assert 0 < choose_lam(Sample.of(X), n_clusters, power, 0).lam < np.inf
+    count = n_clusters and min(n_clusters, len(X))
+    assert 0 < dasksub.lrr(X, n_clusters=count, affinity_power=power).lam_ < np.inf
 
 
 @pytest.mark.parametrize("n_clusters", [None, 38])
@@ -78,13 +70,6 @@ def test_faces_are_clustered_among_outliers(real_data, n_clusters):
     labels, flagged = cluster(data["X"].reshape(len(y), -1).astype(float), n_clusters)
     assert clustering_accuracy(y, labels) > (0.97 if n_clusters else 0.9)
     assert np.mean(flagged == (y < 0)) > 0.95
-
-
-def test_trying_several_lam_at_once_gives_the_same_choice():
-    sample = Sample.of(subspaces(noise=0.1)[0])
-    alone, together = (choose_lam(sample, None, "auto", 0, n_threads) for n_threads in (1, 3))
-    assert alone.lam == together.lam
-    np.testing.assert_array_equal(alone.L, together.L)
 
 
 def test_a_clean_split_by_lighting_does_not_hide_the_people(real_data):

@@ -259,4 +259,4 @@ def test_max_rank_solves_on_kept_coordinates_when_the_data_cannot_be_kept(tmp_pa
     monkeypatch.setattr(ZarrSource, "read", lambda s, a, b: rows.append(b - a) or read(s, a, b))
     model = dasksub.lrr(write(tmp_path / "x", X), max_rank=16, lam=0.12, n_clusters=4)
     assert model.n_passes_ > 1
-    assert sum(rows) == 7 * len(X)
+    assert sum(rows) == 6 * len(X)

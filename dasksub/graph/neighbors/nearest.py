@@ -69,6 +69,8 @@ def nearest_neighbors(
     >>> nearest_neighbors(points, points, 1, "euclidean", query_start=0).indices.ravel()
     array([1, 0, 1])
     """
+    # Among themselves, each pair's product serves both of its rows.
+    mutual = queries is references and query_start == reference_start
     dtype = np.result_type(queries, references, np.float32)
     queries, references = np.asarray(queries, dtype), np.asarray(references, dtype)
     angular = metric == "abs_cosine"
@@ -89,12 +91,19 @@ def nearest_neighbors(
     buffer = np.empty(min(len(queries), QUERY_TILE) * min(len(references), REFERENCE_TILE), dtype)
     for top in range(0, len(queries) if n_neighbors else 0, QUERY_TILE):
         rows = slice(top, top + QUERY_TILE)
-        for left in range(0, len(references), REFERENCE_TILE):
+        for left in range(top * mutual, len(references), REFERENCE_TILE):
             columns = slice(left, left + REFERENCE_TILE)
             asking, offered = queries[rows], references[columns]
             products = buffer[: len(asking) * len(offered)].reshape(len(asking), -1)
+            np.matmul(asking, offered.T, out=products)
+            if mutual:
+                skipped = len(asking) * (left == top)
+                others = indices[columns], closeness[columns]
+                _offer_rows(
+                    products, offsets[rows], angular, reference_start + top, skipped, *others
+                )
             _keep_closest(
-                np.matmul(asking, offered.T, out=products),
+                products,
                 offsets[columns],
                 angular,
                 reference_start + left,
@@ -142,3 +151,40 @@ def _keep_closest(
                         place -= 1
                     best[place], where[place] = value, index
                     bar = best[last]
+
+
+@compiled()
+def _offer_rows(
+    products: np.ndarray,
+    offsets: np.ndarray,
+    angular: bool,
+    first_index: int,
+    skipped: int,
+    indices: np.ndarray,
+    closeness: np.ndarray,
+) -> None:
+    """As `_keep_closest` for the tile's columns, but the first `skipped`, whose lists these are."""
+    width, last = products.shape[1], indices.shape[1] - 1
+    bars, values = closeness[:, last].copy(), np.empty(width, products.dtype)
+    bars[:skipped] = np.inf
+    for at in range(len(products)):
+        row, offset = products[at], offsets[at]
+        for j in range(width):
+            values[j] = abs(row[j]) if angular else row[j] - offset
+        for start in range(0, width, RUN):
+            run, limits = values[start : start + RUN], bars[start : start + RUN]
+            if len(run) == RUN:
+                hit = False
+                for j in range(RUN):
+                    hit |= run[j] > limits[j]
+                if not hit:
+                    continue
+            for j in range(len(run)):
+                if run[j] > limits[j]:
+                    query, place = start + j, last
+                    while place > 0 and closeness[query, place - 1] < run[j]:
+                        closeness[query, place] = closeness[query, place - 1]
+                        indices[query, place] = indices[query, place - 1]
+                        place -= 1
+                    closeness[query, place], indices[query, place] = run[j], first_index + at
+                    limits[j] = closeness[query, last]

@@ -39,6 +39,10 @@ class Flats:
             scores[span] = self.log_densities(*self.distances(points))
         return scores
 
+    def assign(self, rows: np.ndarray) -> np.ndarray:
+        """The cluster of each row, as int32."""
+        return self.scores(rows).argmax(axis=1).astype(np.int32)
+
     def distances(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each projected row's squared distances along and across each flat, in its scales."""
         k, dim, width = self.axes.shape

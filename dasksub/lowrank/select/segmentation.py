@@ -24,8 +24,8 @@ from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.settings import Settings
 
-# A first try takes this many landmarks, and this many of those that they explain worst.
-FIRST_LANDMARKS, _SUSPECTS = 2000, 500
+# A first try takes this many landmarks, and looks again at so many of the rest for each of them.
+FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
 # In so few dimensions, different clusters often share a line by chance.
 _FEW_DIMENSIONS = 3
 
@@ -65,7 +65,7 @@ def segment(
         table = _as_published(graph_among(slice(None)), count, settings)
     else:
         tries: list[np.ndarray | slice] = [slice(None)]
-        if len(rows) > FIRST_LANDMARKS + _SUSPECTS and 10 * (count or 0) < FIRST_LANDMARKS:
+        if len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS:
             tries.insert(0, _first_landmarks(points))
         settles = settings.affinity in ("auto", "lrr") and points.shape[1] > _FEW_DIMENSIONS
         for members in tries if settles else tries[-1:]:
@@ -86,7 +86,7 @@ def _first_landmarks(points: np.ndarray) -> np.ndarray:
     """The first points, and those far from them but near each other, as a rare cluster's are."""
     first, rest = points[:FIRST_LANDMARKS], points[FIRST_LANDMARKS:]
     distances = nearest_neighbors(rest, first, 3, "abs_cosine").distances[:, -1]
-    suspects = np.argsort(-distances, kind="stable")[:_SUSPECTS]
+    suspects = np.argsort(-distances, kind="stable")[: int(_SUSPECTS * len(first))]
     among = nearest_neighbors(rest[suspects], rest[suspects], 3, "abs_cosine", query_start=0)
     overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 2])
     return np.concatenate([np.arange(FIRST_LANDMARKS), FIRST_LANDMARKS + overlooked])
