@@ -9,7 +9,7 @@ from dasksub.clusters.graphs import Graph, NeighborGraph
 from dasksub.clusters.judge import Coding, relative
 from dasksub.graph.communities import Pieces, eigenvalues_of
 from dasksub.graph.merging import after_merges, merge_order
-from dasksub.graph.spectral.count import MAX_LEAK, is_decisive, widest_gap
+from dasksub.graph.spectral.count import MAX_LEAK, SEPARATE, is_decisive, widest_gap
 from dasksub.graph.spectral.kmeans import cluster_sums
 from dasksub.linalg.dense import unit_rows
 
@@ -25,13 +25,26 @@ _LIKENESS_SHARE, _LIKENESS_SHARPNESS = 0.15, 10.0
 _STRUCTURE_RATIO, _SPLITS_COMPARED, _CLOUD_ROWS = 2.0, 3, 2000
 # A cloud along a curve splits this easily at chance gaps, so nothing can be told from it.
 _CHANCE_GAPS = 0.003
+_JUMP = 3.0
 
 
 def decisive_count(graph: Graph) -> int | None:
     """The count at the widest gap in the graph's spectrum, if that cannot be an accident."""
     values = eigenvalues_of(_fine_pieces(graph).links)
     count = widest_gap(values)
-    return count if is_decisive(values, count) else None
+    return count if ends_at(values, count) else None
+
+
+def ends_at(values: np.ndarray, count: int) -> bool:
+    """Whether the clusters plainly end after that many of these eigenvalues.
+
+    Along one chain, eigenvalues grow as squares. Once they are clear of zero, a jump several
+    times that is no accident either.
+    """
+    if not 1 < count < len(values):
+        return False
+    along_a_chain = values[count - 1] * (count / (count - 1)) ** 2
+    return is_decisive(values, count) or values[count] > max(_JUMP * along_a_chain, SEPARATE)
 
 
 def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
@@ -57,7 +70,7 @@ def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
 
     counts = np.array([low + gaps[:, low:high].sum(0).argmax() for low, high in pairwise(edges)])
     widest = np.array([gaps[:, low:high].max(1).mean() for low, high in pairwise(edges)])
-    at = next((at for at, graph in enumerate(graphs) if graph.name == "centred"), 0)
+    at = next((at for at, graph in enumerate(graphs) if graph.name == "angle"), 0)
     cuts = (after_merges(orders[at], count)[pieces[at].labels] for count in counts)
     savings = np.array([coding.saving(labels, chance_share=1) for labels in cuts])
     merits = kept[counts] + _GAP_WEIGHT * widest + _RATE_WEIGHT * relative(savings)

@@ -11,13 +11,13 @@ from dasksub.graph.neighbors.nearest import Metric
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows, working_dtype
 from dasksub.linalg.rowspace import gram
 
-AFFINITIES = ("lrr", "dense", "angle", "centred", "whitened", "distance", "standardized")
+AFFINITIES = ("lrr", "dense", "angle", "whitened", "distance", "standardized")
 # The power that the LRR paper's authors use, and the most rows for which n² weights are cheap.
 DENSE_POWER, MAX_DENSE_ROWS = 4.0, 2000
 # Further principal axes add mostly noise: to any geometry, to plain ones, and to half-white ones.
-_MOST_AXES, _PLAIN_AXES, HALF_WHITE_AXES = 256, 64, 96
-# LRR's closed form is taken where Z has these traces.
-_TRACES = (64, 128)
+_MOST_AXES, _PLAIN_AXES, _HALF_WHITE_AXES = 256, 64, 96
+# LRR's closed form is taken where Z has these traces for each cluster, but at most these in all.
+_CLUSTER_TRACES, _MOST_TRACES = np.array([3, 8]), np.array([64, 128])
 # Rows with this share of zeros are counts or the like, whose zeros carry the meaning.
 SPARSE_SHARE = 0.5
 # Squared scales under this share of the largest are float32's rounding.
@@ -124,18 +124,19 @@ class Axes:
     @property
     def half_white(self) -> np.ndarray:
         """The rows' directions, half-way between the data and its whitening."""
-        energies, turn = (part[..., :HALF_WHITE_AXES] for part in self._about_origin)
+        energies, turn = (part[..., :_HALF_WHITE_AXES] for part in self._about_origin)
         return self._directions(turn / energies**0.25, centred=False)
 
-    def by_angle(self, name: str, description: str, centred: bool, white: bool) -> Placed:
-        width = HALF_WHITE_AXES if white else _PLAIN_AXES
-        energies, turn = self._about_mean if centred else self._about_origin
+    def by_angle(self, name: str, description: str, white: bool) -> Placed:
+        """Angles at the origin or, if `white`, half-whitened and at the mean."""
+        width = _HALF_WHITE_AXES if white else _PLAIN_AXES
+        energies, turn = self._about_mean if white else self._about_origin
         turn = turn[:, :width] / (energies[:width] ** 0.25 if white else 1)
-        centre = centred * self._mean @ turn
+        centre = white * self._mean @ turn
         geometry = Geometry(
             name, description, self._basis @ turn, centre, "euclidean", self.footing
         )
-        return geometry, self._directions(turn, centred)
+        return geometry, self._directions(turn, centred=white)
 
     def by_distance(self, rows: np.ndarray) -> Placed:
         """For a plain footing, as is `closed_forms`."""
@@ -149,12 +150,15 @@ class Axes:
             np.float32
         )
 
-    def closed_forms(self) -> Iterator[Placed]:
+    def closed_forms(self, n_clusters: int | None) -> Iterator[Placed]:
         """LRR's solutions for dense noise, each of which shrinks the singular values."""
         energies, turn = self._about_origin
         # The trace of Z when each energy in turn is the last to be shrunk to nothing.
         traces = np.arange(1, len(energies) + 1) - energies * np.cumsum(1 / energies)
-        for trace in np.minimum(_TRACES, len(self._offsets) / 3):
+        wanted = [_CLUSTER_TRACES[-1], *_MOST_TRACES]
+        if n_clusters:
+            wanted = list(np.minimum(_CLUSTER_TRACES * n_clusters, _MOST_TRACES))
+        for trace in np.minimum(wanted, len(self._offsets) / 3):
             rank = int(np.searchsorted(traces, trace))
             whole = trace > 0.75 * len(energies)
             shift = 0 if whole else (rank - trace) / np.sum(1 / energies[:rank])
@@ -172,15 +176,14 @@ class Axes:
         return unit_rows(self._offsets @ turn.astype(np.float32) + mean.astype(np.float32))
 
 
-def geometries_of(rows: np.ndarray, plain: Axes) -> Iterator[Placed]:
-    yield from plain.closed_forms()
-    yield plain.by_angle("angle", "angles", False, False)
-    yield plain.by_angle("centred", "angles about the mean", True, False)
-    yield plain.by_angle("whitened", "half-whitened angles", True, True)
+def geometries_of(rows: np.ndarray, plain: Axes, n_clusters: int | None) -> Iterator[Placed]:
+    yield from plain.closed_forms(n_clusters)
+    yield plain.by_angle("angle", "angles", white=False)
+    yield plain.by_angle("whitened", "half-whitened angles", white=True)
     yield plain.by_distance(rows)
     even = Axes(rows, Footing.even(rows))
-    yield even.by_angle("standardized", "angles of standardized features", False, False)
-    yield even.by_angle("standardized", "half-whitened standardized features", True, True)
+    yield even.by_angle("standardized", "angles of standardized features", white=False)
+    yield even.by_angle("standardized", "half-whitened standardized features", white=True)
 
 
 def _typical_length(rows: np.ndarray) -> float:

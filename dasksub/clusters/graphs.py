@@ -16,6 +16,8 @@ from dasksub.graph.spectral.spectrum import Affinity, Laplacian, Spectrum
 
 # Stands in for an unknown number of clusters, of which a graph needs only the logarithm.
 TYPICAL_CLUSTERS = 10
+# In so few dimensions clusters are shapes rather than subspaces, and often share a line.
+FEW_DIMENSIONS = 3
 # A cut is judged on each landmark's nearest few, which are at most half of a mean cluster.
 _FEWEST_JUDGES, _MOST_JUDGES = 3, 8
 # Eigenvectors of more values than this in all cost more than the other cuts together.
@@ -43,6 +45,11 @@ class Graph:
     def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
         """By name, functions from a number of clusters to labels."""
         return {"spectral": self._spectral, "communities": self._communities}
+
+    @property
+    def may_fall_apart(self) -> bool:
+        """Whether one subspace, sampled in patches, is likely to be several components."""
+        return True
 
     def cheap_cuts(self, n_clusters: int) -> Iterator[tuple[str, np.ndarray]]:
         costly = len(self) * n_clusters > _MOST_SPECTRAL_VALUES and len(self.cuts) > 1
@@ -118,7 +125,11 @@ class NeighborGraph(Graph):
     def cuts(self) -> dict[str, Callable[[int], np.ndarray]]:
         if self.geometry.metric == "abs_cosine":  # lines have no mean
             return super().cuts
-        return super().cuts | {"ward": self._ward, "k-means": self._k_means}
+        return super().cuts | {"k-means": self._k_means}
+
+    @property
+    def may_fall_apart(self) -> bool:
+        return self.name != "lrr" and self.points.shape[1] > FEW_DIMENSIONS
 
     @property
     def by_neighbors(self) -> "NeighborGraph":
@@ -127,18 +138,15 @@ class NeighborGraph(Graph):
     def among(self, members: np.ndarray, n_clusters: int) -> "NeighborGraph":
         return NeighborGraph.of(self.geometry, self.points[members], n_clusters, self.seed)
 
-    def _ward(self, n_clusters: int) -> np.ndarray:
-        """Joins the pieces by likeness, which a graph that has fallen apart says nothing of."""
-        pieces = self.pieces(n_clusters)
-        return pieces.refined(_joined_by_spread(self.points, pieces.labels, n_clusters))
-
     def _k_means(self, n_clusters: int) -> np.ndarray:
         points = self.points
         centres = points[: _START_CENTRES * n_clusters + _SPARE_CENTRES]
         for _ in range(_START_STEPS):
             labels = renumbered(nearest_centres(points, centres))
             centres = cluster_sums(points, labels) / np.bincount(labels)[:, None].astype(np.float32)
-        return renumbered(lloyd(points, _joined_by_spread(points, labels, n_clusters)[labels]))
+        sums = cluster_sums(points, labels).astype(float)
+        merges = merge_order(sums @ sums.T, np.bincount(labels), by_spread=True)
+        return renumbered(lloyd(points, after_merges(merges, n_clusters)[labels]))
 
 
 @dataclass(frozen=True)
@@ -168,10 +176,3 @@ class DenseGraph(NeighborGraph):
 
     def _normalized(self, n_clusters: int) -> np.ndarray:
         return normalized_cut(self.spectrum(n_clusters + 1), n_clusters, self.seed).labels
-
-
-def _joined_by_spread(points: np.ndarray, groups: np.ndarray, n_clusters: int) -> np.ndarray:
-    """The cluster of each group, by Ward's rule."""
-    sums = cluster_sums(points, groups).astype(float)
-    merges = merge_order(sums @ sums.T, np.bincount(groups), by_spread=True)
-    return after_merges(merges, n_clusters)

@@ -8,8 +8,8 @@ from scipy.linalg.lapack import spotrf
 from dasksub.clusters.graphs import Graph
 
 # No single graph is believed: one of few dimensions keeps the neighbours of almost any cut.
-_GRAPHS_HEARD = 3
-_RATE_WEIGHT = 0.7
+_GRAPHS_HEARD = 2
+_RATE_WEIGHT = 0.6
 # One over the squared error to which directions are coded, and the rows that suffice for that.
 _PRECISION, _CODED_ROWS, _CODED_PER_CLUSTER = 600, 3000, 30
 

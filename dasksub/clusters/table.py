@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
-from dasksub.clusters.count import decisive_count, is_one_cloud, likeliest_count
+from dasksub.clusters.count import decisive_count, ends_at, is_one_cloud, likeliest_count
 from dasksub.clusters.graphs import DenseGraph, Graph
 from dasksub.clusters.judge import Coding, cohesion, relative, scores_of
 from dasksub.engine.pool import map_ahead
-from dasksub.graph.spectral.count import is_decisive
+from dasksub.graph.spectral.kmeans import lloyd, renumbered
+from dasksub.linalg.dense import unit_rows
+
+# So many of the best candidates settle the winner's doubtful landmarks.
+_VOTERS = 7
+# A cluster that splits more easily than this may be several patches, or a part of one cluster.
+_WELL_KNIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,9 @@ class Table(NamedTuple):
 def decisive_cut(graph: Graph, n_clusters: int | None) -> Candidate | None:
     """The cut that the graph shows beyond doubt, if there is one."""
     count = n_clusters or decisive_count(graph)
-    if count is None or not all(is_decisive(values, count) for values in graph.spectra(count)):
+    if count is None or not all(ends_at(values, count) for values in graph.spectra(count)):
+        return None
+    if graph.may_fall_apart and graph.spectrum(count + 1).eigenvalues[count] < _WELL_KNIT:
         return None
     labels = graph.cuts["spectral"](count)
     sizes = np.bincount(labels)
@@ -119,10 +128,12 @@ def fill_table(
     directions: np.ndarray,
     n_clusters: int | None,
     n_threads: int,
+    suggested: int | None = None,
 ) -> Table:
     """Cut each graph in each of its ways, and score every cut on all of them.
 
-    `directions` are the landmarks as `Coding` takes them.
+    `directions` are the landmarks as `Coding` takes them. A `suggested` count is used where none
+    is given or decisive.
     """
 
     def begin(make: Callable[[], Graph]) -> tuple[Graph, Candidate | None]:
@@ -134,7 +145,7 @@ def fill_table(
     judges = [graph for graph in graphs if not isinstance(graph, DenseGraph)] or list(graphs)
     candidates, count = [each for each in found if each], n_clusters or 0
     if not candidates:
-        count = n_clusters or likeliest_count(judges, Coding(directions, 1))
+        count = n_clusters or suggested or likeliest_count(judges, Coding(directions, 1))
 
         def cut_all(graph: Graph) -> list[Candidate]:
             return [Candidate(graph, *each) for each in graph.cheap_cuts(count)]
@@ -145,7 +156,20 @@ def fill_table(
         candidates = [each for each in candidates if each.n_clusters == reached]
     table = Table.of(candidates, judges, Coding(directions, count), n_threads)
     best, everyone = table.best, np.arange(len(directions))
-    if n_clusters is None and not best.decisive and is_one_cloud(best.graph.by_neighbors, everyone):
+    if best.decisive:
+        return table
+    witnesses = [best.graph, *(graph for graph in graphs if graph.name == "distance")]
+    if n_clusters is None and all(is_one_cloud(each.by_neighbors, everyone) for each in witnesses):
         whole = Table.of_whole(best.graph)
         return whole._replace(tried=whole.tried + table.tried)
-    return table
+    agreed = best._replace(labels=_consensus([each.labels for each in table.candidates[:_VOTERS]]))
+    return table._replace(candidates=[agreed, *table.candidates[1:]])
+
+
+def _consensus(cuts: Sequence[np.ndarray]) -> np.ndarray:
+    """The first cut, with each landmark moved to those that the others put it with."""
+    count, n = cuts[0].max() + 1, len(cuts[0])
+    places = np.column_stack(cuts) + count * np.arange(len(cuts))
+    weights = unit_rows(np.bincount(places.ravel())[places] ** -0.5)
+    votes = scipy.sparse.csr_array((weights.ravel(), places.ravel(), len(cuts) * np.arange(n + 1)))
+    return renumbered(lloyd(votes, cuts[0]))

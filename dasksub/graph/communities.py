@@ -71,11 +71,8 @@ class Pieces:
         return merge_order(self.links, self.links.sum(axis=1), by_spread=False)
 
     def cut(self, n_clusters: int) -> np.ndarray:
-        owners = after_merges(self.merges, n_clusters)
-        return self.refined(settled(self.graphs[-1], owners))
-
-    def refined(self, owners: np.ndarray) -> np.ndarray:
-        """The nodes' clusters, from the pieces'. Each finer level may move across a boundary."""
+        """The nodes' clusters. At each finer level, its members may move across a boundary."""
+        owners = settled(self.graphs[-1], after_merges(self.merges, n_clusters))
         for graph, parent in zip(self.graphs[-2::-1], self.parents[::-1], strict=True):
             owners = settled(graph, owners[parent])
         return owners

@@ -80,8 +80,8 @@ class LRR(Clusterer, FeatureMaker):
     subspace_dim : int or None
         If the subspaces' dimension is known, fit them, to choose settings and refine the clusters.
     affinity : str
-        The graph to cut: "lrr", "dense", "angle", "centred", "whitened", "distance" or
-        "standardized". "auto" tries them all.
+        The graph to cut: "lrr", "dense", "angle", "whitened", "distance" or "standardized".
+        "auto" tries them all.
     affinity_power : float or "auto"
         A number p means the paper's dense graph ``|uᵢ·uⱼ|^p``, and its cut.
     eigenvalue_threshold : float or None

@@ -78,7 +78,8 @@ def cluster_landmarks(
 
     @cache
     def by_neighbors() -> NeighborGraph:
-        return NeighborGraph.of(*next(plain()[1].closed_forms()), n_clusters, seed)
+        *_, fullest = plain()[1].closed_forms(n_clusters)
+        return NeighborGraph.of(*fullest, n_clusters, seed)
 
     coded = []
     for recipe in recipes:
@@ -92,7 +93,7 @@ def cluster_landmarks(
                 return Attempt(*coded[-1], Table.of_one(cut))
     with blas_threads(1):
         makers: list[Callable[[], Graph]] = [partial(_itself, each[2]) for each in coded]
-        placed = () if codes_only else geometries_of(*plain())
+        placed = () if codes_only else geometries_of(*plain(), n_clusters)
         makers += [partial(NeighborGraph.of, *each, n_clusters, seed) for each in placed]
         table = fill_table(makers, plain()[1].half_white, n_clusters, local_threads())
     return Attempt(*max(coded, key=lambda each: each[2].kept(table.best.labels).mean()), table)

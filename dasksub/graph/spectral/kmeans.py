@@ -24,7 +24,7 @@ def pivoted_start(vectors: np.ndarray) -> np.ndarray:
     return labels
 
 
-def lloyd(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def lloyd(points: np.ndarray | scipy.sparse.sparray, labels: np.ndarray) -> np.ndarray:
     """Improve `labels` until they settle, stopping short of a step that would empty a cluster."""
     for _ in range(MAX_LLOYD_STEPS):
         sizes = np.bincount(labels)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dasksub.linalg.dense import eigh_descending, row_norms, unit_rows
+from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, row_norms
 from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.solvers.sample import Sample
 
@@ -14,8 +14,11 @@ STRENGTHS = 25.0 * 2.0 ** np.arange(14)
 _GAP, _NOISE_AXES, _NOISE_SPREAD = 1.5, 8, 2.0
 # lam is this many times the least that would leave this share of the rows whole, were they clean.
 _MARGIN, _WHOLE_SHARE = 1.8, 0.995
+_SHORT_OF_NOISE = 0.8
 # Without such a gap Z gets this trace, but at most this share of the data's rank.
 _USUAL_TRACE, _USUAL_SHARE = 32, 0.5
+# It gets less if errors are then under this share of the rows' spread beyond the first axis.
+_SMALL_ERROR = 0.01
 _ROWS_SEEN = 4000
 
 
@@ -23,19 +26,31 @@ def choose_lam(sample: Sample, inliers: np.ndarray) -> float:
     """A lam that keeps these rows' subspaces whole, and leaves noise and outliers as error."""
     space = sample.space
     points = reduce_rows(inliers[:_ROWS_SEEN], space.basis, sample.unit, with_rest=False)
-    directions = unit_rows(points)
-    squares, axes = eigh_descending(directions.T @ directions)
+    squares, axes = eigh_descending(points.T @ points)
     # Few rows have a falling tail by chance.
     known = min(space.rank if sample.atoms == "truncated" else inliers.shape[1], len(points) // 2)
     if rank := _rank_before_noise(squares, known):
-        # A clean row x has no error once lam exceeds the length of its multiplier, (X Xᵀ)⁻¹ x.
-        spread = axes[:, :rank] * (space.scales / sample.unit)[:, None]
-        multipliers = np.linalg.solve(spread.T @ spread, (points @ axes[:, :rank]).T)
-        return _MARGIN * float(np.quantile(row_norms(multipliers.T), _WHOLE_SHARE)) / sample.unit
+        inside, noise = np.hsplit(points @ axes, [rank])
+        return _keeping(inside, noise, axes[:, :rank], sample) / sample.unit
     lams = np.geomspace(STRENGTHS[0], STRENGTHS[-1], 2 * len(STRENGTHS) - 1) / sample.ordinary_norm
-    traces = np.array([sample.problem.equal_shift_solution(lam)[0].sum() for lam in lams])
-    wanted = min(_USUAL_TRACE, _USUAL_SHARE * space.rank, traces.max())
-    return float(lams[np.argmax(traces >= wanted)])
+    weights, errors = zip(*map(sample.problem.equal_shift_solution, lams), strict=True)
+    spread = np.linalg.norm(sample.problem.scales[1:]) / np.sqrt(sample.n_samples)
+    enough = np.sum(weights, axis=1) >= min(_USUAL_TRACE, _USUAL_SHARE * space.rank)
+    enough |= np.array(errors) <= _SMALL_ERROR * spread
+    return float(lams[enough.argmax() if enough.any() else -1])
+
+
+def _keeping(inside: np.ndarray, noise: np.ndarray, axes: np.ndarray, sample: Sample) -> float:
+    """The lam that leaves rows whole along the subspaces' `axes`, short of fitting their noise."""
+    # A clean row x has no error once lam exceeds the length of its multiplier, (X Xᵀ)⁻¹ x.
+    spread = axes * (sample.space.scales / sample.unit)[:, None]
+    multipliers = np.linalg.solve(spread.T @ spread, inside.T).T
+    whole = _MARGIN * float(np.quantile(row_norms(multipliers), _WHOLE_SHARE))
+    if not noise.any():
+        return whole
+    # An axis enters Z once its squared scale exceeds the errors' length over lam.
+    loudest = largest_eigenvalue(noise.T @ noise) * sample.n_samples / len(noise)
+    return min(whole, _SHORT_OF_NOISE * float(row_norms(noise).mean()) / loudest)
 
 
 def _rank_before_noise(squares: np.ndarray, known: int) -> int:

@@ -14,20 +14,20 @@ from dasksub.clusters.geometries import (
     Geometry,
     geometries_of,
 )
-from dasksub.clusters.graphs import DenseGraph, Graph, NeighborGraph
+from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, NeighborGraph
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.stability import stability_of
 from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_table
 from dasksub.graph.neighbors.nearest import nearest_neighbors
-from dasksub.graph.spectral.count import count_by_threshold
+from dasksub.graph.spectral.affinity import power_graph
+from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
 from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.settings import Settings
 
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
-# In so few dimensions, different clusters often share a line by chance.
-_FEW_DIMENSIONS = 3
+_LOW_RANK, _LOW_RANK_SHARE = 12, 0.25
 
 
 class Segmentation(NamedTuple):
@@ -67,7 +67,7 @@ def segment(
         tries: list[np.ndarray | slice] = [slice(None)]
         if len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS:
             tries.insert(0, _first_landmarks(points))
-        settles = settings.affinity in ("auto", "lrr") and points.shape[1] > _FEW_DIMENSIONS
+        settles = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
         for members in tries if settles else tries[-1:]:
             graph = graph_among(members)
             if cut := settles and decisive_cut(graph, count):
@@ -76,7 +76,8 @@ def segment(
         else:
             plain = Axes(rows, Footing.plain(rows))
             makers = _graph_makers(rows, graph, plain, count, settings)
-            table = fill_table(makers, plain.half_white, count, n_threads)
+            suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
+            table = fill_table(makers, plain.half_white, count, n_threads, suggested)
     one = table.best.n_clusters == 1
     labeller = Labeller.single(rows.shape[1]) if one else Labeller.of(table.best, rows)
     return Segmentation(labeller, stability_of(table, seed, n_threads), table.tried)
@@ -90,6 +91,16 @@ def _first_landmarks(points: np.ndarray) -> np.ndarray:
     among = nearest_neighbors(rest[suspects], rest[suspects], 3, "abs_cosine", query_start=0)
     overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 2])
     return np.concatenate([np.arange(FIRST_LANDMARKS), FIRST_LANDMARKS + overlooked])
+
+
+def _count_at_low_rank(near: NeighborGraph, n_features: int) -> int | None:
+    """The dense graph's count, if Z's rank is low. Neighbours would count patches."""
+    if near.points.shape[1] > min(_LOW_RANK, _LOW_RANK_SHARE * n_features):
+        return None
+    dense = power_graph(near.points[:MAX_DENSE_ROWS], DENSE_POWER)
+    np.fill_diagonal(dense, 0)
+    count = count_by_gap(dense, near.seed)[0]
+    return count if count > 1 else None
 
 
 def _as_published(near: NeighborGraph, count: int | None, settings: Settings) -> Table:
@@ -108,7 +119,7 @@ def _graph_makers(
         yield lambda: solved
     if settings.affinity == "dense" or (wanted("dense") and len(rows) <= MAX_DENSE_ROWS):
         yield partial(DenseGraph.beside, solved, DENSE_POWER, as_published=False)
-    for geometry, points in geometries_of(rows, plain):
+    for geometry, points in geometries_of(rows, plain, count):
         # A given lam means that problem's embedding, and no other's.
         if wanted(geometry.name) and (geometry.name != "lrr" or settings.lam == "auto"):
             yield partial(NeighborGraph.of, geometry, points, count, solved.seed)
