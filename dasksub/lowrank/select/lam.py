@@ -35,7 +35,7 @@ def choose_lam(sample: Sample, inliers: np.ndarray) -> float:
     lams = np.geomspace(STRENGTHS[0], STRENGTHS[-1], 2 * len(STRENGTHS) - 1) / sample.ordinary_norm
     weights, errors = zip(*map(sample.problem.equal_shift_solution, lams), strict=True)
     spread = np.linalg.norm(sample.problem.scales[1:]) / np.sqrt(sample.n_samples)
-    enough = np.sum(weights, axis=1) >= min(_USUAL_TRACE, _USUAL_SHARE * space.rank)
+    enough = np.sum(weights, axis=1) >= min(_USUAL_TRACE, _USUAL_SHARE * known, _USUAL_SHARE * space.rank)
     enough |= np.array(errors) <= _SMALL_ERROR * spread
     return float(lams[enough.argmax() if enough.any() else -1])
 
