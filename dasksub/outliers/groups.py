@@ -16,7 +16,7 @@ _UNRELATED = 0.6
 _MIN_GAP = 2.5
 _MAX_DIMENSION = 64
 # Any q + 1 rows fit a flat of dimension q, so a cluster has this many more.
-_SPARE_ROWS, _MIN_ROWS = 4, 8
+_SPARE_ROWS, MIN_ROWS = 4, 8
 # Few rows agree by chance in few directions, and a tight clump in a narrow table is an anomaly.
 _MIN_CODIMENSION = 10
 # A group with this share of the rows is a cluster even there.
@@ -30,8 +30,8 @@ _STRAY_ALARM_RATE = 0.02
 # Along a flat, rows reach this many standard deviations beyond the typical radius.
 _REACH = 4.5
 # The least score in a clump that lies apart from the rest: just under the threshold.
-_CLUMP_SCORE = 0.95
-_MAX_SUSPECTS, _FRINGE_ROWS, _FIT_ROWS, _REFITS = 4000, 200, 500, 2
+CLUMP_SCORE = 0.95
+MAX_SUSPECTS, _FRINGE_ROWS, _FIT_ROWS, _REFITS = 4000, 200, 500, 2
 # The search ends when this many of the most promising suspects have led to no group.
 _PATIENCE = 5
 
@@ -55,7 +55,7 @@ def find_groups(points: np.ndarray, scores: np.ndarray, n_uniform: int) -> list[
 
     The first `n_uniform` points are a fair sample, and show what share of the rows a group holds.
     """
-    suspects = np.flatnonzero(scores > 1)[:_MAX_SUSPECTS]
+    suspects = np.flatnonzero(scores > 1)[:MAX_SUSPECTS]
     groups: list[Group] = []
     if len(suspects) == 0:
         return groups
@@ -139,7 +139,7 @@ def _cluster_of(
     if not _surround(points[np.intersect1d(members, suspects)], group):
         # The suspects are a clump of their own, which happens to share a flat with ordinary rows.
         group, members = first, np.intersect1d(_members(first, points, lengths), suspects)
-    if len(members) < _MIN_ROWS or _is_clutter(points[members[:_FIT_ROWS]], group):
+    if len(members) < MIN_ROWS or _is_clutter(points[members[:_FIT_ROWS]], group):
         return None
     is_common = np.count_nonzero(members < n_uniform) >= _COMMON_SHARE * n_uniform
     has_room = points.shape[1] - len(group.axes) >= _MIN_CODIMENSION
@@ -181,7 +181,7 @@ def _is_a_glitch(members: np.ndarray) -> bool:
 def _group_without_strays(points: np.ndarray, chosen: np.ndarray) -> Group | None:
     """A stray is a member that would have an axis of the flat to itself."""
     members = points[chosen[:_FIT_ROWS]].astype(np.float64)
-    while len(members) >= _MIN_ROWS and (group := _group_of(members)):
+    while len(members) >= MIN_ROWS and (group := _group_of(members)):
         along = _split(members, group.centre, group.axes)[0]
         n, q = along.shape
         leverages = np.square(along / row_norms(along.T)).sum(axis=1) * n / (n - 1)
@@ -229,7 +229,7 @@ def _group_of(members: np.ndarray) -> Group | None:
     reach = optimism * max(fence(across, OUTER), 2 * np.median(across))
     thickness = float(np.clip(reach, NEGLIGIBLE * length, _UNRELATED * length))
     extents = optimism * (np.sqrt(q) + _REACH) * spreads[:q]
-    least_score = _CLUMP_SCORE * apart / length
+    least_score = CLUMP_SCORE * apart / length
     return Group(centre.astype("f4"), axes.astype("f4"), extents, thickness, least_score)
 
 

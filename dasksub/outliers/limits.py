@@ -66,6 +66,8 @@ class Measures(NamedTuple):
     distances: np.ndarray
     #: The rows, scaled and centred.
     points: np.ndarray
+    #: Whether nearly all values are their feature's centre, as with counts of words.
+    is_sparse: bool
 
 
 def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, float]:
@@ -74,12 +76,14 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
     Where the residuals' tail is Gaussian, no row within the outer fences is in doubt. Where it is
     heavy, outliers mingle with the rest, and limits so far out would find none of them.
     """
-    residuals, distances, points = measures
+    residuals, distances, points, is_sparse = measures
     lengths = row_norms(points)
-    least = NEGLIGIBLE * float(np.median(lengths)) or 1.0
+    typical = float(np.median(lengths))
+    least = NEGLIGIBLE * typical or 1.0
     gap = valley(residuals)
     distances, lengths = distances[residuals <= gap], lengths[residuals <= gap]
-    if _has_heavy_tail(residuals[ungrouped], gap, least) and _is_one_sided(points, residuals):
+    is_heavy = _has_heavy_tail(residuals[ungrouped], gap, least)
+    if is_heavy and not is_sparse and _is_one_sided(points, residuals):
         residual = _HEAVY_RESIDUAL * np.median(residuals)
         distance = fence(distances, INNER)
     else:
@@ -87,6 +91,10 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
         # Along lines and planes distances have a long tail even so, but lengths do not.
         distance = max(fence(distances, OUTER), fence(lengths, OUTER))
     residual, distance = min(residual, gap), min(distance, valley(distances))
+    median, quartile = np.quantile(residuals, [0.5, 0.75])
+    if is_sparse and median > least:
+        # Rare words leave much of a sound row unexplained, so the fence is that of the logarithms.
+        residual = max(residual, min(median * (quartile / median) ** OUTER, typical))
     return float(max(residual, least)), float(max(distance, least))
 
 

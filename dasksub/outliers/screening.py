@@ -9,6 +9,7 @@ import numpy as np
 
 from dasksub.linalg.copies import distinct_rows, first_copies
 from dasksub.linalg.dense import row_norms
+from dasksub.outliers.blobs import find_blobs
 from dasksub.outliers.cells import cells_of
 from dasksub.outliers.detector import THRESHOLD, Detector
 from dasksub.outliers.groups import Group, find_groups
@@ -22,6 +23,8 @@ SecondLook = Callable[[Callable[[np.ndarray], np.ndarray], int], np.ndarray]
 _BULK_ROWS = 3000
 # Rows this many times as long as the median would swamp the first fit.
 _GROSS = 6.0
+# Rows are sparse if, in this many, a smaller share of the values differ from the centre.
+_SPARSE_ROWS, _SPARSE_SHARE = 200, 0.1
 # A group with fewer rows in the sample is rare, and this many more are handed on.
 _RARE_ROWS = 200
 _SECOND_LOOK_ROWS, _SECOND_LOOK_BYTES = 3000, 64 << 20
@@ -48,7 +51,7 @@ def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -
     bulk, measures = _fit_bulk(sample[:_BULK_ROWS], points[:_BULK_ROWS], centre, weights)
     points -= bulk.mean
     scores = bulk.scores(sample)
-    groups = find_groups(points, scores, len(points))
+    groups = _groups_among(points, scores, len(points))
     if groups:
         # Small clusters make a tail heavy, though nothing is wrong with them.
         grouped = np.any([group.scores(points[:_BULK_ROWS]) <= 1 for group in groups], axis=0)
@@ -78,15 +81,21 @@ def _fit_bulk(
     mean, axes, unexplained = (part.astype(np.float32) for part in span[:3])
     cells = cells_of((points[modest] - mean) @ axes)
     no_groups = _group_fields([], len(mean))
-    bulk = Detector(centre, weights, mean, axes, unexplained, *cells, 1.0, 1.0, **no_groups)
+    bulk = Detector(centre, weights, mean, axes, unexplained, *cells, 0.0, 0.0, **no_groups)
     distances = np.concatenate([distances for *_, distances in bulk.measures(rows)])
-    measures = Measures(span.residuals, distances, points - mean)
+    is_sparse = np.mean(rows[:_SPARSE_ROWS] != centre) < _SPARSE_SHARE
+    measures = Measures(span.residuals, distances, points - mean, bool(is_sparse))
     return _with_limits(bulk, measures, np.ones(len(rows), bool)), measures
 
 
 def _with_limits(bulk: Detector, measures: Measures, ungrouped: np.ndarray) -> Detector:
+    """Limits only rise, since lower ones would make suspects of rows that were never searched."""
     residual_limit, distance_limit = choose_limits(measures, ungrouped)
-    return replace(bulk, residual_limit=residual_limit, distance_limit=distance_limit)
+    return replace(
+        bulk,
+        residual_limit=max(residual_limit, bulk.residual_limit),
+        distance_limit=max(distance_limit, bulk.distance_limit),
+    )
 
 
 def _with_rare_groups(
@@ -107,7 +116,7 @@ def _with_rare_groups(
     firsts = first_copies(np.vstack([more, points]))
     points = points[firsts[len(more) :] >= len(more)]
     scores = np.append(np.zeros(len(points)), known.scores(fetched))
-    rare = find_groups(np.vstack([points, more]), scores, len(points))
+    rare = _groups_among(np.vstack([points, more]), scores, len(points))
     members = [np.flatnonzero(group.scores(more) <= 1)[:_RARE_ROWS] for group in rare]
     return [*groups, *rare], fetched[np.unique(np.concatenate([np.zeros(0, int), *members]))]
 
@@ -126,3 +135,11 @@ def _group_fields(groups: list[Group], width: int) -> dict:
         "group_thicknesses": np.array([group.thickness for group in groups], np.float64),
         "group_least_scores": np.array([group.least_score for group in groups], np.float64),
     }
+
+
+def _groups_among(points: np.ndarray, scores: np.ndarray, n_uniform: int) -> list[Group]:
+    """Blobs, and then flats for the suspects that are left."""
+    blobs = find_blobs(points, scores, n_uniform)
+    for blob in blobs:
+        scores = np.where(blob.scores(points) <= 1, 0, scores)
+    return blobs + find_groups(points, scores, n_uniform)

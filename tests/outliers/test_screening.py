@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 from sklearn.metrics import f1_score, roc_auc_score
 
 from dasksub.outliers.screening import screen
@@ -52,11 +53,52 @@ def test_no_cluster_is_taken_for_outliers(options):
     assert max(mask[y == label].mean() for label in range(y.max() + 1)) < 0.005
 
 
-@pytest.mark.parametrize(("d", "size", "is_outlying"), [(30, 40, 0), (4, 300, 0), (4, 40, 1)])
-def test_only_a_small_clump_in_a_narrow_table_is_flagged(d, size, is_outlying):
+def blobs(sizes, d, seed, n_outliers=0):
+    X, y = make_blobs(sizes, d, random_state=seed)
+    scattered = np.random.default_rng(seed).uniform(-15, 15, (n_outliers, d))
+    return shuffled(np.vstack([X, scattered]), np.append(y, np.full(n_outliers, -1)))
+
+
+@pytest.mark.parametrize(
+    ("d", "size", "spread", "is_outlying"),
+    [(30, 40, 1, 0), (4, 300, 1, 0), (4, 40, 1, 0), (4, 40, 0.05, 1), (4, 40, [1, 1, 1, 0], 1)],
+)
+def test_a_clump_is_flagged_only_if_unlike_the_other_cluster(d, size, spread, is_outlying):
     y = np.repeat([0, 1], [1000, size])
-    X, y = shuffled(np.random.default_rng(0).standard_normal((len(y), d)) + 12 * y[:, None], y)
+    X = np.random.default_rng(0).standard_normal((len(y), d))
+    X[y == 1] = X[y == 1] * spread + 12
+    X, y = shuffled(X, y)
     assert np.mean(flagged(X) == (y * is_outlying)) > 0.995
+
+
+@pytest.mark.parametrize("d", [2, 3, 5, 10, 20])
+@pytest.mark.parametrize("n_outliers", [0, 50])
+def test_small_blobs_are_clusters(d, n_outliers):
+    for seed in range(3):
+        X, y = blobs([800, 300, 60, 25, 15], d, seed, n_outliers)
+        mask = flagged(X)
+        assert max(mask[y == label].mean() for label in range(5)) < 0.1
+        assert mask[y < 0].sum() >= 0.85 * n_outliers * (d >= 5)
+
+
+@pytest.mark.parametrize("d", [3, 10])
+def test_a_second_look_finds_a_rare_blob(d):
+    X, y = blobs([20_000, 12_000, 8000, 40], d, 3, n_outliers=200)
+    detector, _, _, rescued = screen(X[:2000], 0, lambda eligible, size: X[eligible(X)][:size])
+    mask = detector.scores(X) > 1
+    assert not mask[y == 3].any()
+    assert mask[y < 0].mean() > 0.5
+    assert np.isin(X[y == 3, 0], rescued[:, 0]).sum() >= 35
+
+
+def test_sparse_counts_are_not_flagged_for_rare_words():
+    rng = np.random.default_rng(0)
+    frequencies = np.arange(1, 401) ** -1.3
+    X = rng.multinomial(rng.integers(5, 15, 400), frequencies / frequencies.sum())
+    X[:4] = rng.poisson(0.3, (4, 400))
+    mask = flagged(X)
+    assert mask[:4].all()
+    assert mask[4:].mean() < 0.06
 
 
 def test_rows_with_a_fill_value_in_one_feature_are_no_cluster():
