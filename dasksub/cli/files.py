@@ -85,6 +85,8 @@ def _add_picture(name: str, summary: str, *parameters: Decorator) -> None:
         draw = getattr(dasksub.plot, name.replace("-", "_"))
         from dasksub.plot.canvas import write_picture
 
+        if views := options.pop("views", ()):
+            options["data"] = views[0] if len(views) == 1 else list(views)
         given = {key: value for key, value in options.items() if value not in (None, ())}
         write_picture(partial(draw, **given), out, overwrite)
 
@@ -103,6 +105,21 @@ _missing_chunks = click.option(
     help="Read labels that were never written as the fill value.",
 )
 _result, _model = click.argument("result"), click.argument("model")
+_add_picture(
+    "clusters",
+    "The samples in two dimensions, coloured by cluster.",
+    _model,
+    click.option(
+        "--data",
+        "views",
+        required=True,
+        multiple=True,
+        metavar="STORE",
+        help="The samples; repeat it for a store of each view.",
+    ),
+    _n_samples(2000),
+    reading_options,
+)
 _add_picture(
     "affinity",
     "The affinity between samples, sorted by cluster.",

@@ -12,9 +12,11 @@ from dasksub.plot.fitting import convergence, outliers
 from dasksub.plot.graphs import affinity, spectrum
 from dasksub.plot.labels import confusion, label_map
 from dasksub.plot.samples import decomposition
+from dasksub.plot.scatter import clusters
 
 __all__ = [
     "affinity",
+    "clusters",
     "confusion",
     "convergence",
     "decomposition",

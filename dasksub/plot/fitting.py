@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from dasksub.data import groups
 from dasksub.errors import InputError
 from dasksub.options import require_count
 from dasksub.plot import results
@@ -43,10 +44,15 @@ def outliers(result: Any, *, n_samples: int = 200_000, ax: Axes | None = None) -
     require_count("n_samples", n_samples)
     result = results.opened(result)
     source = results.column(result, "outlier_score")
-    scores = take_values(source, choose(source, n_samples)).astype(float)
-    # JSON has no infinity, so a stored result leaves that threshold out.
-    threshold = results.fact(result, "outlier_threshold")
-    threshold = np.inf if threshold is None else threshold
+    positions = choose(source, n_samples)
+    scores = take_values(source, positions).astype(float)
+    # A query that is not valid has no score.
+    positions, scores = positions[np.isfinite(scores)], scores[np.isfinite(scores)]
+    if not len(scores):
+        raise results.lacks(result, "outlier_score")
+    threshold, word = results.fact(result, "outlier_threshold"), "threshold"
+    if threshold is None:
+        threshold, word = _threshold_of_mask(result, positions, scores), "threshold about"
     marked = [threshold] if np.isfinite(threshold) else []
     # The threshold is an edge, so that no bar mixes inliers and outliers.
     top = max([scores.max(), *marked]) or 1.0
@@ -67,13 +73,24 @@ def outliers(result: Any, *, n_samples: int = 200_000, ax: Axes | None = None) -
         label = f"{name}: {len(values) / len(scores):.2%}"
         ax.stairs(np.histogram(values, edges)[0], edges, fill=True, color=colour, label=label)
     if marked:
-        ax.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.3g}")
+        ax.axvline(threshold, color="black", linestyle="--", label=f"{word} {threshold:.3g}")
     if stretched:
         ax.set_xscale("symlog", linthresh=bulk)
+    unit = results.score_unit(result)
     # A logarithmic count keeps a handful of outliers visible.
-    ax.set(yscale="log", xlabel="outlier score (length of the error)", ylabel="samples")
+    ax.set(yscale="log", xlabel="outlier score" + f" ({unit})" * bool(unit), ylabel="samples")
     ax.set_ylim(0.7, ax.get_ylim()[1] ** 1.25)
     ax.set_xlim(left=0)
     ax.set_title(f"Outlier scores of {sampled(len(scores), source.n_rows * source.n_features)}")
     ax.legend(loc="upper right", framealpha=1)
     return figure
+
+
+def _threshold_of_mask(result: Any, positions: np.ndarray, scores: np.ndarray) -> float:
+    """For a group that holds none: those of `score`, and one whose threshold is infinite."""
+    if not groups.is_group(result) or groups.member(result, "outlier") is None:
+        return np.inf
+    flagged = take_values(results.column(result, "outlier"), positions).astype(bool)
+    if not flagged.any():
+        return np.inf
+    return float(scores[~flagged].max(initial=0) + scores[flagged].min()) / 2

@@ -15,6 +15,7 @@ from dasksub.graph.spectral.affinity import power_graph
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import BLUE, GREY, RED, axes_for, name_ticks, sampled
+from dasksub.plot.members import NO_CLUSTER, OUTLIER, groups_of
 from dasksub.plot.sampling import choose, take
 
 # The power in the LRR paper's affinity.
@@ -33,7 +34,8 @@ def affinity(
     """The affinity between samples, sorted by cluster. A good clustering shows as blocks.
 
     An `LRR` needs `data`, from which it draws `n_samples` rows, and shows its outliers last.
-    An `SRMPClustering` shows the graph that it cut.
+    An `SRMPClustering` shows the graph of its codes. Either may have cut another graph, which
+    its `affinity_` names.
     """
     require_count("n_samples", n_samples)
     if n_samples > _MAX_SAMPLES:
@@ -51,7 +53,9 @@ def affinity(
     image = ax.imshow(weights, cmap="Blues", norm=PowerNorm(0.7, 0, top))
     for low, high in pairwise(edges):
         ax.plot([low, high, high, low, low], [low, low, high, high, low], color=RED, linewidth=0.6)
-    names = [{-2: "outliers", -1: "none"}.get(group, group) for group in groups[starts]]
+    names = [
+        {OUTLIER: "outliers", NO_CLUSTER: "none"}.get(group, group) for group in groups[starts]
+    ]
     for axis in ax.xaxis, ax.yaxis:
         name_ticks(axis, ((edges[:-1] + edges[1:]) / 2).tolist(), names)
     ax.set(xlabel="cluster", ylabel="cluster", title=title)
@@ -64,18 +68,17 @@ def _lrr_affinity(
 ) -> tuple[np.ndarray, np.ndarray, str]:
     if not results.is_model(model):
         raise InputError("the affinity needs the fitted model, not its results: save it (--model)")
-    threshold = results.fact(model, "outlier_threshold")
     if not results.fact(model, "rank"):
         raise results.lacks(model, "affinity")
     if data is None:
         raise InputError("the affinity of an LRR needs the data too (--data)")
     source = open_samples(data, **reading)
     rows = take(source, choose(source, n_samples))
-    groups = np.where(model.outlier_scores(rows) > threshold, -2, model.predict(rows))
+    groups = groups_of(model, [rows])
     order = _by_cluster(groups)
     weights = power_graph(np.asarray(model.transform(rows[order])), _POWER)
     np.fill_diagonal(weights, 0)
-    return weights, groups[order], f"Affinity of {sampled(len(rows), source.n_rows)}"
+    return weights, groups[order], f"LRR's affinity of {sampled(len(rows), source.n_rows)}"
 
 
 def _stored_graph(model: Any, side: int) -> tuple[np.ndarray, np.ndarray, str]:
@@ -90,7 +93,7 @@ def _stored_graph(model: Any, side: int) -> tuple[np.ndarray, np.ndarray, str]:
     edges = pixel[nodes], pixel[neighbors[nodes, slots]]
     np.add.at(weights, edges, np.abs(np.asarray(model.graph_weights_)[nodes, slots]))
     middles = order[((np.arange(side) + 0.5) * m / side).astype(int)]
-    return weights + weights.T, groups[middles], f"Graph of {m:,} samples"
+    return weights + weights.T, groups[middles], f"Graph of the codes of {m:,} samples"
 
 
 def _by_cluster(groups: np.ndarray) -> np.ndarray:
@@ -103,14 +106,14 @@ def spectrum(result: Any, *, ax: Axes | None = None) -> Figure:
     result = results.opened(result)
     values = np.array(results.required_fact(result, "eigenvalues"), float)
     if not len(values):
-        raise InputError("no graph was cut, since there is one cluster, so there is no spectrum")
+        raise InputError("a fit with one cluster, or with subspace_dim, keeps no spectrum")
     k = int(results.required_fact(result, "n_clusters"))
     values = values[: max(2 * k, k + 15)]
     numbers = np.arange(1, len(values) + 1)
     figure, ax = axes_for(ax)
     size = 5 if len(values) < 60 else 2.5
-    ax.plot(numbers[:k], values[:k], "o", color=BLUE, markersize=size, label="used for the cut")
-    ax.plot(numbers[k:], values[k:], "o", color=GREY, markersize=size, label="not used")
+    ax.plot(numbers[:k], values[:k], "o", color=BLUE, markersize=size, label="one for each cluster")
+    ax.plot(numbers[k:], values[k:], "o", color=GREY, markersize=size, label="the next")
     ax.axvline(k + 0.5, color=RED, linestyle="--", label=f"{k} cluster{'s' * (k != 1)}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="number", ylabel="eigenvalue", title="Spectrum of the normalised Laplacian")

@@ -13,8 +13,9 @@ from dasksub.data.nodes import MARK, open_node
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
+NO_UNITS, ERROR_LENGTH = "no units", "length of the error"
 # A group's arrays, and the attributes in which a model keeps the same.
-_ATTRIBUTES = {"label": "labels_", "outlier_score": "outlier_scores_"}
+_ATTRIBUTES = {"label": "labels_", "outlier_score": "outlier_scores_", "outlier": "outliers_"}
 
 
 def opened(given: Any) -> Any:
@@ -41,6 +42,15 @@ def required_fact(result: Any, name: str) -> Any:
     if (value := fact(result, name)) is None:
         raise lacks(result, name)
     return value
+
+
+def score_unit(result: Any) -> str | None:
+    """What an LRR's outlier scores measure, or None for a group that does not say."""
+    if is_model(result):
+        return ERROR_LENGTH if fact(result, "detector") is None else NO_UNITS
+    # A fit with no verdict is of format 1, which knew only the one score.
+    early = fact(result, "solver") is not None
+    return ERROR_LENGTH if early and not fact(result, "verdict") else fact(result, "outlier_unit")
 
 
 def column(result: Any, *names: str, allow_missing_chunks: bool = False) -> Source:

@@ -32,8 +32,8 @@ def decomposition(
 ) -> Figure:
     """Original, clean and error, as images or, for samples that are vectors, as curves.
 
-    It shows the given `rows` of the data, or else `n_samples` that range from a small error to
-    the largest in a draw. `image_shape` makes images of flat samples, row by row.
+    It shows the given `rows` of the data, or else `n_samples` that range from a low outlier
+    score to the highest in a draw. `image_shape` makes images of flat samples, row by row.
     """
     require_count("n_samples", n_samples)
     model = results.opened(model)
@@ -57,13 +57,14 @@ def decomposition(
     grid = figure.subplots(3, len(numbers), squeeze=False, sharex=True, sharey="row")
     # The errors share a scale of their own, since beside the samples they may be faint.
     limit = float(np.quantile(np.abs(parts["error"]), 0.999)) or 1.0
+    inlier = "error" if results.score_unit(model) == results.ERROR_LENGTH else "score"
     for at, axes in enumerate(grid.T):
         three = [values[at].astype(float), parts["clean"].values[at], parts["error"].values[at]]
         if is_image:
             key = _draw_images(axes, [part.reshape(shape) for part in three], limit)
         else:
             _draw_curves(axes, three)
-        word, colour = ("outlier", RED) if scores[at] > model.outlier_threshold_ else ("error", "k")
+        word, colour = ("outlier", RED) if scores[at] > model.outlier_threshold_ else (inlier, "k")
         axes[0].set_title(f"row {numbers[at]:,}\n{word} {scores[at]:.3g}", fontsize=9, color=colour)
     if is_image:
         figure.colorbar(key, ax=grid[2], pad=0.01, aspect=10).ax.tick_params(labelsize=8)
@@ -81,7 +82,7 @@ def _given(source: Source, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _spread(model: Any, source: Source, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows in order of error, crowded towards the large ones, which say the most."""
+    """Rows in order of outlier score, crowded towards the high ones, which say the most."""
     size = max(count, min(_CANDIDATES, _CANDIDATE_BYTES // source.row_bytes))
     numbers = choose(source, size)
     values = take(source, numbers)

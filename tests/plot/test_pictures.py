@@ -12,16 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dasksub
 from dasksub import InputError, plot
 from dasksub.cli import main
+from tests.formats.test_released import unpacked
 from tests.stores import write
 
 X, Y = dasksub.make_subspaces(400, 36, n_clusters=3)
-
-
-@pytest.fixture(autouse=True)
-def _no_screen():
-    matplotlib.use("agg")
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +65,41 @@ def test_the_histogram_counts_every_score_on_its_side_of_the_threshold(model, st
     assert ax.lines[0].get_xdata()[0] == model.outlier_threshold_
 
 
+@pytest.mark.parametrize(
+    ("options", "unit"),
+    [
+        ({}, "no units"),
+        ({"contamination": 0.25}, "no units"),
+        ({"lam": 0.2}, "length of the error"),
+        ({"outlier_threshold": 0.3}, "length of the error"),
+    ],
+)
+def test_the_histogram_has_the_threshold_and_the_unit_that_were_used(options, unit, tmp_path):
+    fitted = dasksub.lrr(X, n_clusters=3, out=tmp_path / "out", **options)
+    of_model, of_output = (plot.outliers(each).axes[0] for each in (fitted, tmp_path / "out"))
+    for ax in of_model, of_output:
+        assert ax.lines[0].get_xdata()[0] == fitted.outlier_threshold_
+        assert ax.patches[1].get_data().values.sum() == np.sum(fitted.outliers_)
+    assert of_model.get_xlabel() == f"outlier score ({unit})"
+    assert of_model.get_xlabel().startswith(of_output.get_xlabel())
+
+
+def test_released_scores_are_lengths_of_errors(tmp_path):
+    unpacked("answers_1", tmp_path)
+    for kind in "models", "outputs":
+        ax = plot.outliers(tmp_path / kind / "lrr").axes[0]
+        assert ax.get_xlabel() == "outlier score (length of the error)"
+        assert ax.lines[0].get_xdata()[0] == pytest.approx(0.1308, abs=1e-4)
+
+
+def test_the_histogram_of_a_batch_parts_the_valid_scores_as_its_flags_do(model, tmp_path):
+    scores = dasksub.score(model, np.vstack([X, np.nan * X[:1]]), out=tmp_path / "scores")
+    flagged = int(scores["outlier"].sum())
+    ax = plot.outliers(tmp_path / "scores").axes[0]
+    assert [bars.get_data().values.sum() for bars in ax.patches] == [400 - flagged, flagged]
+    assert flagged > 0
+
+
 def test_the_parts_shown_add_up_to_the_rows_asked_for(model):
     axes = np.reshape(plot.decomposition(model, X, rows=[399, 5]).axes, (3, 2))
     for row, column in zip([399, 5], axes.T, strict=True):
@@ -78,6 +107,7 @@ def test_the_parts_shown_add_up_to_the_rows_asked_for(model):
         assert_array_equal(original, X[row])
         assert_allclose(clean + error, original, atol=1e-6)
     assert "outlier" in axes[0, 0].get_title()
+    assert "score" in axes[0, 1].get_title()
 
 
 def test_a_label_map_gives_each_class_one_colour_and_thins_a_large_scene():
@@ -120,6 +150,12 @@ def test_it_draws_into_the_axes_given(model):
         (lambda model: plot.affinity(model), "needs the data"),
         (lambda model: plot.affinity(model, X[:, :5]), "5 features"),
         (lambda model: plot.outliers(dasksub.LRR()), "not fitted"),
+        (lambda model: plot.clusters(dasksub.SRMPClustering(), X), "not fitted"),
+        (lambda model: plot.clusters(dasksub.CRC().fit(X, Y + 1), X), "no clusters"),
+        (lambda model: plot.clusters(X, X), "need the fitted model"),
+        (lambda model: plot.clusters(model, X[:, :5]), "5 features"),
+        (lambda model: plot.clusters(model, 0 * X), "all zero"),
+        (lambda model: plot.clusters(model, X, n_samples=5001), "over 5000"),
         (lambda model: plot.label_map(model), "--shape"),
         (lambda model: plot.confusion(model, Y[1:]), "400 labels for 399"),
         (lambda model: plot.confusion(np.arange(2000), np.arange(2000)), "too many"),
@@ -137,6 +173,7 @@ def test_what_cannot_be_drawn_says_why_and_opens_no_figure(model, draw, message)
     "words",
     [
         "affinity model.zarr --data X.zarr --n-samples 50",
+        "clusters model.zarr --data X.zarr --n-samples 50",
         "spectrum out.zarr",
         "outliers out.zarr",
         "convergence model.zarr",
