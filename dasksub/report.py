@@ -30,8 +30,12 @@ def listed(items: Iterable[Any], limit: int = 8) -> str:
     return ", ".join(texts[:limit]) + more
 
 
+def _short(item: Any) -> Any:
+    return f"{item:.3g}" if isinstance(item, float) else item
+
+
 def _text(value: Any) -> str:
-    value = listed(value, 12) if isinstance(value, list) else value
+    value = listed(map(_short, value), 12) if isinstance(value, list) else value
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
     # Names from a file must not break the line or drive the terminal.
     return text if text.isprintable() else repr(text)[1:-1]

@@ -30,6 +30,23 @@ class NumberOrAuto(click.ParamType):
         return "auto" if str(value).lower() == "auto" else click.FLOAT.convert(value, param, ctx)
 
 
+class CountOr(click.ParamType):
+    """A whole number, or one of a few words."""
+
+    def __init__(self, *words: str) -> None:
+        self.words, self.name = words, "|".join(["N", *words])
+
+    def get_metavar(self, *_: Any, **__: Any) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if (text := str(value).lower()) in self.words:
+            return text
+        if not text.removeprefix("-").isdecimal():
+            self.fail(f"{value!r} is not a whole number or {' or '.join(self.words)}", param, ctx)
+        return int(text)
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ import xarray as xr
 from click.testing import CliRunner
 
 import dasksub
-from dasksub.cli import main
+from dasksub.cli import lowrank, main
+from dasksub.clusters.geometries import AFFINITIES
 from tests.stores import write
 
 X, Y = dasksub.make_subspaces(900, 30, n_clusters=3, subspace_dim=3)
@@ -59,6 +61,10 @@ def test_lrr_runs_on_a_scheduler_with_samples_as_columns(client):
         ("lrr x.zarr --out a --model a", "separate paths"),
         ("lrr x.zarr --n-clusters 901", "more than the 900"),
         ("lrr x.zarr --lam much", "not a valid float"),
+        ("lrr x.zarr --affinity cosine", "not one of 'auto', 'lrr'"),
+        ("lrr x.zarr --max-rank all", "not a whole number or auto or none"),
+        ("lrr x.zarr --contamination 0.7", "contamination"),
+        ("recut x.zarr x.zarr --n-clusters 2", "not a dasksub model"),
         ("lrr x.zarr --workers 1 --scheduler tcp://127.0.0.1:1", "not both"),
     ],
 )
@@ -67,6 +73,63 @@ def test_bad_input_is_one_line_and_a_failing_status(command, message):
     assert result.exit_code == 2
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [
+        ("--affinity angle --max-rank none", {"affinity": "angle", "max_rank": None}),
+        ("--contamination 0.2 --max-rank 12", {"contamination": 0.2, "max_rank": 12}),
+        ("--affinity auto --max-rank auto", {}),
+    ],
+)
+def test_options_reach_the_model(words, options):
+    assert run(f"lrr x.zarr --model model --n-clusters 3 {words}").exit_code == 0
+    assert dasksub.load("model").get_params() == dasksub.LRR(3, **options).get_params()
+
+
+def test_the_command_offers_every_affinity():
+    assert lowrank.AFFINITIES == AFFINITIES
+
+
+@pytest.mark.filterwarnings("default::dasksub.UnclearClustersWarning")
+@pytest.mark.parametrize("command", ["lrr", "cluster"])
+@pytest.mark.parametrize("verdict", ["clear", "unclear"])
+def test_the_verdict_is_printed_and_info_repeats_it(command, verdict):
+    noise = np.random.default_rng(0).standard_normal((200, 30))
+    write("rows", X[Y >= 0][::4] if verdict == "clear" else noise)
+    result = run(f"{command} rows --n-clusters 3 --out out --model model --quiet")
+    model = dasksub.load("model")
+    for shown in result, run("info out"), run("info model"):
+        found = facts(shown.stdout)
+        assert list(found)[-3:] == ["cluster_sizes", "stability", "verdict"]
+        assert found["cluster_sizes"] == ", ".join(map(str, model.cluster_sizes_))
+        stability = [float(each) for each in found["stability"].split(",")]
+        assert stability == pytest.approx(model.stability_, abs=1e-3)
+        assert (shown.exit_code, found["verdict"]) == (0, verdict)
+    warned = [line.partition(" are not")[0] for line in result.stderr.splitlines()]
+    assert warned == ["Warning: the 3 clusters"] * (verdict == "unclear")
+
+
+@pytest.mark.parametrize(("command", "data"), [("lrr", "a"), ("cluster", "a b")])
+def test_recut_writes_what_the_method_returns(command, data):
+    write("a", X[Y >= 0][::3, :20])
+    write("b", X[Y >= 0][::3, 20:])
+    run(f"{command} {data} --n-clusters 2 --model two")
+    result = run(f"recut two {data} --n-clusters 4 --out out --model four --json")
+    expected = dasksub.load("two").recut(data.split() if " " in data else data, 4)
+    assert json.loads(result.stdout)["cluster_sizes"] == expected.cluster_sizes_.tolist()
+    np.testing.assert_array_equal(xr.open_zarr("out")["label"], expected.labels_)
+    assert [dasksub.load(name).n_clusters_ for name in ("two", "four")] == [2, 4]
+    assert "exists" in run(f"recut two {data} --n-clusters 5 --out out").stderr
+    assert run(f"recut two {data} --n-clusters auto --model two --overwrite").exit_code == 0
+    assert dasksub.load("two").n_clusters_ == 3
+
+
+def test_only_a_clustering_can_be_cut_again():
+    dasksub.CRC().fit(X, Y + 1).save("model")
+    result = run("recut model x.zarr --n-clusters 2")
+    assert (result.exit_code, "can be cut again" in result.stderr) == (2, True)
 
 
 def test_the_demo_runs_on_a_cluster_that_it_starts_and_stops(tmp_path):
