@@ -16,7 +16,7 @@ from dasksub.cli.common import (
 from dasksub.cli.groups import main
 
 # As in `clusters/geometries.py`, which would load NumPy and SciPy for every --help.
-AFFINITIES = ("lrr", "dense", "angle", "centred", "whitened", "distance", "standardized")
+AFFINITIES = ("lrr", "dense", "angle", "whitened", "distance", "standardized")
 
 
 @main.command()

@@ -58,12 +58,12 @@ def clusters(
     figure, ax = axes_for(ax, (6.4 + 1.5 * columns, 6.6))
     colours, inside = class_colours(count), groups >= 0
     area = float(np.clip(16_000 / len(groups), 5, 30))
-    ax.scatter(*places[inside].T, s=area, c=colours[groups[inside]], linewidths=0)
+    x, y = places.T
+    ax.scatter(x[inside], y[inside], s=area, c=colours[groups[inside]], linewidths=0)
     keys = [Line2D([], [], ls="", marker="o", color=colours[c], label=names[c]) for c in names]
-    if (groups == OUTLIER).any():
-        crosses = ax.scatter(*places[~inside].T, s=1.5 * area, c="k", marker="x", linewidths=0.6)
-        keys.append(crosses)
-        crosses.set_label("outliers")
+    if (strays := groups == OUTLIER).any():
+        ax.scatter(x[strays], y[strays], s=1.5 * area, c="k", marker="x", linewidths=0.6)
+        keys.append(Line2D([], [], ls="", marker="x", color="k", label="outliers"))
     for cluster in names.keys() & set(groups.tolist()):
         _number(ax, cluster, places[groups == cluster], few=count <= 30)
     _add_legend(ax, keys, model, len(names), columns)
@@ -107,7 +107,7 @@ def _number(ax: Axes, cluster: int, places: np.ndarray, few: bool) -> None:
     )
 
 
-def _add_legend(ax: Axes, keys: list[Any], model: Clusterer, named: int, columns: int) -> None:
+def _add_legend(ax: Axes, keys: list[Line2D], model: Clusterer, named: int, columns: int) -> None:
     judged = hasattr(model, "stability_")
     title = "cluster: size (stability)" if judged else "cluster: size"
     if named < model.n_clusters_:
