@@ -1,6 +1,6 @@
 """A scikit-learn `Pipeline` of dasksub steps as one model, which takes a block through them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub.base.model import Model
-from dasksub.base.scorer import Scorer
+from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
@@ -65,6 +65,14 @@ class ChainScorer(Scorer):
     def scores(self, *views: np.ndarray) -> np.ndarray:
         runs = tiles(views[0], size=self._run_rows)
         return np.concatenate([self.last.scores(self.chain.features(run)) for _, run in runs])
+
+    @property
+    def extras(self) -> Mapping[str, type]:
+        return self.last.extras
+
+    def rank(self, depth: int, *views: np.ndarray) -> Ranked:
+        runs = tiles(views[0], size=self._run_rows)
+        return Ranked.join([self.last.rank(depth, self.chain.features(run)) for _, run in runs])
 
     def divide(self) -> Division | None:
         if (division := self.last.divide()) is None:

@@ -61,6 +61,9 @@ def rank_block(block: Block, ranking: Ranking) -> Results:
     depth, n_rows = max(top_k, 2), len(block.rows)
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
     valid = np.empty(n_rows, bool)
+    extras = {
+        name: np.full(n_rows, kind is float and np.nan) for name, kind in scorer.extras.items()
+    }
     for span, views in _runs(block, scorer):
         given = views[:-1] if isinstance(scorer, AlreadyScored) else views
         valid[span] = finite = np.logical_and.reduce([_usable(view) for view in given])
@@ -68,12 +71,14 @@ def rank_block(block: Block, ranking: Ranking) -> Results:
         if not finite.all():
             rows, views = span.start + np.flatnonzero(finite), [view[finite] for view in views]
         if finite.any():
-            codes[:, rows], scores[:, rows] = best_classes(scorer.scores(*views), depth)
+            codes[:, rows], scores[:, rows], found = scorer.rank(depth, *views)
+            for name, column in extras.items():
+                column[rows] = found[name]
     with np.errstate(invalid="ignore"):
         margins = scores[0] - scores[1]
     margins[(codes[0] >= 0) & (codes[1] < 0)] = np.inf
     results = {"label": labels[codes[0]], "score": scores[0], "margin": margins, "valid": valid}
-    return results | {"top_label": labels[codes[:top_k].T], "top_score": scores[:top_k].T}
+    return results | extras | {"top_label": labels[codes[:top_k].T], "top_score": scores[:top_k].T}
 
 
 def count_invalid(results: Results) -> int:

@@ -66,7 +66,7 @@ def score(
         views,
         ranks.rank_block,
         ranks.Ranking(scorer, labels, top_k or 0),
-        result_columns(labels.dtype, top_k),
+        result_columns(labels.dtype, top_k) | {k: Column(v) for k, v in scorer.extras.items()},
         client,
         Output.if_wanted(out, "result", overwrite, views, reading),
         title="score",
