@@ -8,14 +8,17 @@ from sklearn.base import ClassifierMixin
 
 from dasksub.base import ranks
 from dasksub.base.apply import apply
+from dasksub.base.calibration import Calibrated, Calibration
 from dasksub.base.model import Model
 from dasksub.base.placement import place_scorer, scoring_needs
+from dasksub.base.scorer import Scorer
 from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels, values_for
 from dasksub.data.source import Source
 from dasksub.engine.kernels import Kernel
+from dasksub.errors import InputError
 
 
 class Classifier(ClassifierMixin, Model):
@@ -71,9 +74,28 @@ class Classifier(ClassifierMixin, Model):
         name: str,
         column: Column,
         client: Any,
+        temperature: float | None = None,
     ) -> Any:
         scorer, title = self._scorer(), type(self).__name__
-        work = kernel, ranks.Ranking(scorer, self.classes_), {name: column}, client
-        return apply(views, *work, title=title, needs=scoring_needs(scorer), place=place_scorer)[
-            name
-        ]
+        ranking = ranks.Ranking(scorer, self.classes_, temperature=temperature)
+        work, needs = (kernel, ranking, {name: column}, client), scoring_needs(scorer)
+        return apply(views, *work, title=title, needs=needs, place=place_scorer)[name]
+
+
+def calibration_of(model: Model) -> Calibration:
+    if calibration := getattr(model, "calibration_", None):
+        return calibration
+    if not hasattr(model, "classes_"):
+        raise InputError("only a classifier gives probabilities")
+    raise InputError(
+        "this model has no calibration, so it gives no probabilities: fit it again, with two or "
+        "more different samples in some class"
+    )
+
+
+def batch_scorer(model: Model, probability: bool) -> Scorer:
+    """The model's scorer, with the columns that its calibration adds."""
+    scorer = model._scorer()
+    if probability or getattr(model, "calibration_", None):
+        return Calibrated(scorer, calibration_of(model), bool(probability))
+    return scorer

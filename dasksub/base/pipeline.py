@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub.base.model import Model
-from dasksub.base.scorer import Ranked, Scorer
+from dasksub.base.scorer import Ranked, Scorer, Scores
 from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
@@ -74,6 +74,14 @@ class ChainScorer(Scorer):
         runs = tiles(views[0], size=self._run_rows)
         return Ranked.join([self.last.rank(depth, self.chain.features(run)) for _, run in runs])
 
+    @property
+    def measures_fit(self) -> bool:
+        return self.last.measures_fit
+
+    def scores_and_fits(self, *views: np.ndarray) -> Scores:
+        runs = tiles(views[0], size=self._run_rows)
+        return Scores.join([self.last.scores_and_fits(self.chain.features(r)) for _, r in runs])
+
     def divide(self) -> Division | None:
         if (division := self.last.divide()) is None:
             return None
@@ -106,6 +114,10 @@ class Composed(Model):
     @property
     def classes_(self) -> np.ndarray:
         return self.steps[-1].classes_
+
+    @property
+    def calibration_(self) -> Any:
+        return getattr(self.steps[-1], "calibration_", None)
 
     def summary(self) -> dict[str, Any]:
         names = ", ".join(type(step).__name__ for step in self.steps)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dasksub.base.ranks import RUN_BYTES, AlreadyScored, Ranking
+from dasksub.base.ranks import RUN_BYTES, Ranking
 from dasksub.base.scorer import Scorer
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
@@ -25,5 +25,5 @@ def place_scorer(
         shared = scorer.nbytes // min(worker.threads for worker in workers)
         return ranking, replace(needs, task=needs.task + shared), None
     shards = Shards(engine, division, workers)
-    ranking = ranking._replace(scorer=AlreadyScored(scorer.n_classes))
+    ranking = ranking._replace(scorer=scorer.in_shards(), in_shards=True)
     return ranking, replace(needs, task=shards.task_bytes), shards

@@ -1,16 +1,15 @@
 """A scorer's labels and scores for a block of queries."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksub.base.calibration import softmax
 from dasksub.base.scorer import Scorer
 from dasksub.data.values import unusable
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import joint_tiles
-from dasksub.linalg.ranking import best_classes
 
 # A block is scored in runs of rows, so that its memory does not grow with the classes.
 _RUN_SCORES, _RUN_ROWS = 1 << 21, (128, 8192)
@@ -21,20 +20,8 @@ class Ranking(NamedTuple):
     scorer: Scorer
     labels: np.ndarray  # one for each class, and for `rank_block` a last one for no class
     top_k: int = 0
-
-
-@dataclass(frozen=True)
-class AlreadyScored(Scorer):
-    """Stands for a model in shards, whose scores arrive as a block's last array."""
-
-    count: int
-
-    @property
-    def n_classes(self) -> int:
-        return self.count
-
-    def scores(self, *views: np.ndarray) -> np.ndarray:
-        return views[-1]
+    temperature: float | None = None  # with one, `scores_block` gives probabilities
+    in_shards: bool = False  # whether a block's last array is its scores
 
 
 def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, list[np.ndarray]]]:
@@ -44,20 +31,21 @@ def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, list[np.ndarray
 
 def predict_block(block: Block, ranking: Ranking) -> Results:
     scorer = ranking.scorer
-    codes = [best_classes(scorer.scores(*views), 1)[0][0] for _, views in _runs(block, scorer)]
+    codes = [scorer.winners(*views) for _, views in _runs(block, scorer)]
     return {"label": ranking.labels[np.maximum(np.concatenate(codes), 0)]}
 
 
 def scores_block(block: Block, ranking: Ranking) -> Results:
     scores = np.empty((len(block.rows), ranking.scorer.n_classes))
     for span, views in _runs(block, ranking.scorer):
-        scores[span] = ranking.scorer.scores(*views)
+        found = ranking.scorer.scores(*views)
+        scores[span] = softmax(found, ranking.temperature) if ranking.temperature else found
     return {"scores": scores}
 
 
 def rank_block(block: Block, ranking: Ranking) -> Results:
     """Batch scoring, in which a row with NaN, infinity or a fill value is given no class."""
-    scorer, labels, top_k = ranking
+    scorer, labels, top_k = ranking[:3]
     depth, n_rows = max(top_k, 2), len(block.rows)
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
     valid = np.empty(n_rows, bool)
@@ -65,7 +53,7 @@ def rank_block(block: Block, ranking: Ranking) -> Results:
         name: np.full(n_rows, kind is float and np.nan) for name, kind in scorer.extras.items()
     }
     for span, views in _runs(block, scorer):
-        given = views[:-1] if isinstance(scorer, AlreadyScored) else views
+        given = views[:-1] if ranking.in_shards else views
         valid[span] = finite = np.logical_and.reduce([_usable(view) for view in given])
         rows: Any = span
         if not finite.all():

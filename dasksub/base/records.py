@@ -85,6 +85,8 @@ def _encode(value: Any, name: str, output: Output) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, f"{name}.{at}", output) for at, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
+    if isinstance(value, Mapping):
+        return {"mapping": _encode(list(value.items()), name, output)}
     if hasattr(value, "__array__"):
         return _encode_array(value, name, output)
     if is_dataclass(value):
@@ -171,6 +173,8 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
             return in_order(items)
         case {"tuple": list(items)}:
             return tuple(in_order(items))
+        case {"mapping": pairs}:
+            return dict(_decode(pairs, name, arrays, records))
         case {"objects": items}:
             return np.array(_decode(items, name, arrays, records), object)
         case {"array": stored, "dtype": str(dtype), "shape": shape} if stored == name:

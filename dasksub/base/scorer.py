@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,18 @@ class Ranked(NamedTuple):
         return cls(np.hstack(codes), np.hstack(scores), joined)
 
 
+class Scores(NamedTuple):
+    """Rows x classes, and how well each row fits the model, unless its best score says that."""
+
+    scores: np.ndarray
+    fits: np.ndarray | None = None
+
+    @classmethod
+    def join(cls, runs: Sequence["Scores"]) -> "Scores":
+        scores, fits = zip(*runs, strict=True)
+        return cls(np.concatenate(scores), None if fits[0] is None else np.concatenate(fits))
+
+
 class Scorer(ABC):
     """Subclasses are frozen dataclasses, whose fields identify the model that made them."""
 
@@ -38,6 +51,18 @@ class Scorer(ABC):
         Each view is rows x features, finite, read-only and of any real dtype. A row that belongs
         to no class, as an all-zero row does for a clusterer, is all NaN.
         """
+
+    def winners(self, *views: np.ndarray) -> np.ndarray:
+        """Each row's class, or -1. Like `rank`, it may skip classes that cannot matter."""
+        return best_classes(self.scores(*views), 1)[0][0]
+
+    @property
+    def measures_fit(self) -> bool:
+        """Whether scores only compare a row's classes, so that `scores_and_fits` gives fits."""
+        return False
+
+    def scores_and_fits(self, *views: np.ndarray) -> Scores:
+        return Scores(self.scores(*views))
 
     @property
     def extras(self) -> Mapping[str, type]:
@@ -69,3 +94,29 @@ class Scorer(ABC):
     def divide(self) -> Division | None:
         """For workers that cannot each hold all of it; None if it has no shards."""
         return None
+
+    def in_shards(self) -> "Scorer":
+        """What stands for it once it is divided."""
+        return AlreadyScored(self.n_classes, self.measures_fit)
+
+
+@dataclass(frozen=True)
+class AlreadyScored(Scorer):
+    """A model in shards. Its scores arrive as a block's last array, with any fits beside them."""
+
+    count: int
+    has_fits: bool
+
+    @property
+    def n_classes(self) -> int:
+        return self.count
+
+    @property
+    def measures_fit(self) -> bool:
+        return self.has_fits
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        return views[-1][:, : self.count]
+
+    def scores_and_fits(self, *views: np.ndarray) -> Scores:
+        return Scores(self.scores(*views), views[-1][:, -1] if self.has_fits else None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dasksub.base import ranks
 from dasksub.base.apply import apply
+from dasksub.base.classifier import batch_scorer
 from dasksub.base.model import Model
 from dasksub.base.pipeline import as_model
 from dasksub.base.placement import place_scorer, scoring_needs
@@ -29,6 +30,7 @@ def score(
     out: PathLike | None = None,
     client: Any = None,
     top_k: int | None = None,
+    probability: bool = False,
     overwrite: bool = False,
     **reading: Unpack[Reading],
 ) -> "xarray.Dataset":
@@ -41,6 +43,8 @@ def score(
     - `score`, that class's score, and `margin`, its lead over the runner-up;
     - `valid`, which is False if the query has NaN, infinity or a fill value. Its label is then
       the Dataset's `no_label` attribute, which is not a class, and its score is NaN;
+    - for a classifier, `typicality`: the share of held-out training samples that fit worse. With
+      `probability`, also the label's `probability`;
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
 
     With `out`, the workers write to that Zarr group and the Dataset reads it lazily. A job that
@@ -57,7 +61,7 @@ def score(
     """
     require_count("top_k", top_k, None)
     model = open_model(model, out, reading.get("storage_options"))
-    views, scorer = model._open_queries(queries, **reading), model._scorer()
+    views, scorer = model._open_queries(queries, **reading), batch_scorer(model, probability)
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
     labels = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
@@ -78,7 +82,7 @@ def score(
         },
         needs=scoring_needs(scorer),
         invalid=ranks.count_invalid,
-        identity=(model._identity(), labels, top_k),
+        identity=(model._identity(), labels, top_k, probability),
         place=place_scorer,
     ).dataset()
 

@@ -4,8 +4,11 @@ With unit-length samples as the rows of X, a query's code is a = X q, where its 
 q = (XᵀX + λI)⁻¹y. Everything is written in the eigenvectors of XᵀX, of which there are at most
 as many as samples. There the dual is a division, so no weight depends on λ, and small
 eigenvalues cost float32 no digits.
+
+A sample of weight w stands for w copies of itself, so its row of X has length √w.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -29,13 +32,14 @@ class SmallClasses(Piece):
     """The weights are the samples: 4 m r operations for a class of m samples in r dimensions."""
 
     grams: np.ndarray
+    lengths: np.ndarray  # √w, which turns a row's code into that of its copies together
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         runs = zip(
             self.products(points.duals), self.products(points.values, "second product"), strict=True
         )
         for (run, codes), (_, products) in runs:
-            loops.add_coded(codes, products, self.grams[run], slots[run], sums)
+            loops.add_coded(codes, products, self.grams[run], self.lengths[run], slots[run], sums)
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,13 @@ class Collaboration(Rule):
         # An axis that the gallery does not reach adds nothing, however small λ is.
         gains = (self.spectrum > 0) / (self.spectrum + self.lam)
         duals = scratch("duals", values.shape, values.dtype)
-        return Points(
-            values, squares, np.multiply(values, gains.astype(values.dtype)[:, None], duals)
-        )
+        np.multiply(values, gains.astype(values.dtype)[:, None], duals)
+        # A blank query counts as one of which nothing is rebuilt, and not as a perfect match.
+        return Points(values, np.ones_like(squares), duals)
+
+    @abstractmethod
+    def costs(self, distances: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """Minus the scores, from the residuals, which it may overwrite."""
 
     def rounding(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each query, the relative error of its sums, and the error of a squared residual."""
@@ -107,13 +115,16 @@ class LeastResidual(Collaboration):
 
     regularized: bool
 
+    def costs(self, distances: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        if self.regularized:
+            distances /= np.sqrt(np.maximum(sums[WEIGHT], _TINY))
+        return distances
+
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         costs = residuals(sums, points.squares)
         relative, absolute = self.rounding(sums)
         error = relative + absolute / np.maximum(costs.min(axis=0) ** 2, _TINY)
-        if self.regularized:
-            costs /= np.sqrt(np.maximum(sums[WEIGHT], _TINY))
-        size = costs.min(axis=0)
+        size = (costs := self.costs(costs, sums)).min(axis=0)
         return Verdict(
             np.negative(costs, out=costs), np.where(size > 0, error * size, np.inf), size
         )
@@ -127,17 +138,27 @@ class ResidualAndMagnitude(Collaboration):
 
     n_sums: ClassVar[int] = 4
 
+    @property
+    def measures_fit(self) -> bool:
+        return True
+
+    def costs(self, distances: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        if self.b == np.inf:
+            return -sums[MAGNITUDE]
+        return spread(distances)[0] - self.b * spread(sums[MAGNITUDE])[0]
+
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         (relative, absolute), largest = self.rounding(sums), sums[MAGNITUDE].max(axis=0)
-        if self.b == np.inf:
-            return Verdict(sums[MAGNITUDE], relative * largest, largest)
         distances = residuals(sums, points.squares)
+        least = distances.min(axis=0)
+        if self.b == np.inf:
+            return Verdict(sums[MAGNITUDE], relative * largest, largest, -least)
         (costs, cost_range), (gains, gain_range) = spread(distances), spread(sums[MAGNITUDE])
-        error = absolute / np.maximum(2 * distances.min(axis=0) * cost_range, _TINY)
+        error = absolute / np.maximum(2 * least * cost_range, _TINY)
         error += self.b * relative * largest / gain_range
         gains *= self.b
         gains -= costs
-        return Verdict(gains, error, 1 + self.b)
+        return Verdict(gains, error, 1 + self.b, -least)
 
 
 @dataclass(frozen=True)
@@ -151,45 +172,53 @@ class Dictionary:
 
     @classmethod
     def of(cls, gallery: Gallery, magnitudes: bool) -> "Dictionary":
-        unsummed = gallery.rows[~gallery.summed[gallery.rows.codes]]
+        rows = gallery.rows.emphasised(emphases := gallery.emphases)
+        unsummed = rows.of_classes(~gallery.summed)
         spectrum, basis = _axes(gallery, unsummed)
         large = gallery.summed | (3 * gallery.counts > len(basis))
         pieces: list[Piece] = []
         for classes, numbers in unsummed.batches():
-            samples = _in_axes(unsummed.values[numbers], basis)
+            lengths = np.sqrt(unsummed.weights_of(numbers))
+            samples = _in_axes(unsummed.values[numbers], lengths, basis)
             if large[classes[0]]:
                 pieces.append(LargeClasses(classes, samples.mT @ samples))
             else:
-                pieces.append(SmallClasses(classes, samples, samples @ samples.mT))
+                pieces.append(SmallClasses(classes, samples, samples @ samples.mT, lengths))
         moments, step = gallery.moments, max(1, BATCH_VALUES // len(basis) ** 2)
         for start in range(0, len(moments.classes), step):
             batch = range(start, min(start + step, len(moments.classes)))
             grams = np.stack([basis @ moments.about(at, 0) @ basis.T for at in batch])
+            grams *= emphases[moments.classes[batch], None, None]
             pieces.append(LargeClasses(moments.classes[batch], grams))
         if magnitudes:
-            pieces += _magnitudes(gallery.rows, large, basis)
+            pieces += _magnitudes(rows, large, basis)
         return cls(len(gallery.counts), spectrum, basis, tuple(pieces))
 
     def scorer(self, rule: Collaboration) -> PiecewiseScorer:
-        return PiecewiseScorer(self.count, rule, self.pieces, self.basis)
+        wanted = (
+            p for p in self.pieces if rule.n_sums > MAGNITUDE or not isinstance(p, Magnitudes)
+        )
+        return PiecewiseScorer(self.count, rule, tuple(wanted), self.basis)
 
 
 def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues of XᵀX and its eigenvectors as rows, without those that X does not reach."""
     (n_rows, width), moments = unsummed.values.shape, gallery.moments
-    span = None
+    span, lengths = None, np.sqrt(unsummed.weights_of(unsummed.places))
     if not len(moments.classes) and n_rows < width:
         columns = unit_length(unsummed.values).T
+        columns *= lengths
         span, factor = scipy.linalg.qr(
             columns, mode="economic", overwrite_a=True, check_finite=False
         )
         gram = factor @ factor.T
     else:
         gram = np.zeros((width, width))
-        for at in range(len(moments.classes)):
-            gram += moments.about(at, 0)
-        for _, rows in tiles(unsummed.values, size=4 * TILE_ROWS):
+        for at, emphasis in enumerate(gallery.emphases[moments.classes]):
+            gram += emphasis * moments.about(at, 0)
+        for run, rows in tiles(unsummed.values, size=4 * TILE_ROWS):
             tile = unit_length(rows)
+            tile *= lengths[run, None]
             gram += tile.T @ tile
     spectrum, vectors = np.linalg.eigh(gram)
     reached = spectrum > 4 * np.finfo(float).eps * spectrum[-1]
@@ -198,8 +227,9 @@ def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:
     return spectrum[reached], axes if span is None else axes @ span.T
 
 
-def _in_axes(samples: np.ndarray, basis: np.ndarray) -> np.ndarray:
+def _in_axes(samples: np.ndarray, lengths: np.ndarray, basis: np.ndarray) -> np.ndarray:
     flat = unit_length(samples.reshape(-1, samples.shape[-1]))
+    flat *= lengths.reshape(-1, 1)
     return (flat @ basis.T).reshape(*samples.shape[:-1], len(basis))
 
 
@@ -216,6 +246,5 @@ def _magnitudes(rows: Rows, large: np.ndarray, basis: np.ndarray) -> Iterator[Ma
     step = max(1, BATCH_VALUES // (MAGNITUDE_ROWS * basis.shape[1]))
     for start in range(0, len(numbers), step):
         run = numbers[start : start + step]
-        samples = _in_axes(rows.values[run], basis)
-        samples[run < 0] = 0
+        samples = _in_axes(rows.values[run], rows.weights_of(run) * (run >= 0), basis)
         yield Magnitudes(classes[start : start + step], samples)

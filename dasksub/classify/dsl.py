@@ -1,20 +1,27 @@
 """The distance to a class's affine hull as a scikit-learn estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dasksub.base.scorer import Scorer
-from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settled, given
+from dasksub.classify.codes import HullCodes
+from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settings, Settled, given
 from dasksub.classify.fit import GalleryReader, Retention
-from dasksub.classify.gallery import Gallery, Rows, as_given
+from dasksub.classify.gallery import Gallery, as_given
 from dasksub.classify.hulls import Hulls
-from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_scorer
+from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_energies, kernel_scorer
 from dasksub.classify.kernels import Kernel
-from dasksub.classify.tuning.hulls import choose_gamma_and_mu, choose_mu
+from dasksub.classify.piecewise import PiecewiseScorer
+from dasksub.classify.sizes import USUAL_POWER, SizeCurve
+from dasksub.classify.tuning.hulls import (
+    calibrate,
+    choose_gamma_and_mu,
+    choose_mu,
+    kernel_trial_rows,
+)
 from dasksub.data.labels import Labels
 from dasksub.engine.sampling import uniform
 from dasksub.errors import InputError
@@ -32,12 +39,31 @@ class DslFit(GalleryFit):
     degree: Any
     coef0: Any
     anchor: str
+    size_curve: SizeCurve | None = None  # None in format 1
 
-    def scorer(self) -> Scorer:
+    @property
+    def function(self) -> Kernel | None:
         if self.kernel == "linear":
-            return Hulls.of(self.gallery, self.anchor).scorer(self.mu)
-        kernel = Kernel(self.kernel, self.gamma, self.degree, self.coef0)
-        return kernel_scorer(self.gallery, kernel, self.mu, self.anchor)
+            return None
+        return Kernel(self.kernel, self.gamma, self.degree, self.coef0)
+
+    @property
+    def factors(self) -> np.ndarray:
+        sizes = self.gallery.sizes
+        if not self.size_curve:
+            return np.ones(len(sizes))
+        return self.size_curve.factors(sizes, sizes * self.gallery.emphases)
+
+    def scorer(self) -> PiecewiseScorer:
+        if kernel := self.function:
+            return kernel_scorer(self.gallery, kernel, self.mu, self.anchor, self.factors)
+        return Hulls.of(self.gallery, self.anchor).scorer(self.mu, self.factors)
+
+    def patched(self, scorer: PiecewiseScorer, codes: np.ndarray) -> PiecewiseScorer:
+        return Hulls.patched(scorer, codes, self.gallery, self.anchor, self.mu, self.factors)
+
+    def to_store(self, keep_rows: bool) -> Gallery:
+        return self.gallery.to_store(keep_rows or self.kernel != "linear", self.anchor == "first")
 
 
 class DSL(GalleryClassifier):
@@ -61,10 +87,15 @@ class DSL(GalleryClassifier):
     rank : int or None
         For a kernel: a class with more samples than this is projected on the span of that many
         of them. None is exact, and refuses a class of more than 5,000.
+    class_weight : "auto", "balanced", None or mapping
+        A class's distance is scaled towards what it would be with that many times the samples.
+        "auto" is "balanced" unless `mu` is a number.
+    keep_rows : bool
+        Keep the samples of a linear model's large classes too, for `explain`.
 
     Attributes
     ----------
-    classes_, n_samples_, mu_, gamma_
+    classes_, class_weight_, n_samples_, mu_, gamma_
         `gamma_` is None unless the kernel has one.
 
     Examples
@@ -78,6 +109,7 @@ class DSL(GalleryClassifier):
 
     _features = as_given
     _fit_type = DslFit
+    _records = (*GalleryClassifier._records, SizeCurve)
 
     def __init__(
         self,
@@ -89,6 +121,8 @@ class DSL(GalleryClassifier):
         coef0: float = 1.0,
         anchor: str = "mean",
         rank: int | None = None,
+        class_weight: Any = "auto",
+        keep_rows: bool = False,
     ) -> None:
         self.mu = mu
         self.kernel = kernel
@@ -97,11 +131,17 @@ class DSL(GalleryClassifier):
         self.coef0 = coef0
         self.anchor = anchor
         self.rank = rank
+        self.class_weight = class_weight
+        self.keep_rows = keep_rows
+
+    def _balances(self) -> bool:
+        return isinstance(self.mu, str)
 
     def _can_enrol(self) -> bool:
         return self.kernel == "linear" == vars(self).get("kernel_", "linear")
 
     def _check_options(self) -> None:
+        super()._check_options()
         require_positive("mu", self.mu, "auto")
         if not callable(self.kernel):
             require_choice("kernel", self.kernel, "linear", "rbf", "poly", "polynomial")
@@ -126,37 +166,96 @@ class DSL(GalleryClassifier):
             )
         kept = labels.codes < len(counts)
         if counts.max() > rank:
-            order = np.lexsort((uniform(0, len(kept), 0), labels.codes))[: counts.sum()]
+            # By another seed than the probes, which would else all be landmarks.
+            order = np.lexsort((uniform(0, len(kept), 1), labels.codes))[: counts.sum()]
             places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
             kept[order] = places < rank
         sizes = np.minimum(counts, rank)
         values = int(sizes @ (sizes // 3 + n_features) + 3 * sizes.max() ** 2)
         return Retention(kept, counts > rank, int(sizes.max()), values)
 
-    def _fit(self, reader: GalleryReader) -> Settled:
+    def _settings(self) -> Settings:
+        settings = {"kernel": self.kernel, "mu": given(self.mu), "anchor": self.anchor}
+        if self.kernel in ("rbf", "poly", "polynomial"):
+            settings["gamma"] = given(self.gamma)
+        if self.kernel in ("poly", "polynomial"):
+            settings |= {"degree": int(self.degree), "coef0": float(self.coef0)}
+        return settings
+
+    def _is_due(self, gallery: Gallery) -> bool:
+        return "size_curve_" not in vars(self) or super()._is_due(gallery)
+
+    def _gallery(self) -> Gallery:
+        gallery = super()._gallery()
+        has_moved = (vars(self).get("anchor_"), self.anchor) == ("mean", "first")
+        if has_moved and len(gallery.moments.classes) and not gallery.moments.firsts.any():
+            raise InputError("the model was stored without its first samples: fit it again")
+        return gallery if self.kernel == "linear" else _without_landmarks(gallery)
+
+    def _explainer(self) -> HullCodes:
+        scorer, fit = self._scorer(), self._stored_fit()
+        assert isinstance(fit, DslFit)
+        if fit.function and not fit.gallery.has_every_row:
+            raise InputError("with rank the model keeps only some samples, so it cannot explain")
+        return HullCodes(scorer, self._explained_rows(), fit.function, fit.mu, fit.anchor)
+
+    def _fit(self, reader: GalleryReader, classes: np.ndarray) -> Settled:
         if self.kernel == "linear":
-            return super()._fit(reader)
-        gallery = reader.gallery(None)
-        # No closed form needs the probes later, for a kernel model does not enrol.
-        gallery = replace(gallery, probes=gallery.probes[:0], priorities=gallery.priorities[:0])
+            return super()._fit(reader, classes)
+        gallery = self._weighted(reader.gallery(None), classes)
+        reader.engine.progress.step("choosing settings")
+        return self._settle_kernel(gallery, self._settings(), True, reader)
+
+    def _settle(self, gallery: Gallery, settings: Settings, tune: bool = True) -> Settled:
+        if self.kernel != "linear":
+            if "gamma" in settings and len(gallery.moments.classes):  # they are of that kernel
+                settings = settings | {"gamma": vars(self)["gamma_"]}
+            return self._settle_kernel(gallery, settings, tune)
+        hulls, mu, power = Hulls.of(gallery, self.anchor), settings["mu"], self._size_power()
+        if tune:
+            mu, power = choose_mu(hulls, gallery, mu, self.anchor)
+        curve = SizeCurve.of(hulls.largest(), mu / hulls.unit**2, power)
+        fit = DslFit(gallery, "linear", mu, None, None, None, self.anchor, curve)
+        scorer, exact = hulls.scorer(mu, fit.factors), np.zeros(len(gallery.counts), bool)
+        held_out = calibrate(scorer, gallery, fit.factors, mu, self.anchor, exact) if tune else None
+        return Settled(fit, scorer, held_out)
+
+    def _settle_kernel(
+        self, gallery: Gallery, settings: Settings, tune: bool, reader: GalleryReader | None = None
+    ) -> Settled:
         kernel_with = partial(Kernel, self.kernel, degree=int(self.degree), coef0=float(self.coef0))
-        gamma, mu = 1.0 if callable(self.kernel) else given(self.gamma), given(self.mu)
-        if gamma is None or mu is None:
-            reader.engine.progress.step("choosing settings")
-            shuffled: Rows = gallery.rows[np.argsort(uniform(0, len(gallery.rows), 0))]
-            anywhere = reader.engine.each
-            gamma, mu = choose_gamma_and_mu(shuffled, kernel_with, gamma, mu, self.anchor, anywhere)
-        if self.rank and gallery.counts.max() > self.rank:
+        gamma, mu, power = settings.get("gamma", 1.0), settings["mu"], self._size_power()
+        rows = kernel_trial_rows(gallery.rows)
+        if tune:
+            each = reader.engine.each if reader else _each_here
+            trial = gallery, rows, kernel_with, gamma, mu, self.anchor, each
+            gamma, mu, power = choose_gamma_and_mu(*trial)
+        if reader and not gallery.has_every_row:
             features = LandmarkFeatures.of(kernel_with(gamma), gallery.rows)
             gallery = replace(gallery, moments=reader.moments(features))
-        return Settled(self._fitted(gallery, mu, None if callable(self.kernel) else gamma))
+        curve = SizeCurve.of(kernel_energies(rows, kernel_with(gamma), self.anchor), mu, power)
+        shape = gamma if "gamma" in settings else None, *map(settings.get, ("degree", "coef0"))
+        fit = DslFit(gallery, self.kernel, mu, *shape, self.anchor, curve)
+        scorer, held_out = fit.scorer(), None
+        if tune:
+            probing = _without_landmarks(gallery)
+            held_out = calibrate(scorer, probing, fit.factors, mu, self.anchor, gallery.summed)
+        return Settled(fit, scorer, held_out)
 
-    def _settle(self, gallery: Gallery) -> Settled:
-        hulls = Hulls.of(gallery, self.anchor)
-        mu = given(self.mu) or choose_mu(hulls, gallery, self.anchor)
-        return Settled(self._fitted(gallery, mu, None), hulls.scorer(mu))
+    def _size_power(self) -> float:
+        curve = vars(self).get("size_curve_")
+        return curve.power if curve else USUAL_POWER
 
-    def _fitted(self, gallery: Gallery, mu: float, gamma: float | None) -> DslFit:
-        is_poly = self.kernel in ("poly", "polynomial")
-        degree, coef0 = (int(self.degree), float(self.coef0)) if is_poly else (None, None)
-        return DslFit(gallery, self.kernel, mu, gamma, degree, coef0, self.anchor)
+
+def _without_landmarks(gallery: Gallery) -> Gallery:
+    """A landmark lies in its class's span, as no new sample does, so it is no fair probe."""
+    probes, landmarks = gallery.probes, gallery.rows.of_classes(gallery.summed)
+    if probes.numbers is None or landmarks.numbers is None:
+        fair = ~gallery.summed[probes.codes]
+    else:
+        fair = ~np.isin(probes.numbers, landmarks.numbers)
+    return replace(gallery, probes=probes[fair], priorities=gallery.priorities[fair])
+
+
+def _each_here(function: Callable[..., Any], state: Any, items: Sequence[Any]) -> list[Any]:
+    return [function(item, state) for item in items]

@@ -2,27 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dasksub.base.classifier import Classifier
+from dasksub.base.calibration import Calibration
+from dasksub.base.enrolment import RETUNING_GROWTH, EnrollingClassifier, require_row_numbers
 from dasksub.base.model import Footprint, attributes_of, plain_facts
-from dasksub.base.scorer import Scorer
+from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.classify.fit import GalleryReader, Retention, memory_needs
 from dasksub.classify.gallery import Features, Gallery, Moments, Rows
-from dasksub.classify.tuning.margins import MOST_PROBES
+from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.data.inputs import Reading, open_samples
-from dasksub.data.labels import Labels, merge_classes, open_labels
+from dasksub.data.labels import Labels, open_labels
+from dasksub.data.source import Source
 from dasksub.engine.blas import threads_for
 from dasksub.engine.core import Engine
 from dasksub.errors import InputError
+from dasksub.options import require_choice
 
-# Settings are chosen again once enrolment has grown the gallery by this factor.
-_RETUNING_GROWTH = 1.1
+# The settings by name, with None for one that is to be chosen.
+Settings = dict[str, Any]
+# A scorer that is patched gains pieces, so after this many patches it is made afresh.
+_MOST_PATCHES = 64
 
 
 @dataclass(frozen=True)
@@ -32,34 +37,52 @@ class GalleryFit(ABC):
     gallery: Gallery
 
     @abstractmethod
-    def scorer(self) -> Scorer: ...
+    def scorer(self) -> PiecewiseScorer: ...
 
+    def patched(self, scorer: PiecewiseScorer, codes: np.ndarray) -> PiecewiseScorer:
+        """The scorer, given one whose class c is now `codes[c]`, or -1 if it has changed."""
+        return self.scorer()
 
-@dataclass(frozen=True)
-class _Enrolled:
-    gallery: Gallery  # under the settings that it had
+    def to_store(self, keep_rows: bool) -> Gallery:
+        return self.gallery.to_store(keep_rows, firsts=False)
 
 
 class Settled(NamedTuple):
     fit: GalleryFit
-    scorer: Scorer | None = None  # if choosing the settings did most of its work
+    scorer: PiecewiseScorer
+    calibration: Calibration | None
 
 
-class GalleryClassifier(Classifier):
+class _Working(NamedTuple):
+    """What a model has in memory beyond its fitted attributes, and can do without."""
+
+    gallery: Gallery | None = None  # with its probes
+    scorer: PiecewiseScorer | None = None
+    codes: np.ndarray | None = None  # what the scorer's classes have become, if it is out of date
+    n_patches: int = 0
+
+
+class GalleryClassifier(EnrollingClassifier):
     """Only the gallery and the settings are stored. The scorer is made from them when needed."""
 
-    _records = (Gallery, Moments, Rows)
+    _records = (Gallery, Moments, Rows, Calibration)
     _fit_type: ClassVar[type[GalleryFit]]
     _features: ClassVar[Callable[..., np.ndarray]]
+    _working = _Working()
 
+    keep_rows: bool
     gallery_: Gallery
     n_samples_: int
-    n_samples_tuned_: int
+
+    @property
+    def class_weight_(self) -> np.ndarray:
+        return self.gallery_.emphases
 
     def fit(
         self,
         X: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         client: Any = None,
         unlabelled: Any = None,
@@ -68,26 +91,25 @@ class GalleryClassifier(Classifier):
         """Fit on samples and labels of any kind that dasksub reads.
 
         Without `y`, X is a Zarr group or a Dataset that has one. Samples with the label
-        `unlabelled`, such as -1, are left out.
+        `unlabelled`, such as -1, are left out. A sample of weight w counts as w copies of it.
         """
         self._check_options()
         source = open_samples(X, **reading)
         labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
+        require_weighted_classes(self.class_weight, labels.classes)
+        labels, weights = weighed(labels, source, sample_weight)
         labels.require_two_classes()
         retention = self._retention(labels, source.n_features)
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            reader = GalleryReader(engine, labels, retention)
-            fit, scorer = self._fit(reader)
-            chosen = ", ".join(f"{k}={v}" for k, v in plain_facts(attributes_of(fit)).items())
-            engine.progress.note(f"done, with {chosen}")
-        self._compiled: Scorer | None = scorer or fit.scorer()
-        self._keep(fit, source)
-        self.classes_ = labels.classes
-        self.n_samples_ = self.n_samples_tuned_ = int(labels.counts.sum())
+            settled = self._fit(GalleryReader(engine, labels, weights, retention), labels.classes)
+            facts = plain_facts(attributes_of(settled.fit))
+            engine.progress.note(f"done, with {', '.join(f'{k}={v}' for k, v in facts.items())}")
+        self._adopt(settled, labels.classes, source)
+        self.n_rows_seen_ = source.n_rows
         return self
 
     def _can_enrol(self) -> bool:
-        return False
+        return True
 
     @available_if(lambda self: self._can_enrol())
     def partial_fit(
@@ -95,6 +117,7 @@ class GalleryClassifier(Classifier):
         X: Any,
         y: Any = None,
         classes: Any = None,
+        sample_weight: Any = None,
         *,
         client: Any = None,
         unlabelled: Any = None,
@@ -102,65 +125,148 @@ class GalleryClassifier(Classifier):
     ) -> Self:
         """Enrol more samples, of old or new classes. `classes` is optional, and only checked."""
         self._check_options()
-        old: Gallery | None = vars(self).get("gallery_")
+        old = self._gallery() if "gallery_" in vars(self) else None
         source = self._open_queries(X, **reading)[0] if old else open_samples(X, **reading)
         labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
-        if classes is not None and len(stray := np.setdiff1d(labels.classes, classes)):
-            raise InputError(f"the label {stray.tolist()[0]!r} is not one of the given classes")
-        if old:
-            labels = labels.among(merge_classes(self.classes_, labels.classes))
-        n_seen, n_classes = self.n_samples_ if old else 0, len(labels.classes)
-        n_samples, n_tuned = n_seen + int(labels.counts.sum()), self.n_samples_tuned_ if old else 0
+        labels, weights = weighed(labels, source, sample_weight)
+        labels, codes = self._among_known(labels, classes)
+        n_seen = vars(self).get("n_rows_seen_", self.n_samples_) if old else 0
         features: Features = type(self)._features
         with Engine(source, client=client, title=type(self).__name__) as engine:
             retention = self._retention(labels, source.n_features)
-            gallery = GalleryReader(engine, labels, retention, n_seen).gallery(features)
+            gallery = GalleryReader(engine, labels, weights, retention, n_seen).gallery(features)
             if old:
-                codes = np.searchsorted(labels.classes, self.classes_).astype(np.int32)
-                gallery = old.recoded(codes, n_classes).enrol(gallery, features, MOST_PROBES)
-            fit: Any = _Enrolled(gallery)
-            scorer = None
-            if n_classes > 1 and (n_samples >= _RETUNING_GROWTH * n_tuned or self._was_changed()):
-                (fit, scorer), n_tuned = self._settle(gallery), n_samples
-        self._keep(fit, None if old else source)
-        self._compiled = scorer
-        self.classes_, self.n_samples_, self.n_samples_tuned_ = labels.classes, n_samples, n_tuned
+                recoded = old.recoded(codes, len(labels.classes))
+                gallery = recoded.enrol(gallery, features, self._keeps_every_row())
+            if len(labels.classes) > 1 and self._is_due(gallery):
+                settled = self._resettle(self._weighted(gallery, labels.classes, old), codes)
+                self._adopt(settled, labels.classes, None if old else source)
+            else:
+                # The classes that were there keep their weights, and so their scores' meaning.
+                usual = float(np.mean(old.masses * old.emphases)) if old else None
+                gallery = self._weighted(gallery, labels.classes, old, usual)
+                self._adopt_samples(gallery, labels, codes, None if old else source)
+        self.n_rows_seen_ = n_seen + source.n_rows
         return self
+
+    def forget(self, classes: Any) -> Self:
+        """Drop a class, or several, with all that the model holds or has learned of them."""
+        codes = self._codes_without(classes)
+        if self._was_changed():
+            raise InputError("options have changed since the fit: set them back, or fit again")
+        old, left = self._gallery(), self.classes_[codes >= 0]
+        gallery = self._weighted(old.recoded(codes, len(left)), left, old)
+        self._adopt(self._resettle(gallery, codes), left)
+        return self
+
+    def _gallery(self) -> Gallery:
+        return self._working.gallery or self.gallery_.with_probes()
+
+    def _weighted(
+        self,
+        gallery: Gallery,
+        classes: np.ndarray,
+        old: Gallery | None = None,
+        usual_mass: float | None = None,
+    ) -> Gallery:
+        is_format_1 = old and old.class_weights is None and len(old.counts) > 1
+        if is_format_1 and self.class_weight == "auto":
+            return gallery
+        weights = self._class_weights(classes, gallery.masses, usual_mass)
+        return replace(gallery, class_weights=weights)
+
+    def _is_due(self, gallery: Gallery) -> bool:
+        """Whether enrolment is to work out the settings again."""
+        n_tuned = vars(self).get("n_samples_tuned_", 0)
+        has_grown = gallery.counts.sum() >= RETUNING_GROWTH * n_tuned and gallery.can_be_tuned
+        return not n_tuned or has_grown or self._was_changed()
 
     def _was_changed(self) -> bool:
         """Whether an option has been set to something other than the value in use."""
-        options = self.get_params().items()
-        return any(v != "auto" and v != vars(self).get(f"{k}_", v) for k, v in options)
+        given = self._settings().items()
+        return any(v is not None and v != vars(self).get(f"{k}_", v) for k, v in given)
+
+    def _resettle(self, gallery: Gallery, codes: np.ndarray) -> Settled:
+        """Without probes of every class, "auto" keeps what it chose, and the calibration stays."""
+        settings = self._settings()
+        with self._threads(gallery):
+            if gallery.can_be_tuned or not vars(self).get("n_samples_tuned_"):
+                return self._settle(gallery, settings)
+            kept = {k: vars(self)[f"{k}_"] if v is None else v for k, v in settings.items()}
+            settled = self._settle(gallery, kept, tune=False)
+        if self._was_changed():  # the old scores no longer say what the new ones mean
+            return settled
+        return settled._replace(calibration=self._recoded_calibration(codes))
+
+    def _adopt(self, settled: Settled, classes: np.ndarray, source: Source | None = None) -> None:
+        fit, scorer, self.calibration_ = settled
+        self._keep(replace(fit, gallery=fit.to_store(self.keep_rows)), source)
+        self._working, self.classes_ = _Working(fit.gallery, scorer), classes
+        self.n_samples_ = self.n_samples_tuned_ = int(fit.gallery.counts.sum())
+
+    def _adopt_samples(
+        self, gallery: Gallery, new: Labels, codes: np.ndarray, source: Source | None
+    ) -> None:
+        """Under the settings that it has. The scorer is brought up to date when it is needed."""
+        _, scorer, earlier, n_patches = self._working
+        unchanged = np.where(new.counts[codes] > 0, -1, codes).astype(np.int32)
+        if earlier is not None:
+            unchanged = np.append(unchanged, np.int32(-1))[earlier]
+        stored = gallery
+        if len(new.classes) > 1:
+            stored = replace(self._stored_fit(), gallery=gallery).to_store(self.keep_rows)
+        self._keep(_Enrolled(stored, self._recoded_calibration(codes), new.classes), source)
+        self._working = _Working(gallery, scorer, unchanged if scorer else None, n_patches)
+        self.n_samples_ = int(gallery.counts.sum())
+        self.n_samples_tuned_ = vars(self).get("n_samples_tuned_", 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k != "_compiled"}
+        return {k: v for k, v in super().__getstate__().items() if k != "_working"}
 
-    def _scorer(self) -> Scorer:
-        if (scorer := vars(self).get("_compiled")) is None:
+    def _stored_fit(self) -> GalleryFit:
+        return self._fitted_as(self._fit_type)
+
+    def _scorer(self) -> PiecewiseScorer:
+        gallery, scorer, codes, n_patches = self._working
+        if scorer is None or codes is not None:
             check_is_fitted(self, "gallery_")
-            if len(self.classes_) < 2:
-                raise InputError("the gallery has only 1 class: enrol another before predicting")
-            fitted = (getattr(self, f"{field.name}_") for field in fields(self._fit_type))
-            scorer = self._compiled = self._fit_type(*fitted).scorer()
+            self._require_two_classes()
+            if scorer is None or codes is None or n_patches >= _MOST_PATCHES:
+                scorer, n_patches = self._stored_fit().scorer(), 0
+            else:
+                scorer, n_patches = self._stored_fit().patched(scorer, codes), n_patches + 1
+            self._working = _Working(gallery, scorer, None, n_patches)
         return scorer
 
-    def _identity(self) -> Any:
-        # The scorer's last digits may differ between processes, and these do not.
-        return type(self), {k: v for k, v in vars(self).items() if k.endswith("_")}
+    def _explained_rows(self) -> Rows:
+        gallery = self.gallery_
+        require_row_numbers(gallery.rows.numbers)
+        if not gallery.has_every_row:
+            label = self.classes_.tolist()[gallery.moments.classes[0]]
+            raise InputError(
+                f"the model keeps only a summary of large classes such as {label!r}, so it cannot "
+                "explain: fit it again with keep_rows=True (--keep-rows)"
+            )
+        return gallery.rows
 
-    def summary(self) -> dict[str, Any]:
-        facts = super().summary()
-        del facts["n_samples_tuned"]
-        return facts
+    def _check_options(self) -> None:
+        check_class_weight(self.class_weight)
+        require_choice("keep_rows", self.keep_rows, True, False, np.True_, np.False_)
 
-    def _fit(self, reader: GalleryReader) -> Settled:
-        gallery = reader.gallery(type(self)._features)
+    def _fit(self, reader: GalleryReader, classes: np.ndarray) -> Settled:
+        gallery = self._weighted(reader.gallery(type(self)._features), classes)
         reader.engine.progress.step("choosing settings")
-        with threads_for(min(gallery.counts.sum(), reader.engine.sources[0].n_features) * 8):
-            return self._settle(gallery)
+        with self._threads(gallery):
+            return self._settle(gallery, self._settings())
+
+    def _threads(self, gallery: Gallery) -> Any:
+        return threads_for(min(gallery.counts.sum(), gallery.rows.values.shape[1]) * 8)
+
+    def _keeps_every_row(self) -> bool:
+        return bool(self.keep_rows)
 
     def _retention(self, labels: Labels, n_features: int) -> Retention:
-        return Retention.linear(labels, n_features, all_rows=False)
+        return Retention.linear(labels, n_features, self._keeps_every_row())
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         source = open_samples(X, **reading)
@@ -168,9 +274,20 @@ class GalleryClassifier(Classifier):
         passes = "1 or 2, or more if the classes' sums do not fit a worker at once"
         return Footprint([source], memory_needs(source, retention), passes)
 
-    def _settle(self, gallery: Gallery) -> Settled:
-        """The gallery and the settings, with those that are "auto" chosen."""
+    def _settings(self) -> Settings:
+        """As the options give them."""
         raise NotImplementedError
+
+    def _settle(self, gallery: Gallery, settings: Settings, tune: bool = True) -> Settled:
+        """The fit, with the settings that are None chosen. Without `tune` it uses no probes."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Enrolled:
+    gallery: Gallery
+    calibration: Calibration | None
+    classes: np.ndarray
 
 
 def given(option: Any) -> float | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.base.probes import MOST_PROBES, draw_probes
 from dasksub.classify.gallery import (
     MOMENTS,
     Features,
@@ -14,20 +15,17 @@ from dasksub.classify.gallery import (
     Wanted,
     worth_summing,
 )
-from dasksub.classify.tuning.margins import MOST_PROBES
 from dasksub.data.labels import Labels
 from dasksub.data.source import Source, spans
 from dasksub.engine.core import Engine
 from dasksub.engine.graphs import FAN_IN
 from dasksub.engine.kernels import Needs
-from dasksub.engine.sampling import Lottery
 from dasksub.linalg.dense import TILE_ROWS
 
 # Up to this many bytes of rows travel with the moments. More get a pass of their own.
 _RIDING_BYTES = 16 << 20
 # One pass may fill this share of a thread's free memory with moments.
 _MOMENT_SHARE = 0.4
-_RUN_ROWS = 1 << 20
 
 
 class Retention(NamedTuple):
@@ -58,28 +56,20 @@ def memory_needs(source: Source, retention: Retention) -> Needs:
     )
 
 
-def _draw_probes(labels: Labels, n_seen: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of least priority, in that order, and their priorities."""
-    numbers, priorities = np.empty(0, np.int64), np.empty(0)
-    lottery = Lottery.among(labels.counts.sum(), MOST_PROBES, 0)
-    for start, stop in spans(len(labels.codes), _RUN_ROWS):
-        near, found = lottery.entrants(
-            n_seen + start, labels.codes[start:stop] < len(labels.classes)
-        )
-        numbers, priorities = np.append(numbers, start + near), np.append(priorities, found)
-    first = np.argsort(priorities)[:MOST_PROBES]
-    return numbers[first], priorities[first]
-
-
 class GalleryReader:
-    """The passes of one fit, whose samples follow `n_seen` that the model already has."""
+    """The passes of one fit, whose rows follow `n_seen` that the model has been given."""
 
     def __init__(
-        self, engine: Engine, labels: Labels, retention: Retention, n_seen: int = 0
+        self,
+        engine: Engine,
+        labels: Labels,
+        weights: np.ndarray | None,
+        retention: Retention,
+        n_seen: int = 0,
     ) -> None:
         self.engine, self._codes, self._retention = engine, labels.codes, retention
-        self._counts = labels.counts
-        self._probes, self._priorities = _draw_probes(labels, n_seen)
+        self._counts, self._weights, self._n_seen = labels.counts, weights, n_seen
+        self._probes, self._priorities = draw_probes(labels.codes, self._counts, n_seen)
         self._marked = retention.kept.copy()
         self._marked[self._probes] = True
 
@@ -89,7 +79,8 @@ class GalleryReader:
         room = min((w.limit - w.used) // w.threads for w in engine.runner.workers(wanted))
         self._pass_classes = max(1, min(wanted, int(_MOMENT_SHARE * room)) // each_class)
         needs = replace(needs, task=needs.task + (self._pass_classes - 1) * each_class)
-        self._blocks = engine.blocks(needs).beside(labels.codes, self._marked)
+        beside = [labels.codes, self._marked, *([] if weights is None else [weights])]
+        self._blocks = engine.blocks(needs).beside(*beside)
 
     def gallery(self, features: Features | None) -> Gallery:
         """With no `features`, the moments are left for a later call of `moments`."""
@@ -100,10 +91,14 @@ class GalleryReader:
         moments, values = self._sum(features, rides) if features else (self._no_moments(), None)
         if values is None:
             values = self._blocks.take(numbers)
-        rows = Rows(values, self._codes[numbers].astype(np.int32))
+        weights = masses = None
+        if self._weights is not None:
+            weights, n_classes = self._weights[numbers], len(self._counts)
+            masses = np.bincount(self._codes, self._weights, n_classes)[:n_classes]
+        rows = Rows(values, self._codes[numbers].astype(np.int32), weights, self._n_seen + numbers)
         probes = rows[np.searchsorted(numbers, self._probes)]
         kept = rows if retention.kept[numbers].all() else rows[retention.kept[numbers]]
-        return Gallery(self._counts, kept, moments, probes, self._priorities)
+        return Gallery(self._counts, kept, moments, probes, self._priorities, masses)
 
     def moments(self, features: Features) -> Moments:
         self.engine.progress.step("summing the large classes")

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.base.probes import MOST_PROBES, draw_probes, in_turns
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, row_norms
+from dasksub.linalg.growth import appended
 
 # Turns some rows of a class into the float64 features whose moments are taken.
 Features = Callable[[np.ndarray, int], np.ndarray]
@@ -43,30 +45,55 @@ def worth_summing(counts: np.ndarray, n_features: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Rows:
-    """Samples as they were given, and the class of each."""
+    """Samples as they were given, with the class, the weight and the row number of each."""
 
     values: np.ndarray
     codes: np.ndarray
-
-    @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        values = np.concatenate([part.values for part in parts])
-        return cls(values, np.concatenate([part.codes for part in parts]).astype(np.int32))
+    weights: np.ndarray | None = None  # None if all are 1
+    numbers: np.ndarray | None = None  # None in format 1
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[which], self.codes[which])
+        return Rows(*(None if part is None else part[which] for part in vars(self).values()))
 
-    def members(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The classes that are present, and the row numbers of each, in order."""
-        order = np.argsort(self.codes, kind="stable")
+    def weights_of(self, which: np.ndarray) -> np.ndarray:
+        return np.ones(which.shape) if self.weights is None else self.weights[which]
+
+    def emphasised(self, class_weights: np.ndarray) -> "Rows":
+        return replace(self, weights=self.weights_of(self.places) * class_weights[self.codes])
+
+    def extended(self, more: "Rows") -> "Rows":
+        weights = numbers = None
+        if self.weights is not None or more.weights is not None:
+            weights = np.concatenate([rows.weights_of(rows.places) for rows in (self, more)])
+        if self.numbers is not None and more.numbers is not None:
+            numbers = appended(self.numbers, more.numbers)
+        codes = np.concatenate([self.codes, more.codes])
+        return Rows(appended(self.values, more.values), codes, weights, numbers)
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self))
+
+    def of_classes(self, wanted: np.ndarray) -> "Rows":
+        """Those for which `wanted[code]` holds, with no copy if that is all."""
+        return self if (kept := wanted[self.codes]).all() else self[kept]
+
+    def recoded(self, codes: np.ndarray) -> "Rows":
+        rows = self.of_classes(codes >= 0)
+        return replace(rows, codes=codes[rows.codes])
+
+    def members(self, wanted: np.ndarray | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The classes that are present and wanted, and the places of each one's rows, in order."""
+        order = self.places if wanted is None else np.flatnonzero(wanted[self.codes])
+        order = order[np.argsort(self.codes[order], kind="stable")]
         classes, starts = np.unique(self.codes[order], return_index=True)
         return classes, np.split(order, starts[1:]) if len(order) else []
 
     def batches(self, square: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Classes of one size, and their row numbers as classes x size.
+        """Classes of one size, and their rows' places as classes x size.
 
         `square` allows for a size x size matrix for each class.
         """
@@ -82,7 +109,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Moments:
-    """For some classes: the size, the first sample, the mean and the scatter about the mean."""
+    """For some classes: the total weight, the first sample, the mean and the scatter about it."""
 
     classes: np.ndarray
     counts: np.ndarray
@@ -92,38 +119,42 @@ class Moments:
 
     @classmethod
     def zeros(cls, classes: np.ndarray, width: int) -> "Moments":
-        counts, vectors = np.zeros(len(classes), np.int64), np.zeros((len(classes), width))
+        counts, vectors = np.zeros(len(classes)), np.zeros((len(classes), width))
         scatters = np.zeros((len(classes), width, width))
         return cls(classes.astype(np.int32), counts, vectors, vectors.copy(), scatters)
 
     @classmethod
     def of(cls, rows: Rows, wanted: np.ndarray, features: Features, width: int) -> "Moments":
         """The moments of those classes among the rows for which `wanted[code]` holds."""
-        classes, members = rows.members()
-        members = [numbers for code, numbers in zip(classes, members, strict=True) if wanted[code]]
-        found = cls.zeros(classes[wanted[classes]], width)
+        classes, members = rows.members(wanted)
+        found = cls.zeros(classes, width)
         for at, (code, numbers) in enumerate(zip(found.classes, members, strict=True)):
             total = np.zeros(width)
             for start in range(0, len(numbers), 4 * TILE_ROWS):
-                tile = features(rows.values[numbers[start : start + 4 * TILE_ROWS]], code)
+                run = numbers[start : start + 4 * TILE_ROWS]
+                tile, weights = features(rows.values[run], code), rows.weights_of(run)
                 if not start:  # sums about a point near the mean do not cancel
-                    found.firsts[at], found.means[at] = tile[0], tile.mean(axis=0)
+                    found.firsts[at], found.means[at] = tile[0], weights @ tile / weights.sum()
                 tile -= found.means[at]
-                total += tile.sum(axis=0)
+                total += weights @ tile
+                if rows.weights is not None:
+                    tile *= np.sqrt(weights)[:, None]
                 found.scatters[at] += tile.T @ tile
-            found.counts[at] = len(numbers)
-            found.means[at] += total / len(numbers)
-            found.scatters[at] -= np.outer(total, total / len(numbers))
+            found.counts[at] = mass = rows.weights_of(numbers).sum()
+            found.means[at] += total / mass
+            found.scatters[at] -= np.outer(total, total / mass)
         return found
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":
         """The moments of all the parts' rows together; earlier parts hold earlier rows."""
+        if len(filled := [part for part in parts if len(part.classes)]) == 1:
+            return filled[0]
         classes = np.unique(np.concatenate([part.classes for part in parts]))
         whole = cls.zeros(classes, parts[0].means.shape[1])
         for part in parts:
             for own, at in enumerate(np.searchsorted(classes, part.classes)):
-                before, added = int(whole.counts[at]), int(part.counts[own])
+                before, added = float(whole.counts[at]), float(part.counts[own])
                 step, share = part.means[own] - whole.means[at], added / (before + added)
                 whole.scatters[at] += part.scatters[own]
                 if before:
@@ -134,6 +165,12 @@ class Moments:
                 whole.counts[at] += added
         return whole
 
+    def recoded(self, codes: np.ndarray) -> "Moments":
+        moments = replace(self, classes=codes[self.classes])
+        if (kept := moments.classes >= 0).all():
+            return moments
+        return Moments(*(array[kept] for array in vars(moments).values()))
+
     def about(self, at: int, origin: np.ndarray | float) -> np.ndarray:
         """One class's scatter about another point than its mean."""
         offset = self.means[at] - origin
@@ -141,7 +178,7 @@ class Moments:
 
 
 class Wanted(NamedTuple):
-    """What to find in blocks that hold rows, their codes, and a mark on those that are kept."""
+    """What to find in blocks that hold rows, codes, a mark on those to keep, and any weights."""
 
     classes: np.ndarray  # whether each one's moments are
     features: Features
@@ -150,9 +187,10 @@ class Wanted(NamedTuple):
 
 
 def moments_block(block: Block, wanted: Wanted) -> tuple[Moments, np.ndarray]:
-    rows, codes, marks = block.arrays
+    rows, codes, marks, *weights = block.arrays
+    labelled = Rows(rows, codes, *weights)
     with np.errstate(over="ignore", invalid="ignore"):  # the driver says so, once
-        moments = Moments.of(Rows(rows, codes), wanted.classes, wanted.features, wanted.width)
+        moments = Moments.of(labelled, wanted.classes, wanted.features, wanted.width)
     return moments, rows[marks & wanted.marked_rows]
 
 
@@ -168,8 +206,8 @@ MOMENTS = Reduction("moments", moments_block, merge_moments)
 class Gallery:
     """Each class is in `rows`, in `moments` or in both.
 
-    `probes` are the samples of least `priorities`, in that order: a fair draw, on which settings
-    are chosen by leaving one out.
+    `probes` are the samples on which settings are chosen by leaving one out, drawn by their
+    `priorities`. They are not stored, except in format 1.
     """
 
     counts: np.ndarray
@@ -177,31 +215,91 @@ class Gallery:
     moments: Moments
     probes: Rows
     priorities: np.ndarray
+    sample_weights: np.ndarray | None = None  # each class's total; None if all are 1
+    class_weights: np.ndarray | None = None  # None in format 1
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.counts.astype(float) if self.sample_weights is None else self.sample_weights
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many samples each class amounts to: a weight is so many copies, but at least one."""
+        return np.maximum(self.masses, self.counts)
+
+    @property
+    def emphases(self) -> np.ndarray:
+        """The class weights, in any format."""
+        return np.ones(len(self.counts)) if self.class_weights is None else self.class_weights
 
     @property
     def summed(self) -> np.ndarray:
         """Whether each class has moments."""
-        return np.isin(np.arange(len(self.counts)), self.moments.classes)
+        return np.bincount(self.moments.classes, minlength=len(self.counts)) > 0
+
+    @property
+    def has_every_row(self) -> bool:
+        return len(self.rows) == self.counts.sum()
+
+    @property
+    def can_be_tuned(self) -> bool:
+        """Not if a large class has lost its probes, as it does when the model is stored."""
+        heard = np.bincount(self.probes.codes, minlength=len(self.counts)) > 0
+        return bool(heard[self.summed].all() or 2 * heard.sum() > MOST_PROBES)
+
+    def to_store(self, all_rows: bool, firsts: bool) -> "Gallery":
+        """Without the samples that predictions do not need."""
+        rows = self.rows if all_rows else self.rows.of_classes(~self.summed)
+        moments, none = self.moments, np.empty(0, int)  # an empty slice would hold the whole
+        if not firsts:
+            moments = replace(moments, firsts=np.zeros_like(moments.firsts))
+        return replace(
+            self, rows=rows, moments=moments, probes=self.probes[none], priorities=np.empty(0)
+        )
+
+    def with_probes(self) -> "Gallery":
+        """A gallery that was stored draws them from the rows that it has."""
+        if len(self.probes):
+            return self
+        rows = self.rows
+        counts = np.bincount(rows.codes, minlength=len(self.counts))
+        places, priorities = draw_probes(rows.codes, counts, 0)
+        return replace(self, probes=rows[places], priorities=priorities)
 
     def recoded(self, codes: np.ndarray, n_classes: int) -> "Gallery":
-        """The same gallery among more classes, where class c has the code `codes[c]`."""
-        counts = np.zeros(n_classes, np.int64)
-        counts[codes] = self.counts
-        rows, probes = (Rows(part.values, codes[part.codes]) for part in (self.rows, self.probes))
-        moments = replace(self.moments, classes=codes[self.moments.classes])
-        return Gallery(counts, rows, moments, probes, self.priorities)
+        """The same gallery where class c has the code `codes[c]`, or is gone if that is -1."""
 
-    def enrol(self, new: "Gallery", features: Features, n_probes: int) -> "Gallery":
+        def moved(values: np.ndarray) -> np.ndarray:
+            found = np.zeros(n_classes, values.dtype)
+            found[codes[codes >= 0]] = values[codes >= 0]
+            return found
+
+        return Gallery(
+            moved(self.counts),
+            self.rows.recoded(codes),
+            self.moments.recoded(codes),
+            self.probes.recoded(codes),
+            self.priorities[codes[self.probes.codes] >= 0],
+            None if self.sample_weights is None else moved(self.sample_weights),
+        )
+
+    def enrol(self, new: "Gallery", features: Features, all_rows: bool) -> "Gallery":
         """What one survey of both galleries' samples would have given."""
         counts, width = self.counts + new.counts, self.rows.values.shape[1]
         large = worth_summing(counts, width)
         parts = [
             moments
             for part in (self, new)
-            for moments in (part.moments, Moments.of(part.rows, large, features, width))
+            for moments in (
+                part.moments,
+                Moments.of(part.rows, large & ~part.summed, features, width),
+            )
         ]
-        rows = Rows.join([part.rows[~large[part.rows.codes]] for part in (self, new)])
+        kept = ~large | all_rows
+        rows = self.rows.of_classes(kept).extended(new.rows.of_classes(kept))
+        probes = self.probes.extended(new.probes)
         priorities = np.concatenate([self.priorities, new.priorities])
-        first = np.argsort(priorities, kind="stable")[:n_probes]
-        probes = Rows.join([self.probes, new.probes])[first]
-        return Gallery(counts, rows, Moments.merge(parts), probes, priorities[first])
+        first = in_turns(probes.codes, priorities)
+        is_weighted = self.sample_weights is not None or new.sample_weights is not None
+        masses = self.masses + new.masses if is_weighted else None
+        return Gallery(counts, rows, Moments.merge(parts), probes[first], priorities[first], masses)

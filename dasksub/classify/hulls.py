@@ -6,19 +6,24 @@ A small one gives it as ‖u‖² less the squares along its few directions.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dasksub.classify import loops
-from dasksub.classify.gallery import BATCH_VALUES, Gallery
+from dasksub.classify.gallery import BATCH_VALUES, Gallery, Moments, Rows
+from dasksub.classify.ladder import Ladder
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
+from dasksub.classify.screening import LEAST_WEIGHTS, ScreenedScorer
+from dasksub.classify.sizes import held_out_distances, largest_classes
 from dasksub.errors import InputError
 from dasksub.linalg.dense import tiles
 
 # A triangle is multiplied as rectangles of at least this many rows, which skip its zeros.
 _PANEL_ROWS, _MOST_PANELS = 16, 12
+# Made-up queries, on which the cost of skipping classes is weighed.
+_STAND_INS = 48
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,21 @@ class NearestHull(Rule):
     unit: float
     anchor_square: float  # the greatest squared length of an anchor
     subtracts: bool  # whether any distance is a difference of squares
+    factors: np.ndarray  # of each class's distance
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
         rows -= self.centre
         rows /= self.unit
         return rows
 
+    def terms(self, squares: np.ndarray) -> np.ndarray:
+        """How large the numbers are from which each query's distances come."""
+        return (squares + self.anchor_square) * float(self.factors.max())
+
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         distances = np.maximum(sums[0], 0, out=sums[0])
-        least, terms = distances.min(axis=0).astype(float), points.squares + self.anchor_square
+        distances *= self.factors.astype(sums.dtype)[:, None]
+        least, terms = distances.min(axis=0).astype(float), self.terms(points.squares)
         error = 8 * np.finfo(sums.dtype).eps * (terms if self.subtracts else np.sqrt(terms * least))
         scale = np.float64(self.unit) ** 2
         return Verdict(distances * -scale, error * scale, least * scale)
@@ -73,7 +84,7 @@ class Spectra(NamedTuple):
 
     classes: np.ndarray
     anchors: np.ndarray  # classes x features
-    energies: np.ndarray  # s², classes x directions
+    energies: np.ndarray  # s², classes x directions, rising
     directions: np.ndarray  # v, classes x directions x features; zero where s is
 
     @property
@@ -83,34 +94,121 @@ class Spectra(NamedTuple):
 
 @dataclass(frozen=True)
 class Hulls:
-    count: int
+    sizes: np.ndarray
     centre: np.ndarray
     unit: float  # the root of the gallery's total variance
     spectra: Sequence[Spectra]
 
     @classmethod
     def of(cls, gallery: Gallery, anchor: str) -> "Hulls":
-        centre, unit = centre_and_unit(gallery)
-        spectra = [*_large(gallery, anchor, centre, unit), *_small(gallery, anchor, centre, unit)]
-        return cls(len(gallery.counts), centre, unit, spectra)
+        whole = np.ones(len(gallery.counts), bool)
+        return cls._of_classes(gallery, whole, anchor, *centre_and_unit(gallery))
 
-    def scorer(self, mu: float) -> PiecewiseScorer:
+    @classmethod
+    def _of_classes(
+        cls, gallery: Gallery, wanted: np.ndarray, anchor: str, centre: np.ndarray, unit: float
+    ) -> "Hulls":
+        moments = gallery.moments.recoded(np.where(wanted, np.arange(len(wanted), dtype="i4"), -1))
+        rows = gallery.rows.of_classes(wanted & ~gallery.summed)
+        spectra = [*_large(moments, anchor, centre, unit), *_small(rows, anchor, centre, unit)]
+        return cls(gallery.sizes, centre, unit, spectra)
+
+    def largest(self) -> list[tuple[float, np.ndarray]]:
+        """The size, and the energies, of the classes that a `SizeCurve` learns from."""
+        wanted = largest_classes(self.sizes)
+        return [(self.sizes[code], part.energies[at]) for code, part, at in self._find(wanted)]
+
+    def scorer(self, mu: float, factors: np.ndarray) -> PiecewiseScorer:
         mu = mu / self.unit**2
-        pieces: list[Piece] = []
+        rule, pieces = self._rule(factors), tuple(self._pieces(mu))
+        scorer = PiecewiseScorer(len(self.sizes), rule, pieces)
+        if sum(piece.weights.size for piece in pieces) < LEAST_WEIGHTS:
+            return scorer
+        ladder, stand_ins = Ladder.join(self._ladders(mu)), self._stand_ins(mu)
+        screened = ScreenedScorer(scorer.count, rule, pieces, ladder=ladder, stand_ins=stand_ins)
+        return screened if screened.ever_pays else scorer
+
+    @classmethod
+    def patched(
+        cls,
+        scorer: PiecewiseScorer,
+        codes: np.ndarray,
+        gallery: Gallery,
+        anchor: str,
+        mu: float,
+        factors: np.ndarray,
+    ) -> PiecewiseScorer:
+        """The gallery's scorer, from one whose class c is now `codes[c]`, or -1 if it changed."""
+        was = scorer.rule
+        assert isinstance(was, NearestHull)
+        changed, mu = ~np.isin(np.arange(len(factors)), codes), mu / was.unit**2
+        hulls = cls._of_classes(gallery, changed, anchor, was.centre, was.unit)
+        pieces = []
+        for piece in scorer.pieces:
+            kept = codes[piece.classes] >= 0
+            if kept.any():
+                piece = piece if kept.all() else piece.groups(kept)
+                pieces.append(replace(piece, classes=codes[piece.classes]))
+        pieces += hulls._pieces(mu)
+        scorer = replace(
+            scorer, count=len(factors), rule=hulls._rule(factors, was), pieces=tuple(pieces)
+        )
+        if not isinstance(scorer, ScreenedScorer):
+            return scorer
+        ladder = Ladder.join([scorer.ladder.recoded(codes), *hulls._ladders(mu)])
+        return replace(scorer, ladder=ladder)
+
+    def _rule(self, factors: np.ndarray, others: NearestHull | None = None) -> NearestHull:
+        square = float(max(np.vecdot(part.anchors, part.anchors).max() for part in self.spectra))
+        subtracts = not all(part.is_full for part in self.spectra)
+        if others:
+            square, subtracts = max(square, others.anchor_square), subtracts or others.subtracts
+        return NearestHull(self.centre, self.unit, square, subtracts, factors)
+
+    def _pieces(self, mu: float) -> Iterator[Piece]:
         for spectra in self.spectra:
             classes, anchors, energies, directions = spectra
             if spectra.is_full:
                 root = directions * np.sqrt(mu / (energies + mu))[..., None]
-                pieces += panels(classes, root, anchors, 1.0)
+                yield from panels(classes, root, anchors, 1.0)
                 continue
-            pieces.append(Anchors(classes, -2 * anchors[:, None], np.vecdot(anchors, anchors)))
+            yield Anchors(classes, -2 * anchors[:, None], np.vecdot(anchors, anchors))
             if energies.shape[1]:
                 weights = directions * np.sqrt(energies / (energies + mu))[..., None]
-                pieces.append(Squares(classes, weights, np.vecdot(weights, anchors[:, None]), -1.0))
-        anchor_square = max(np.vecdot(part.anchors, part.anchors).max() for part in self.spectra)
-        subtracts = not all(part.is_full for part in self.spectra)
-        rule = NearestHull(self.centre, self.unit, float(anchor_square), subtracts)
-        return PiecewiseScorer(self.count, rule, tuple(pieces))
+                yield Squares(classes, weights, np.vecdot(weights, anchors[:, None]), -1.0)
+
+    def _ladders(self, mu: float) -> list[Ladder]:
+        return [
+            Ladder.of(classes, anchors, (energies / (energies + mu))[:, ::-1], directions[:, ::-1])
+            for classes, anchors, energies, directions in self.spectra
+        ]
+
+    def _stand_ins(self, mu: float) -> np.ndarray:
+        """Points that lie along a class as its samples do, and as far off it as a new one would."""
+        rng, found = np.random.default_rng(0), []
+        wanted = rng.choice(len(self.sizes), _STAND_INS, p=self.sizes / self.sizes.sum())
+        for code, part, at in self._find(wanted):
+            size, energies = self.sizes[code], part.energies[at]
+            variances = energies / max(size - 1, 1)
+            # A class of one sample says nothing, and is given half of the total variance.
+            off = held_out_distances(size, energies, np.array([mu]))[1][0] if size > 1 else 0.5
+            off = max(off - variances @ (mu / (energies + mu)), 0)
+            point = rng.normal(0, np.sqrt(variances)) @ part.directions[at] + part.anchors[at]
+            found.append(rng.normal(point, np.sqrt(off / len(point))))
+        return np.array(found, np.float32)
+
+    def _find(self, codes: np.ndarray) -> Iterator[tuple[int, Spectra, int]]:
+        places = np.empty((len(self.sizes), 2), int)
+        for at, part in enumerate(self.spectra):
+            places[part.classes, 0], places[part.classes, 1] = at, np.arange(len(part.classes))
+        return ((code, self.spectra[places[code, 0]], places[code, 1]) for code in codes)
+
+
+def anchor_weights(weights: np.ndarray, anchor: str) -> np.ndarray:
+    """What makes a class's anchor of its samples, whose weights lie along the last axis."""
+    if anchor == "first":
+        weights = weights * np.eye(1, weights.shape[-1])[0]
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def panels(
@@ -128,21 +226,23 @@ def panels(
 
 def centre_and_unit(gallery: Gallery) -> tuple[np.ndarray, float]:
     """The gallery's mean, and the root of its total variance (1 if all samples are the same)."""
-    rows, moments, n_rows = gallery.rows.values, gallery.moments, gallery.counts.sum()
+    rows, moments = gallery.rows.of_classes(~gallery.summed), gallery.moments
+    weights, mass = rows.weights_of(rows.places), gallery.masses.sum()
+    runs = list(tiles(rows.values, size=max(1, BATCH_VALUES // rows.values.shape[1])))
     with np.errstate(all="ignore"):
-        centre = (rows.sum(axis=0, dtype=float) + moments.counts @ moments.means) / n_rows
+        centre = sum((weights[span] @ tile for span, tile in runs), moments.counts @ moments.means)
+        centre /= mass
         total = np.einsum("cii", moments.scatters).sum()
         total += moments.counts @ np.square(moments.means - centre).sum(axis=1)
-        step = max(1, BATCH_VALUES // rows.shape[1])
-        for _, tile in tiles(rows, size=step):
-            total += np.square(tile - centre).sum()
+        for span, tile in runs:
+            total += weights[span] @ np.square(tile - centre).sum(axis=1)
     if not total < 1e280:
         raise InputError("the samples are too long to square: rescale them")
-    return centre, float(np.sqrt(total / n_rows)) or 1.0
+    return centre, float(np.sqrt(total / mass)) or 1.0
 
 
-def _large(gallery: Gallery, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
-    moments, step = gallery.moments, max(1, BATCH_VALUES // len(centre) ** 2)
+def _large(moments: Moments, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
+    step = max(1, BATCH_VALUES // len(centre) ** 2)
     anchors = moments.means if anchor == "mean" else moments.firsts
     for start in range(0, len(anchors), step):
         batch = range(start, min(start + step, len(anchors)))
@@ -152,11 +252,13 @@ def _large(gallery: Gallery, anchor: str, centre: np.ndarray, unit: float) -> It
         yield Spectra(moments.classes[batch], origins, np.maximum(energies, 0), vectors.mT)
 
 
-def _small(gallery: Gallery, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
-    for classes, numbers in gallery.rows.batches():
-        samples = (gallery.rows.values[numbers] - centre) / unit
-        anchors = samples.mean(axis=1) if anchor == "mean" else samples[:, 0].copy()
+def _small(rows: Rows, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
+    for classes, numbers in rows.batches():
+        samples, weights = (rows.values[numbers] - centre) / unit, rows.weights_of(numbers)
+        anchors = (anchor_weights(weights, anchor)[:, None] @ samples)[:, 0]
         samples -= anchors[:, None]
+        if rows.weights is not None:
+            samples *= np.sqrt(weights)[..., None]
         # m samples about one of their own points span at most m - 1 directions.
         scaled = np.linalg.eigh(samples @ samples.mT)[1].mT[:, 1:] @ samples
         energies = np.vecdot(scaled, scaled)

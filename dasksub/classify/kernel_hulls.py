@@ -17,9 +17,10 @@ import scipy.linalg
 
 from dasksub.classify import loops
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows
-from dasksub.classify.hulls import Squares, panels
+from dasksub.classify.hulls import Squares, anchor_weights, panels
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
+from dasksub.classify.sizes import largest_classes
 from dasksub.errors import InputError
 
 # Directions that hold less than this share of the landmarks' strongest are lost to rounding.
@@ -54,6 +55,7 @@ class KernelHulls(Piece):
 @dataclass(frozen=True)
 class NearestKernelHull(Rule):
     kernel: Kernel
+    factors: np.ndarray  # of each class's distance
 
     # The distance is a small difference of terms that the inverse of K + μI has magnified.
     allows_float32: ClassVar[bool] = False
@@ -62,7 +64,8 @@ class NearestKernelHull(Rule):
         return rows
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
-        return Verdict(-np.maximum(sums[0] + self.kernel.diagonal(points.values.T), 0))
+        distances = np.maximum(sums[0] + self.kernel.diagonal(points.values.T), 0)
+        return Verdict(distances * -self.factors[:, None])
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,6 @@ def between(kernel: Kernel, samples: np.ndarray, rows: np.ndarray) -> np.ndarray
     return kernel(samples.reshape(-1, samples.shape[2]), rows).reshape(*samples.shape[:2], -1)
 
 
-def anchor_weights(size: int, anchor: str) -> np.ndarray:
-    return np.full(size, 1 / size) if anchor == "mean" else np.eye(1, size)[0]
-
-
 def within(kernel: Kernel, samples: np.ndarray) -> np.ndarray:
     """Each class's K."""
     with np.errstate(over="ignore"):
@@ -101,34 +100,49 @@ def within(kernel: Kernel, samples: np.ndarray) -> np.ndarray:
 
 def centred(grams: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The products of the samples less their anchor."""
-    toward = grams @ weights
-    return grams - toward[:, :, None] - toward[:, None] + (toward @ weights)[:, None, None]
+    toward = np.vecdot(grams, weights[..., None, :])
+    return grams - toward[:, :, None] - toward[:, None] + np.vecdot(toward, weights)[:, None, None]
 
 
-def kernel_scorer(gallery: Gallery, kernel: Kernel, mu: float, anchor: str) -> PiecewiseScorer:
+def kernel_energies(rows: Rows, kernel: Kernel, anchor: str) -> list[tuple[float, np.ndarray]]:
+    """The size, and the energies of the scatter, of the classes that a `SizeCurve` learns from."""
+    found = []
+    for code in largest_classes(np.bincount(rows.codes)):
+        samples = rows.values[rows.codes == code].astype(float)[None]
+        anchors = anchor_weights(np.ones(samples.shape[1]), anchor)
+        energies = np.linalg.eigvalsh(centred(within(kernel, samples), anchors))[0]
+        found.append((float(len(energies)), np.maximum(energies[1:], 0)))
+    return found
+
+
+def kernel_scorer(
+    gallery: Gallery, kernel: Kernel, mu: float, anchor: str, factors: np.ndarray
+) -> PiecewiseScorer:
     summed = gallery.summed[gallery.rows.codes]
     pieces = [
         *_exact(gallery.rows[~summed], kernel, mu, anchor),
         *_approximate(gallery, gallery.rows[summed], kernel, mu, anchor),
     ]
-    return PiecewiseScorer(len(gallery.counts), NearestKernelHull(kernel), tuple(pieces))
+    return PiecewiseScorer(len(gallery.counts), NearestKernelHull(kernel, factors), tuple(pieces))
 
 
 def _exact(rows: Rows, kernel: Kernel, mu: float, anchor: str) -> Iterator[KernelHulls]:
     for classes, numbers in rows.batches(square=True):
         samples, size = rows.values[numbers].astype(float), numbers.shape[1]
-        grams, weights = within(kernel, samples), anchor_weights(size, anchor)
+        grams, copies = within(kernel, samples), rows.weights_of(numbers)
+        anchors = anchor_weights(copies, anchor)
+        ridged = centred(grams, anchors)
+        ridged[:, np.arange(size), np.arange(size)] += mu / copies
         try:
-            factors = np.linalg.cholesky(centred(grams, weights) + mu * np.eye(size))
+            factors = np.linalg.cholesky(ridged)
         except np.linalg.LinAlgError:
             raise InputError(
                 f"the kernel is not positive semi-definite to within mu={mu:g}: raise mu, or use "
                 "another kernel"
             ) from None
         roots = np.stack([scipy.linalg.lapack.dtrtri(factor, lower=1)[0] for factor in factors])
-        roots -= roots.sum(axis=2, keepdims=True) * weights
-        anchors = np.tile(weights, (len(classes), 1))
-        yield _hulls(classes, samples, kernel, anchors, grams @ weights, roots)
+        roots -= roots.sum(axis=2, keepdims=True) * anchors[:, None]
+        yield _hulls(classes, samples, kernel, anchors, np.vecdot(grams, anchors[:, None]), roots)
 
 
 def _approximate(

@@ -60,7 +60,12 @@ def add_rebuilt(
 
 @_loop
 def add_coded(
-    out: np.ndarray, products: np.ndarray, grams: np.ndarray, slots: np.ndarray, sums: np.ndarray
+    out: np.ndarray,
+    products: np.ndarray,
+    grams: np.ndarray,
+    lengths: np.ndarray,
+    slots: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """`out` holds each class's a, `products` its X y, and `grams` its X Xᵀ."""
     mixed = np.empty(out.shape[2], out.dtype)
@@ -80,6 +85,6 @@ def add_coded(
                 energy[i] += code[i] * mixed[i]
                 weight[i] += code[i] * code[i]
             if len(sums) > MAGNITUDE:
-                magnitude = sums[MAGNITUDE, at]
+                magnitude, length = sums[MAGNITUDE, at], lengths[g, j]
                 for i in range(len(code)):
-                    magnitude[i] += abs(code[i])
+                    magnitude[i] += length * abs(code[i])

@@ -7,13 +7,13 @@ Float32 queries are scored in float32, and again in float64 wherever rounding co
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from dasksub.base.scorer import Scorer
+from dasksub.base.scorer import Scorer, Scores
 from dasksub.classify.gallery import BATCH_VALUES
 from dasksub.classify.scratch import copied, scratch
 from dasksub.engine.kernels import Division, Stage
@@ -40,6 +40,13 @@ class Verdict(NamedTuple):
     scores: np.ndarray  # classes x queries
     error: Any = 0.0  # how far rounding may have moved each query's leading scores
     size: Any = 1.0  # what that error is compared with
+    fits: Any = 0.0  # for each query, from a rule that `measures_fit`
+
+    def doubtful(self) -> np.ndarray:
+        """The queries whose class or score rounding could have changed."""
+        _, (best, second) = best_classes(self.scores.T, 2)
+        sure = (best - second > 2 * self.error) & (self.error <= _TOLERANCE * self.size)
+        return np.flatnonzero(~sure)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,10 @@ class Piece(ABC):
     def nbytes(self) -> int:
         return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
+    def groups(self, which: np.ndarray | slice) -> Self:
+        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)
+
     def in_float32(self) -> Self:
         wide = {k: v for k, v in vars(self).items() if getattr(v, "dtype", None) == np.float64}
         return replace(self, **{name: value.astype(np.float32) for name, value in wide.items()})
@@ -91,6 +102,10 @@ class Rule(ABC):
     n_sums: ClassVar[int] = 1
     allows_float32: ClassVar[bool] = True
 
+    @property
+    def measures_fit(self) -> bool:
+        return False
+
     @abstractmethod
     def normalise(self, rows: np.ndarray) -> np.ndarray:
         """Put float64 rows in the model's units, in place, and return them."""
@@ -113,7 +128,7 @@ class PiecewiseScorer(Scorer):
     basis: np.ndarray | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "in_float32"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __sizeof__(self) -> int:
         return self._weight_bytes
@@ -155,17 +170,28 @@ class PiecewiseScorer(Scorer):
         basis = None if self.basis is None else self.basis.astype(np.float32)
         return replace(self, pieces=tuple(piece.in_float32() for piece in self.pieces), basis=basis)
 
+    @property
+    def measures_fit(self) -> bool:
+        return self.rule.measures_fit
+
     def scores(self, *views: np.ndarray) -> np.ndarray:
+        return self.scores_and_fits(*views).scores
+
+    def scores_and_fits(self, *views: np.ndarray) -> Scores:
         (rows,) = views
-        if not self.rule.allows_float32 or not np.can_cast(rows.dtype, np.float32):
-            return self._verdict(rows, np.float64).scores.T
-        with np.errstate(all="ignore"):  # what overflows is not sure, below
-            scores, error, size = self.in_float32._verdict(rows, np.float32)
-            _, (best, second) = best_classes(scores.T, 2)
-            sure = (best - second > 2 * error) & (error <= _TOLERANCE * size)
-        if not sure.all():
-            scores[:, ~sure] = self._verdict(rows[~sure], np.float64).scores
-        return scores.T
+        if not self.suits_float32(rows):
+            verdict = self._verdict(rows, np.float64)
+        else:
+            with np.errstate(all="ignore"):  # what overflows is doubtful
+                verdict = self.in_float32._verdict(rows, np.float32)
+                doubtful = verdict.doubtful()
+            if len(doubtful):
+                for target, part in zip(verdict, self._verdict(rows[doubtful], float), strict=True):
+                    target[..., doubtful] = part
+        return Scores(verdict.scores.T, verdict.fits if self.measures_fit else None)
+
+    def suits_float32(self, rows: np.ndarray) -> bool:
+        return self.rule.allows_float32 and np.can_cast(rows.dtype, np.float32)
 
     def sums(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
         """Runs of rows, with their points and their sums, each valid until the next."""
@@ -183,7 +209,7 @@ class PiecewiseScorer(Scorer):
             yield span, points, sums
 
     def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:
-        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((2, len(rows))))
+        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((3, len(rows))))
         for span, points, sums in self.sums(rows, dtype):
             for target, part in zip(whole, self.rule.judge(sums, points), strict=True):
                 target[..., span] = part
@@ -238,4 +264,5 @@ class _Steps:
         sums = np.zeros((self.rule.n_sums, self.count, len(rows)))
         for classes, part in earlier[-1]:
             sums[:, classes] += part
-        return self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0]).scores.T
+        verdict = self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0])
+        return np.vstack([verdict.scores, *[verdict.fits] * self.rule.measures_fit]).T

@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 import dasksub
-from dasksub.cli.common import NumberOrAuto, cluster_options, connect, reading_options, show
+from dasksub.cli.common import (
+    NumberOrAuto,
+    cluster_options,
+    connect,
+    reading_options,
+    show,
+    weight_options,
+)
 from dasksub.cli.groups import fit, main
 
 _SHARED = (
@@ -16,6 +23,8 @@ _SHARED = (
     click.option("--unlabelled", metavar="LABEL", help="Leave out the samples with this label."),
     click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there."),
     click.option("--overwrite", is_flag=True, help="Replace an earlier model."),
+    click.option("--keep-rows", is_flag=True, help="Keep every sample, for explain."),
+    weight_options,
 )
 _lam = click.option("--lam", type=NumberOrAuto(), help="The penalty on codes.  [default: auto]")
 
@@ -30,21 +39,24 @@ def _gallery_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def _fit(
     name: str, gallery: str, labels: str | None, model: str, overwrite: bool, **options: Any
 ) -> None:
-    from dasksub.data.inputs import open_samples
+    from dasksub.data.inputs import open_samples, open_values
     from dasksub.data.labels import open_labels
     from dasksub.data.outputs import check_destinations
 
-    unlabelled = options.pop("unlabelled")
+    unlabelled, weights = options.pop("unlabelled"), options.pop("sample_weight")
     reading = {name: options.pop(name) for name in ("sample_axis", "allow_missing_chunks")}
     estimator = getattr(dasksub, name)(**{k: v for k, v in options.items() if v is not None})
+    estimator.class_weight = options["class_weight"]  # for which None is a value
     # Before a cluster starts, and so that a long fit is not lost to a taken path.
     estimator._check_options()
     source = open_samples(gallery, **reading)
     opened = open_labels(labels, source, gallery, unlabelled=unlabelled, **reading)
     inputs = replace(source, locations=source.locations + opened.locations)
-    check_destinations({"model": model}, overwrite, [inputs])
+    check_destinations(
+        {"model": model}, overwrite, [inputs, *map(open_values, filter(None, [weights]))]
+    )
     with connect() as client:
-        estimator.fit(source, opened, client=client).save(model, overwrite=overwrite)
+        estimator.fit(source, opened, weights, client=client).save(model, overwrite=overwrite)
         show(estimator.summary())
 
 
@@ -94,6 +106,7 @@ def dsl(**options: Any) -> None:
 @click.argument("queries", metavar="QUERIES...", nargs=-1, required=True)
 @click.option("--out", metavar="STORE", required=True, help="Write the results to this Zarr group.")
 @click.option("--top-k", metavar="K", type=click.IntRange(min=1), help="Also write the K best.")
+@click.option("--probability", is_flag=True, help="Also write the label's probability.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
 @reading_options
 @cluster_options
@@ -102,6 +115,7 @@ def score(
     queries: tuple[str, ...],
     out: str,
     top_k: int | None,
+    probability: bool,
     overwrite: bool,
     **reading: Any,
 ) -> None:
@@ -116,6 +130,13 @@ def score(
     check_destinations({"result": out}, overwrite, fitted._open_queries(data, **reading))
     with connect() as client:
         result = dasksub.score(
-            fitted, data, out=out, client=client, top_k=top_k, overwrite=overwrite, **reading
+            fitted,
+            data,
+            out=out,
+            client=client,
+            top_k=top_k,
+            probability=probability,
+            overwrite=overwrite,
+            **reading,
         )
         show(result.attrs)

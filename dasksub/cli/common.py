@@ -30,6 +30,20 @@ class NumberOrAuto(click.ParamType):
         return "auto" if str(value).lower() == "auto" else click.FLOAT.convert(value, param, ctx)
 
 
+class ClassWeights(click.ParamType):
+    name = "auto|balanced|none|LABEL=W,..."
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if value.lower() in ("auto", "balanced"):
+            return value.lower()
+        if value.lower() == "none":
+            return None
+        pairs = [item.rpartition("=") for item in value.split(",")]
+        if not all(label for label, _, _ in pairs):
+            self.fail(f"{value!r} is not auto, balanced, none or a list such as a=2,b=0.5")
+        return {label: click.FLOAT.convert(weight, param, ctx) for label, _, weight in pairs}
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -63,6 +77,17 @@ reading_options = _together(
     click.option(
         "--allow-missing-chunks", is_flag=True, help="Accept samples that the store never wrote."
     ),
+)
+
+
+weight_options = _together(
+    click.option(
+        "--class-weight",
+        type=ClassWeights(),
+        default="auto",
+        help="How much each class counts.  [default: auto]",
+    ),
+    click.option("--sample-weight", metavar="STORE", help="An array with each sample's weight."),
 )
 
 

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import dasksub
-from dasksub.cli.common import NumberOrAuto, cluster_options, connect, reading_options, show
+from dasksub.cli.common import (
+    NumberOrAuto,
+    cluster_options,
+    connect,
+    reading_options,
+    show,
+    weight_options,
+)
 from dasksub.cli.groups import fit, main
 
 _SHARED = (
@@ -49,6 +56,7 @@ def _split(views: tuple[str, ...], options: dict[str, Any]) -> tuple[Any, Any, d
 @click.option("--labels", metavar="STORE", help="[default: the array y beside the views]")
 @click.option("--unlabelled", metavar="LABEL", help="Leave out the samples with this label.")
 @click.option("--model", "--out", metavar="STORE", required=True, help="Save the model there.")
+@weight_options
 @_pursuit_options
 def fit_srmp(
     views: tuple[str, ...],
@@ -56,6 +64,8 @@ def fit_srmp(
     unlabelled: str | None,
     model: str,
     overwrite: bool,
+    class_weight: Any,
+    sample_weight: str | None,
     **options: Any,
 ) -> None:
     """Robust classifier, on a store for each view or one group of views."""
@@ -66,8 +76,8 @@ def fit_srmp(
     sources = open_views(data, **reading).sources
     check_destinations({"model": model}, overwrite, sources)
     with connect() as client:
-        fitted = dasksub.SRMPClassifier(**given)
-        fitted.fit(data, labels, client=client, unlabelled=unlabelled, **reading)
+        fitted = dasksub.SRMPClassifier(**given, class_weight=class_weight)
+        fitted.fit(data, labels, sample_weight, client=client, unlabelled=unlabelled, **reading)
         fitted.save(model, overwrite=overwrite)
         show(fitted.summary())
 

@@ -1,7 +1,7 @@
 """Samples as atoms: coding others, or each other, on them. Both estimators predict with this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from dasksub.base.scorer import Scorer
 from dasksub.engine.kernels import Block, Results
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.dense import joint_tiles
+from dasksub.linalg.growth import appended
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings, join_unit_views, view_columns
 from dasksub.pursuit.standardize import Standardizer
 
@@ -48,6 +49,30 @@ class AtomBank:
         settings = PursuitSettings(n_nonzero, recipe.loss, recipe.ridge, max_iter=MAX_ITER)
         coder = Pursuit(join_unit_views(views, np.float32)[0], widths, settings)
         return cls(standardizers, coder, recipe.n_neighbors)
+
+    def extended(self, views: Sequence[np.ndarray]) -> "AtomBank":
+        atoms = appended(self.coder.atoms, self.prepare(views))
+        return replace(self, coder=replace(self.coder, atoms=atoms))
+
+    def only(self, kept: np.ndarray) -> "AtomBank":
+        """Those atoms, standardised again, since the statistics held the others' values too."""
+        views, standardizers = self.split(self.coder.atoms[kept]), []
+        for at, was in enumerate(self.standardizers):
+            if was:  # the constant feature says by how much each row was scaled
+                views[at] = views[at][:, :-1] / views[at][:, -1:] * was.spread + was.centre
+            standardizers.append(was and Standardizer.of(views[at]))
+        views = _standardized(standardizers, views)
+        atoms, widths = join_unit_views(views, np.float32)[0], tuple(v.shape[1] for v in views)
+        coder = replace(self.coder, atoms=atoms, widths=widths)
+        return AtomBank(tuple(standardizers), coder, self.n_neighbors)
+
+    def coding_by(self, recipe: Recipe) -> "AtomBank":
+        """The same atoms, under all of the recipe but its standardising."""
+        n_nonzero = min(recipe.n_nonzero, len(self))
+        settings = PursuitSettings(n_nonzero, recipe.loss, recipe.ridge, max_iter=MAX_ITER)
+        return AtomBank(
+            self.standardizers, replace(self.coder, settings=settings), recipe.n_neighbors
+        )
 
     def __len__(self) -> int:
         return len(self.coder.atoms)
@@ -140,13 +165,6 @@ class ResidualScorer(Scorer):
         if candidates is None:
             coder = coder.prepared_for(len(points))
         return 1 - coder.class_errors(views, self.owners, self.count, candidates=candidates)
-
-    def held_out_accuracy(self, count: int) -> float:
-        """The share of the first atoms that get their own class when coded on all the others."""
-        coder, points = self.gallery.coder, self.gallery.coder.atoms[:count]
-        limits = self.gallery.others(0, len(points))
-        errors = coder.class_errors(self.gallery.split(points), self.owners, self.count, **limits)
-        return float(np.mean(errors.argmin(axis=1) == self.owners[:count]))
 
 
 def cluster_block(block: Block, scorer: ResidualScorer) -> Results:

@@ -1,30 +1,31 @@
 """Classification by the class whose training samples best explain a query's robust code."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self, Unpack
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
-from dasksub.base.classifier import Classifier
+from dasksub.base.calibration import Calibration
+from dasksub.base.enrolment import RETUNING_GROWTH, EnrollingClassifier, require_row_numbers
 from dasksub.base.model import Footprint
+from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.data.alignment import labelled_among
 from dasksub.data.inputs import Reading
-from dasksub.data.labels import open_labels
-from dasksub.data.views import open_views
+from dasksub.data.labels import Labels, open_labels
+from dasksub.data.views import Views, open_views
 from dasksub.engine.blas import blas_threads
-from dasksub.linalg.copies import distinct_rows
+from dasksub.errors import InputError
+from dasksub.linalg.copies import first_copies
 from dasksub.pursuit.atoms import memory_needs, read_atoms, require_atoms
-from dasksub.pursuit.bank import AtomBank, Recipe, ResidualScorer
+from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.model import PursuitFit, PursuitModel
+from dasksub.pursuit.trials import calibrate, choose_recipe, with_shortlist
+from dasksub.pursuit.votes import AtomsInUse, Votes
 
 N_NONZERO = 20
 # (standardize, n_neighbors, ridge): for classes that are subspaces, as faces under changing light
 # are; for features in different units; and for classes that overlap. The first wins a tie.
 DEFAULTS = ((False, None, 0.01), (True, None, 0.1), (False, None, 0.3))
-# The choice is made by holding out this many rows, one at a time, from a trial gallery.
-HELD_OUT, TRIAL_ROWS, TRIAL_ROWS_PER_CLASS = 300, 2000, 10
-GOOD_ENOUGH = 0.98
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,48 @@ class ClassifierFit(PursuitFit):
     owners: np.ndarray
     classes: np.ndarray
     n_atoms: int
+    # Format 1 has none of these.
+    class_weight: np.ndarray | None = None
+    atom_weights: np.ndarray | None = None  # None if all are 1
+    atom_rows: np.ndarray | None = None
+    reach: float = np.inf
+    calibration: Calibration | None = None
+    n_samples_tuned: int | None = None
+
+    @property
+    def masses(self) -> np.ndarray:
+        return np.bincount(self.owners, self.atom_weights, len(self.classes)).astype(float)
+
+    def votes(self) -> Votes:
+        weights = np.ones(len(self.classes)) if self.class_weight is None else self.class_weight
+        return Votes(self.gallery, self.owners, weights, self.atom_weights, self.reach)
 
 
-class SRMPClassifier(PursuitModel, Classifier):
+class _Samples(NamedTuple):
+    """The labelled rows, of which copies in a class are one, with the weight of them all."""
+
+    views: list[np.ndarray]
+    owners: np.ndarray
+    weights: np.ndarray | None  # None if all are 1
+    numbers: np.ndarray
+
+    @classmethod
+    def read(
+        cls, views: Views, labels: Labels, weights: np.ndarray | None, client: Any
+    ) -> "_Samples":
+        numbers = np.flatnonzero(labels.codes < len(labels.classes))
+        rows = [v if len(numbers) == len(v) else v[numbers] for v in read_atoms(views, client)]
+        owners = labels.codes[numbers].astype(np.int32)
+        keys = np.column_stack([owners, *map(first_copies, rows)])
+        _, first, sample = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        totals = np.bincount(first[sample], None if weights is None else weights[numbers])
+        if len(first := np.sort(first)) < len(numbers):
+            rows = [view[first] for view in rows]
+        weights = None if (totals[first] == 1).all() else totals[first].astype(float)
+        return cls(rows, owners[first], weights, numbers[first])
+
+
+class SRMPClassifier(PursuitModel, EnrollingClassifier):
     """Classify samples with one or more views, even if many of their entries are grossly wrong.
 
     A query is coded on the training samples by `dasksub.srmp`. A class's score is the share of
@@ -45,18 +85,21 @@ class SRMPClassifier(PursuitModel, Classifier):
     n_nonzero : int or None
         The most training samples in a code. None is 20, or all of them if there are fewer.
     loss : "welsch", "huber", "cauchy" or "squared"
-    n_neighbors : int or None
+    n_neighbors : int, None or "auto"
         Offer a query only its nearest training samples. That is much faster on a large gallery,
-        but the search for them is not robust.
+        but the search for them is not robust. "auto" offers 100 of a gallery of over 2,000, and
+        all to a query that is unusually far from it.
     ridge : float or "auto"
         A penalty on the squared coefficients.
     standardize : bool or "auto"
         Clip, centre and scale the features of views that are not sparse. "auto", here and for
         `ridge`, takes the best leave-one-out accuracy on the training samples.
+    class_weight : "auto", "balanced", None or mapping
+        A class's score is multiplied by its weight to the power 0.4. "auto" is "balanced".
 
     Attributes
     ----------
-    classes_ : (n_classes,)
+    classes_, class_weight_ : (n_classes,)
     n_nonzero_, n_neighbors_, ridge_, standardize_
         What was used.
     n_atoms_, n_views_, view_widths_, view_names_
@@ -72,25 +115,30 @@ class SRMPClassifier(PursuitModel, Classifier):
     1.0
     """
 
+    _records = (*PursuitModel._records, Calibration)
+
     def __init__(
         self,
         n_nonzero: int | None = None,
         *,
         loss: str = "welsch",
-        n_neighbors: int | None = None,
+        n_neighbors: int | str | None = "auto",
         ridge: float | str = "auto",
         standardize: bool | str = "auto",
+        class_weight: Any = "auto",
     ) -> None:
         self.n_nonzero = n_nonzero
         self.loss = loss
         self.n_neighbors = n_neighbors
         self.ridge = ridge
         self.standardize = standardize
+        self.class_weight = class_weight
 
     def fit(
         self,
         X: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         client: Any = None,
         unlabelled: Any = None,
@@ -102,50 +150,161 @@ class SRMPClassifier(PursuitModel, Classifier):
         """
         self._check_options()
         views = open_views(X, **reading)
-        labels = open_labels(y, labelled_among(views.sources), X, unlabelled=unlabelled, **reading)
+        samples = labelled_among(views.sources)
+        labels = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
+        require_weighted_classes(self.class_weight, labels.classes)
+        labels, weights = weighed(labels, samples, sample_weight)
         labels.require_two_classes()
-        kept = labels.codes < len(labels.classes)
-        owners = labels.codes[kept].astype(np.int32)
-        require_atoms(self.n_nonzero, len(owners), "training sample(s)")
-        rows = [view if kept.all() else view[kept] for view in read_atoms(views, client)]
-        recipe = _choose(self._recipes(DEFAULTS, min(N_NONZERO, len(owners))), rows, owners)
-        gallery = AtomBank.of(rows, recipe)
-        fit = ClassifierFit(*recipe[:4], gallery, owners, labels.classes, len(owners))
-        self._keep_with_views(fit, views)
+        require_atoms(self.n_nonzero, int(labels.counts.sum()), "training sample(s)")
+        self._begin(views, labels, weights, client)
         return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        client: Any = None,
+        unlabelled: Any = None,
+        **reading: Unpack[Reading],
+    ) -> Self:
+        """Enrol more samples, of old or new classes. They are standardised as the first were."""
+        self._check_options()
+        is_fitted = "gallery_" in vars(self)
+        views = (
+            Views(tuple(self._open_queries(X, **reading)))
+            if is_fitted
+            else open_views(X, **reading)
+        )
+        samples = labelled_among(views.sources)
+        labels = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
+        labels, weights = weighed(labels, samples, sample_weight)
+        labels, codes = self._among_known(labels, classes)
+        if not is_fitted:
+            self._begin(views, labels, weights, client)
+            return self
+        old, new = self._stored_fit(), _Samples.read(views, labels, weights, client)
+        n_seen = vars(self).get("n_rows_seen_", old.n_atoms)
+        if old.atom_weights is not None or new.weights is not None:
+            weights = np.concatenate(
+                [_or_ones(old.atom_weights, old.owners), _or_ones(new.weights, new.owners)]
+            )
+        else:
+            weights = None
+        fit = replace(
+            old,
+            gallery=old.gallery.extended(new.views),
+            owners=np.concatenate([codes[old.owners], new.owners]),
+            classes=labels.classes,
+            n_atoms=old.n_atoms + len(new.owners),
+            atom_weights=weights,
+            atom_rows=None
+            if old.atom_rows is None
+            else np.append(old.atom_rows, n_seen + new.numbers),
+            calibration=self._recoded_calibration(codes),
+            n_samples_tuned=old.n_atoms if old.n_samples_tuned is None else old.n_samples_tuned,
+        )
+        if fit.n_atoms >= RETUNING_GROWTH * (fit.n_samples_tuned or 0) or self._was_changed(old):
+            fit = self._resettled(fit)
+        else:
+            # The classes that were there keep their weights, and so their scores' meaning.
+            usual = float(np.mean(old.masses * old.votes().class_weights))
+            fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses, usual))
+        self._keep(fit)
+        self.n_rows_seen_ = n_seen + views.n_rows
+        return self
+
+    def forget(self, classes: Any) -> Self:
+        """Drop a class, or several, with all that the model holds or has learned of them."""
+        codes, old = self._codes_without(classes), self._stored_fit()
+        kept = codes[old.owners] >= 0
+        fit = replace(
+            old,
+            gallery=old.gallery.only(kept),
+            owners=codes[old.owners[kept]],
+            classes=old.classes[codes >= 0],
+            n_atoms=int(kept.sum()),
+            atom_weights=None if old.atom_weights is None else old.atom_weights[kept],
+            atom_rows=None if old.atom_rows is None else old.atom_rows[kept],
+        )
+        self._keep(self._resettled(fit))
+        return self
+
+    def _begin(self, views: Views, labels: Labels, weights: np.ndarray | None, client: Any) -> None:
+        rows, owners, weights, numbers = _Samples.read(views, labels, weights, client)
+        masses = np.bincount(owners, weights).astype(float)
+        totals = masses * self._class_weights(labels.classes, masses)
+        with blas_threads(1):
+            recipe = choose_recipe(self._recipes_for(len(owners)), rows, owners, totals)
+        gallery = AtomBank.of(rows, recipe)
+        fit = ClassifierFit(
+            *recipe[:4], gallery, owners, labels.classes, len(owners), None, weights, numbers
+        )
+        self._keep_with_views(self._calibrated(fit), views)
+        self.n_rows_seen_ = views.n_rows
+
+    def _resettled(self, fit: ClassifierFit) -> ClassifierFit:
+        """Chosen again, but for `standardize`: the atoms are no longer the samples as given."""
+        recipes = [
+            recipe._replace(standardize=False)
+            for recipe in self._recipes_for(fit.n_atoms)
+            if recipe.standardize == fit.standardize
+        ]
+        if not recipes:
+            raise InputError("standardize has changed since the fit: set it back, or fit again")
+        views = fit.gallery.split(fit.gallery.coder.atoms)
+        totals = fit.masses * self._class_weights(fit.classes, fit.masses)
+        with blas_threads(1):
+            recipe = choose_recipe(recipes, views, fit.owners, totals)
+        gallery = fit.gallery.coding_by(recipe)
+        fit = replace(fit, gallery=gallery, ridge=recipe.ridge, n_nonzero=recipe.n_nonzero)
+        return self._calibrated(replace(fit, reach=np.inf))
+
+    def _calibrated(self, fit: ClassifierFit) -> ClassifierFit:
+        fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses))
+        votes, is_whole = fit.votes(), len(fit.classes) > 1
+        with blas_threads(1):
+            if is_whole and self.n_neighbors == "auto":
+                votes = with_shortlist(votes)
+            calibration = calibrate(votes, fit.masses * votes.class_weights) if is_whole else None
+        return replace(
+            fit,
+            gallery=votes.gallery,
+            n_neighbors=votes.gallery.n_neighbors,
+            reach=votes.reach,
+            calibration=calibration,
+            n_samples_tuned=fit.n_atoms * is_whole,
+        )
+
+    def _recipes_for(self, n_atoms: int) -> list[Recipe]:
+        return self._recipes(DEFAULTS, min(N_NONZERO, n_atoms))
+
+    def _was_changed(self, fit: ClassifierFit) -> bool:
+        """Whether an option has been set to something other than the value in use."""
+        offered = None if self.n_neighbors == "auto" else fit.n_neighbors
+        used = fit.standardize, offered, fit.ridge, fit.n_nonzero, fit.gallery.coder.settings.loss
+        return Recipe(*used) not in self._recipes_for(fit.n_atoms)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_class_weight(self.class_weight)
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         views = open_views(X, **reading)
         return Footprint(views.sources, memory_needs(views), "1")
 
-    def _scorer(self) -> ResidualScorer:
-        return ResidualScorer(self.gallery_, self.owners_, len(self.classes_))
+    def _stored_fit(self) -> ClassifierFit:
+        return self._fitted_as(ClassifierFit)
+
+    def _scorer(self) -> Votes:
+        self._require_two_classes()
+        return self._stored_fit().votes()
+
+    def _explainer(self) -> AtomsInUse:
+        return AtomsInUse(self._scorer(), require_row_numbers(self._stored_fit().atom_rows))
 
 
-def _choose(recipes: Sequence[Recipe], views: Sequence[np.ndarray], owners: np.ndarray) -> Recipe:
-    if len(recipes) == 1:
-        return recipes[0]
-    rows = _trial_rows(owners)
-    # A row that is held out must not leave its copy behind.
-    rows = rows[distinct_rows(np.hstack([view[rows] for view in views]))]
-    views, owners = [view[rows] for view in views], np.unique(owners[rows], return_inverse=True)[1]
-    accuracies = []
-    with blas_threads(1):
-        for recipe in recipes:
-            scorer = ResidualScorer(AtomBank.of(views, recipe), owners, owners.max() + 1)
-            accuracies.append(scorer.held_out_accuracy(HELD_OUT))
-            if accuracies[-1] >= GOOD_ENOUGH:
-                break
-    return recipes[int(np.argmax(accuracies))]
-
-
-def _trial_rows(owners: np.ndarray) -> np.ndarray:
-    """A shuffled sample, of few enough classes that its rows still have classmates in it."""
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(owners))
-    if len(rows) > TRIAL_ROWS:
-        counts = np.bincount(owners)
-        order = rng.permutation(len(counts))
-        taken = np.minimum(counts[order], TRIAL_ROWS_PER_CLASS)
-        rows = rows[np.isin(owners[rows], order[taken.cumsum() <= TRIAL_ROWS])]
-    return rows[:TRIAL_ROWS]
+def _or_ones(weights: np.ndarray | None, owners: np.ndarray) -> np.ndarray:
+    return np.ones(len(owners)) if weights is None else weights

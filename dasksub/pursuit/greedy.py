@@ -184,11 +184,14 @@ class Pursuit:
     ) -> np.ndarray:
         """Signals x classes: the share of the weighted squares that a class's atoms leave."""
         errors = np.ones((len(views[0]), n_classes))
-        rules, atoms = self.rules, _read_only(self.atoms)
-        owners = _read_only(owners.astype(np.int32, copy=False))
         for span, tile, _ in self.pursue(views, **limits):
-            loops.class_errors(tile, rules, atoms, owners, errors[span])
+            self.add_class_errors(tile, owners, errors[span])
         return errors
+
+    def add_class_errors(self, tile: Tile, owners: np.ndarray, errors: np.ndarray) -> None:
+        """For a tile's first signals, to `errors` that start at one."""
+        owners = _read_only(owners.astype(np.int32, copy=False))
+        loops.class_errors(tile, self.rules, _read_only(self.atoms), owners, errors)
 
     def _empty_tile(self, n: int, n_scores: int) -> Tile:
         dtype, width = self.atoms.dtype, self.atoms.shape[1]

@@ -55,7 +55,7 @@ def test_unlabelled_samples_are_left_out(model, y, unlabelled):
     assert model.fit(rows, gaps, unlabelled=unlabelled).summary() == expected.summary()
     assert_allclose(model.class_scores(QUERIES), expected.class_scores(QUERIES), 1e-8)
     assert model.score(rows, gaps, unlabelled=unlabelled) == expected.score(X, y)
-    assert set(model.gallery_.probes.codes) <= set(range(7))
+    assert set(model._gallery().probes.codes) <= set(range(7))
 
 
 def test_a_fit_reads_the_gallery_once(monkeypatch, small_blocks):

@@ -30,7 +30,7 @@ def with_copies(X, y, n_copied):
 def test_the_closed_form_is_crc_without_the_probe(n_features, n_copied):
     X, y = with_copies(*gallery([2, 3, 9, 20], n_features)[:2], n_copied)
     model = AbsCRC(0.05, 0.2).fit(X, y)
-    trials = _Trials(Dictionary.of(model.gallery_, True), model.gallery_, model._scorer().rule)
+    trials = _Trials(Dictionary.of(model.gallery_, True), model._gallery(), model._scorer().rule)
     ((_, residuals, sums),) = trials.left_out(0.05)
     terms = refitted(X, y, trials.probes.values, lambda *data: collaborative(*data, 0.05)[:, 0])
     found = [residuals, np.sqrt(sums[WEIGHT]), sums[MAGNITUDE]]
@@ -44,8 +44,10 @@ def test_the_closed_form_is_dsl_without_the_probe(monkeypatch, kernel, n_copied)
     seen = []
     monkeypatch.setattr(hulls, "_LINEAR_MUS", np.array([0.3]))
     monkeypatch.setattr(hulls, "_KERNEL_MUS", np.array([0.3]))
-    monkeypatch.setattr(hulls, "merit", lambda margins: seen.append(margins[0]) or np.ones(1))
-    mu = DSL(kernel=kernel).fit(X, y).mu_
+    monkeypatch.setattr(
+        hulls, "merit", lambda margins, _: seen.append(margins[0, 0]) or np.ones((1, 1))
+    )
+    mu = DSL(kernel=kernel, class_weight=None).fit(X, y).mu_
     distances = np.array(list(refitted(X, y, probes, lambda *data: hull_distances(*data, mu)[0])))
     own = np.eye(4, dtype=bool)[classes]
     margins = lead(distances[own], np.where(own, np.inf, distances).min(axis=1))

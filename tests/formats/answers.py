@@ -12,8 +12,8 @@ def queries_for(name, images):
     return [images[:, 0], images[:, 1:]] if name.startswith("views") else images
 
 
-def answers_of(model, name, queries, labels):
-    queries = queries_for(name, queries)
+def answers_of(model, name, images, labels):
+    queries = queries_for(name, images)
     found = {each: getattr(model, each)(queries) for each in METHODS if hasattr(model, each)}
     found |= {each: getattr(model, each) for each in ATTRIBUTES if hasattr(model, each)}
     if hasattr(model, "predict"):
@@ -22,6 +22,7 @@ def answers_of(model, name, queries, labels):
     if hasattr(model, "decompose"):
         found |= {f"decompose.{key}": array for key, array in model.decompose(queries).items()}
     if hasattr(model, "partial_fit"):
-        model.partial_fit(queries[::2], np.where(labels[::2] == "oak", "yew", labels[::2]))
-        found["partial_fit"] = model.class_scores(queries[1::2])
+        enrolled, others = queries_for(name, images[::2]), queries_for(name, images[1::2])
+        model.partial_fit(enrolled, np.where(labels[::2] == "oak", "yew", labels[::2]))
+        found["partial_fit"] = model.class_scores(others)
     return {key: np.asarray(value) for key, value in found.items()}

@@ -2,7 +2,7 @@
 
 Without a probe x of leverage h = xᵀq, its dual is q / (1 - h). So the other classes' codes are
 scaled by 1 / (1 - h), and so is its own class's residual; its own code also loses the term h.
-Without m copies of it, 1 - h becomes 1 - m h, and m such terms are lost.
+Without a weight m of it, 1 - h becomes 1 - m h, and m such terms are lost.
 """
 
 import math
@@ -11,6 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dasksub.base.calibration import Calibration
+from dasksub.base.scorer import Scores
 from dasksub.classify.collaborative import (
     Collaboration,
     Dictionary,
@@ -37,8 +39,8 @@ class _Trials:
         self._scorer = dictionary.scorer(rule)
         self._rule = rule
         n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
-        self.probes, self._copies = probes_for(gallery, 3 * n_weights)
-        self.sizes = gallery.counts[self.probes.codes] / self._copies
+        self.probes = probes_for(gallery, 3 * n_weights)
+        self._copies = self.probes.copies * gallery.emphases[self.probes.codes]
         self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
 
     def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
@@ -73,7 +75,7 @@ class _Trials:
 
         def worth(step: int) -> float:
             lam = 10 ** (step / 2)
-            return trial(lam) - float(penalty(lam / _USUAL_LAM, self.sizes))
+            return trial(lam) - float(penalty(lam / _USUAL_LAM, self.probes))
 
         return 10 ** (climb(worth, range(least + least % 2, most + 1, 2), least, most) / 2)
 
@@ -85,17 +87,16 @@ def _own_and_rival(costs: np.ndarray, own: tuple) -> tuple[np.ndarray, np.ndarra
 
 
 def choose_lam(dictionary: Dictionary, gallery: Gallery, regularized: bool) -> float:
-    trials = _Trials(dictionary, gallery, LeastResidual(dictionary.spectrum, 1.0, regularized))
+    rule = LeastResidual(dictionary.spectrum, 1.0, regularized)
+    trials = _Trials(dictionary, gallery, rule)
 
     def trial(lam: float) -> float:
         margins = []
         for own, costs, sums in trials.left_out(lam):
-            if regularized:
-                costs /= np.sqrt(np.maximum(sums[WEIGHT], 1e-30))
-            margins.append(lead(*_own_and_rival(costs, own)))
-        return float(merit(np.concatenate(margins)))
+            margins.append(lead(*_own_and_rival(rule.costs(costs, sums), own)))
+        return float(merit(np.concatenate(margins), trials.probes.shares))
 
-    return trials.best_lam(trial) if len(trials.probes) else _USUAL_LAM
+    return trials.best_lam(trial) if len(trials.probes.codes) else _USUAL_LAM
 
 
 def choose_lam_and_b(
@@ -103,7 +104,7 @@ def choose_lam_and_b(
 ) -> tuple[float, float]:
     """Whichever is None is chosen."""
     trials = _Trials(dictionary, gallery, ResidualAndMagnitude(dictionary.spectrum, 1.0, 0.0))
-    if not len(trials.probes):
+    if not len(trials.probes.codes):
         return lam or _USUAL_LAM, _USUAL_B if b is None else b
     weights: Sequence[float] = _B_GRID if b is None else [b]
     best_b = {}
@@ -114,9 +115,9 @@ def choose_lam_and_b(
             costs, gains = spread(distances)[0], spread(sums[MAGNITUDE])[0]
             both = (-gains if b == np.inf else costs - b * gains for b in weights)
             margins.append([-np.subtract(*_own_and_rival(mixed, own)) for mixed in both])
-        merits = merit(np.hstack(margins))
+        merits = merit(np.hstack(margins), trials.probes.shares)
         if b is None:
-            merits -= penalty((np.array(weights) + _USUAL_B) / (2 * _USUAL_B), trials.sizes)
+            merits -= penalty((np.array(weights) + _USUAL_B) / (2 * _USUAL_B), trials.probes)
         best_b[lam] = weights[int(merits.argmax())]
         return float(merits.max())
 
@@ -125,3 +126,14 @@ def choose_lam_and_b(
     else:
         trial(lam)
     return lam, best_b[lam]
+
+
+def calibrate(dictionary: Dictionary, gallery: Gallery, rule: Collaboration) -> Calibration | None:
+    trials = _Trials(dictionary, gallery, rule)
+
+    def runs() -> Iterator[Scores]:
+        for _, distances, sums in trials.left_out(rule.lam):
+            fits = -distances.min(axis=0) if rule.measures_fit else None
+            yield Scores(-rule.costs(distances, sums).T.astype(float), fits)
+
+    return Calibration.of(runs(), trials.probes.codes, trials.probes.shares)

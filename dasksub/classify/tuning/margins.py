@@ -1,16 +1,20 @@
-"""How a setting is judged: by how far each probe's own class leads its nearest rival."""
+"""How a setting is judged: by how far each probe's own class leads its nearest rival.
+
+Each class has the say that its weight gives it, so balanced weights judge by balanced accuracy.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
+from dasksub.base.probes import shares_of
 from dasksub.classify.gallery import Gallery, Rows
 from dasksub.linalg.copies import first_copies
 
-MOST_PROBES = 3000
 # A costly model is tried on fewer probes, to keep one trial near this many operations.
-_LEAST_PROBES, _TRIAL_OPERATIONS = 800, 3e10
+LEAST_PROBES, _TRIAL_OPERATIONS = 800, 3e10
 # A margin far below that of the closest few probes counts as partly right, which steadies the
 # choice. With many probes this fades, as it would favour settings whose margins are all alike.
 _CLOSE_PROBES, _SOFTNESS = 120, 0.1
@@ -20,16 +24,32 @@ _PROBES_PER_DECADE, _TINY_CLASS_SHARE = 0.25, 0.6
 _TINY = 1e-30
 
 
-def probes_for(gallery: Gallery, operations: float) -> tuple[Rows, np.ndarray]:
+class Probes(NamedTuple):
+    values: np.ndarray
+    codes: np.ndarray
+    copies: np.ndarray  # the weight that is left out with each: its own, and its copies'
+    sizes: np.ndarray  # of its class, in units of that weight
+    shares: np.ndarray  # of the say
+
+    @property
+    def evidence(self) -> float:
+        """How many probes of equal say they are worth."""
+        return 1 / float(self.shares @ self.shares)
+
+
+def probes_for(gallery: Gallery, operations: float) -> Probes:
     """As many probes as are affordable when each costs that much, of classes that outlast them.
 
-    Also how many copies of each its class has, itself included, which are left out together. They
-    are counted among the probes, so exactly in a small gallery, where they matter most.
+    Copies are counted among the probes, so exactly in a small gallery, where they matter most.
     """
-    most, probes = max(_LEAST_PROBES, int(_TRIAL_OPERATIONS / operations)), gallery.probes
-    _, first, copies = np.unique(same_sample(probes), return_index=True, return_counts=True)
-    outlasting = np.flatnonzero(gallery.counts[probes.codes[first]] > copies)[:most]
-    return probes[first[outlasting]], copies[outlasting]
+    most, rows = max(LEAST_PROBES, int(_TRIAL_OPERATIONS / operations)), gallery.probes
+    _, first, sample = np.unique(same_sample(rows), return_index=True, return_inverse=True)
+    copies = np.bincount(sample, rows.weights_of(rows.places), len(first))
+    sizes = gallery.masses[rows.codes[first]] / copies
+    kept = np.flatnonzero(sizes > 1 + 1e-9)[:most]
+    codes, totals = rows.codes[first[kept]], gallery.masses * gallery.emphases
+    shares = shares_of(codes, copies[kept], totals)
+    return Probes(rows.values[first[kept]], codes, copies[kept], sizes[kept], shares)
 
 
 def same_sample(rows: Rows) -> np.ndarray:
@@ -42,16 +62,17 @@ def lead(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
     return (rival - own) / np.maximum(rival + own, _TINY)
 
 
-def merit(margins: np.ndarray) -> np.ndarray:
+def merit(margins: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """A smooth version of the share of positive margins, along the last axis."""
     quantile = min(0.5, _CLOSE_PROBES / margins.shape[-1])
     close = np.quantile(np.abs(margins), quantile, axis=-1, keepdims=True)
-    return scipy.special.expit(margins / np.maximum(_SOFTNESS * close, _TINY)).mean(axis=-1)
+    return scipy.special.expit(margins / np.maximum(_SOFTNESS * close, _TINY)) @ shares
 
 
-def penalty(ratios: np.ndarray | float, sizes: np.ndarray) -> np.ndarray:
-    """Against merit, for settings that many times the usual, given each probe's class's size."""
-    per_decade = _PROBES_PER_DECADE / len(sizes) + _TINY_CLASS_SHARE * np.mean(sizes**-3.0)
+def penalty(ratios: np.ndarray | float, probes: Probes) -> np.ndarray:
+    """Against merit, for settings that many times the usual."""
+    tiny = probes.shares @ probes.sizes**-3.0
+    per_decade = _PROBES_PER_DECADE / probes.evidence + _TINY_CLASS_SHARE * tiny
     return per_decade * np.abs(np.log10(ratios))
 
 

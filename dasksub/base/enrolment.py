@@ -1,0 +1,131 @@
+"""What the classifiers that keep a gallery share: weights, calibration, and a changing gallery."""
+
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dasksub.base import ranks
+from dasksub.base.apply import apply
+from dasksub.base.calibration import Calibration
+from dasksub.base.classifier import Classifier, calibration_of
+from dasksub.base.placement import scoring_needs
+from dasksub.base.support import Explainer, support_block
+from dasksub.base.weights import class_weights
+from dasksub.data.columns import Column
+from dasksub.data.inputs import Reading
+from dasksub.data.labels import Labels, merge_classes
+from dasksub.errors import InputError
+from dasksub.options import require_count
+
+if TYPE_CHECKING:
+    import xarray
+
+# Settings and calibration are worked out again once enrolment has grown the gallery by this factor.
+RETUNING_GROWTH = 1.1
+
+
+class EnrollingClassifier(Classifier):
+    """A model of format 1 has no calibration, class weights or row numbers."""
+
+    class_weight: Any
+    calibration_: Calibration | None
+    n_rows_seen_: int
+    n_samples_tuned_: int
+
+    def predict_proba(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
+        """Samples x classes, calibrated on the scores of training samples that were held out."""
+        views = self._open_queries(X, **reading)
+        column = Column(np.float64, {"class": len(self.classes_)})
+        temperature = calibration_of(self).temperature
+        return self._classify(views, ranks.scores_block, "scores", column, client, temperature)
+
+    def explain(
+        self, X: Any, top_k: int = 5, *, client: Any = None, **reading: Unpack[Reading]
+    ) -> "xarray.Dataset":
+        """Each query's `label`, and the `top_k` samples of that class that count most in its code.
+
+        Along the axis `rank`, `row` is a sample's place in the data of `fit`, counted on through
+        each `partial_fit`, and `coef` its coefficient. Spare places hold -1 and NaN.
+        """
+        require_count("top_k", top_k)
+        views, explainer = self._open_queries(X, **reading), self._explainer()
+        columns = {
+            "label": Column(self.classes_.dtype),
+            "row": Column(np.int64, {"rank": top_k}),
+            "coef": Column(np.float64, {"rank": top_k}),
+        }
+        needs = scoring_needs(explainer.scorer)
+        needs = replace(needs, task=needs.task + 2 * explainer.scorer.nbytes)
+        state = explainer, self.classes_, top_k
+        return apply(
+            views, support_block, state, columns, client, title="explain", needs=needs
+        ).dataset()
+
+    def summary(self) -> dict[str, Any]:
+        hidden = ("n_samples_tuned", "n_rows_seen", "reach")
+        return {name: fact for name, fact in super().summary().items() if name not in hidden}
+
+    def _explainer(self) -> Explainer:
+        raise NotImplementedError
+
+    def _identity(self) -> Any:
+        # The scorer's last digits may differ between processes, and these do not.
+        return type(self), {k: v for k, v in vars(self).items() if k.endswith("_")}
+
+    def _fitted_as(self, fit_type: Any) -> Any:
+        """The dataclass that `_keep` took apart, with defaults for what the model lacks."""
+        names = [field.name for field in fields(fit_type) if f"{field.name}_" in vars(self)]
+        return fit_type(**{name: vars(self)[f"{name}_"] for name in names})
+
+    def _balances(self) -> bool:
+        """What class_weight="auto" means."""
+        return True
+
+    def _class_weights(
+        self, classes: np.ndarray, masses: np.ndarray, usual_mass: float | None = None
+    ) -> np.ndarray:
+        option = None if self.class_weight == "auto" and not self._balances() else self.class_weight
+        return class_weights(option, classes, masses, usual_mass)
+
+    def _among_known(self, labels: Labels, allowed: Any) -> tuple[Labels, np.ndarray]:
+        """New labels coded among the model's classes too, and those classes' new codes."""
+        if allowed is not None and len(stray := np.setdiff1d(labels.classes, allowed)):
+            raise InputError(f"the label {stray.tolist()[0]!r} is not one of the given classes")
+        if "classes_" not in vars(self):
+            return labels, np.empty(0, np.int32)
+        labels = labels.among(merge_classes(self.classes_, labels.classes))
+        return labels, np.searchsorted(labels.classes, self.classes_).astype(np.int32)
+
+    def _codes_without(self, forgotten: Any) -> np.ndarray:
+        """Each class's code once those are gone, which is -1 for them."""
+        check_is_fitted(self, "classes_")
+        self._check_options()
+        codes = {label: code for code, label in enumerate(self.classes_)}
+        kept, several = np.ones(len(codes), bool), np.iterable(forgotten)
+        for label in forgotten if several and not isinstance(forgotten, str) else [forgotten]:
+            if np.ndim(label) or label not in codes:
+                name = label.item() if isinstance(label, np.generic) else label
+                raise InputError(f"{name!r} is not one of the model's classes")
+            kept[codes[label]] = False
+        if kept.sum() < 2:
+            raise InputError(f"that would leave {kept.sum()} class(es), and a model needs two")
+        return np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+
+    def _recoded_calibration(self, codes: np.ndarray) -> Calibration | None:
+        calibration: Calibration | None = vars(self).get("calibration_")
+        return calibration and calibration.recoded(codes)
+
+    def _require_two_classes(self) -> None:
+        if len(self.classes_) < 2:
+            raise InputError("the gallery has only 1 class: enrol another before predicting")
+
+
+def require_row_numbers(numbers: np.ndarray | None) -> np.ndarray:
+    if numbers is None:
+        raise InputError(
+            "this model was stored without its samples' row numbers, so it cannot explain: "
+            "fit it again"
+        )
+    return numbers

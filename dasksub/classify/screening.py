@@ -1,0 +1,195 @@
+"""Linear DSL that scores only the classes which a `Ladder` cannot rule out, where that is cheaper.
+
+Costs are in multiplications of a large float32 matrix product.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dasksub.base.scorer import Ranked
+from dasksub.classify.ladder import TASK_BYTES, Ladder
+from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Verdict
+from dasksub.classify.scratch import copied
+from dasksub.linalg.dense import tiles
+from dasksub.linalg.ranking import best_classes
+
+# A model with fewer weights than this spends its time on other things than products.
+LEAST_WEIGHTS = 100_000
+# Queries are screened in runs of about this many values, or pairs with a class.
+_RUN_VALUES, _NORMALISED_VALUES = 1 << 21, 1 << 15
+# The cost of a call from Python, of a look at one class for one query, of reading a weight from
+# memory, of gathering a query's feature, and of a product outside BLAS: each, and for its sum.
+_CALL, _PAIR, _READ, _GATHER, _SLOW_PRODUCT, _SLOW_SUM = 1e6, 400, 4, 20, 1.3, 100
+# The costs are rough, so screening must promise to take at most this share of the time.
+_MOST_SHARE = 0.8
+
+
+class _Route(NamedTuple):
+    """How to screen, and what each query then costs."""
+
+    first: int  # the rung that every class reaches
+    cost: float
+    n_scored: float  # classes for each query
+
+
+@dataclass(frozen=True)
+class ScreenedScorer(PiecewiseScorer):
+    rule: Any  # a `NearestHull`
+    ladder: Ladder = field(repr=False, kw_only=True)
+    stand_ins: np.ndarray = field(repr=False, kw_only=True)  # points like the queries to come
+
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.ladder.rows.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.ladder.rows.nbytes
+
+    @property
+    def task_bytes(self) -> int:
+        return super().task_bytes + TASK_BYTES + 24 * _RUN_VALUES
+
+    @property
+    def ever_pays(self) -> bool:
+        return self._route(1).cost < _MOST_SHARE * self._whole_cost
+
+    def winners(self, *views: np.ndarray) -> np.ndarray:
+        found = []
+        for rows, points, candidates in self._screened(views[0], 1, np.float32):
+            if candidates is None:
+                found.append(super().winners(rows))
+                continue
+            codes = np.zeros(len(rows), np.int32)
+            classes, queries = np.divmod(np.flatnonzero(candidates), len(rows))
+            codes[queries], counts = classes, np.bincount(queries, minlength=len(rows))
+            if len(close := np.flatnonzero(counts > 1)):
+                rows, points = rows[close], points[close]
+                if not self.suits_float32(rows):
+                    points = self._points(rows, np.float64)
+                scores = self._scores_of(rows, points, candidates[:, close])
+                codes[close] = best_classes(scores, 1)[0][0]
+            found.append(codes)
+        return np.concatenate(found)
+
+    def rank(self, depth: int, *views: np.ndarray) -> Ranked:
+        found, dtype = [], np.float32 if self.suits_float32(views[0]) else np.float64
+        for rows, points, candidates in self._screened(views[0], max(depth, 2), dtype):
+            if candidates is None:
+                found.append(super().rank(depth, rows))
+            else:
+                scores = self._scores_of(rows, points, candidates)
+                found.append(Ranked(*best_classes(scores, depth), {}))
+        return Ranked.join(found)
+
+    def _screened(
+        self, rows: np.ndarray, depth: int, dtype: Any
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+        """Runs of rows, with their points and candidates, or with None if all are to be scored."""
+        most = max(48, _RUN_VALUES // max(rows.shape[1], self.count))
+        step = -(-len(rows) // -(-len(rows) // most))
+        pays = depth < self.count and self._pays(route := self._route(depth), step)
+        for _, run in tiles(rows, size=step):
+            if not pays:
+                yield run, run, None
+                continue
+            points = self._points(run, dtype)
+            candidates, taken = self._climb(points, depth, route.first)
+            # Queries may be unlike the stand-ins, as strangers are.
+            pays = self._pays(taken, step)
+            few = taken.n_scored < self.count / 2
+            yield run, points, candidates if few else None
+
+    def _pays(self, route: _Route, n_queries: int) -> bool:
+        n_classes = min(self.count, n_queries * route.n_scored)
+        calls = 8 + 2 * n_classes * sum(len(piece.classes) for piece in self.pieces) / self.count
+        whole = n_queries * self._whole_cost + _READ * self._whole_cost + _CALL * len(self.pieces)
+        return (n_queries + _READ) * route.cost + _CALL * calls < _MOST_SHARE * whole
+
+    def _route(self, depth: int) -> _Route:
+        if depth not in self._routes:
+            self._routes[depth] = self._climb(self.stand_ins, depth, 0)[1]
+        return self._routes[depth]
+
+    def _climb(self, points: np.ndarray, depth: int, first: int) -> tuple[np.ndarray, _Route]:
+        """The candidates, and the cheapest route to them that starts no lower."""
+        (n_points, width), rungs = points.shape, self.ladder.rungs
+        with np.errstate(over="ignore", invalid="ignore"):  # such a point rules nothing out
+            points = points.astype(np.float32, copy=False)
+            # Twice the worst rounding of a float32 product, in each of the two bounds.
+            rounding = 2 * (width + 16) * np.finfo(np.float32).eps
+            slacks = (rounding * self.rule.terms(np.vecdot(points, points))).astype(np.float32)
+            climb = self.ladder.climb(points, slacks, self.rule.factors, depth, first)
+        steps = climb.pairs * _PAIR + climb.products * (_SLOW_PRODUCT * width + _SLOW_SUM)
+        costs = (steps.sum() - steps.cumsum()) / n_points + self.count * (rungs + 1) * width
+        best = first + int(costs[first:].argmin())
+        scored = np.count_nonzero(climb.candidates, axis=1)
+        n_scored = float(scored.sum())
+        if depth == 1:  # a lone candidate needs no score
+            n_scored = min(n_scored, 2 * (n_scored - n_points))
+        each = scored @ self._class_costs / scored.sum() + _GATHER * width
+        cost = costs[best] + self.count * _PAIR * min(depth, 2) + each * n_scored / n_points
+        return climb.candidates, _Route(best, float(cost), n_scored / n_points)
+
+    def _points(self, rows: np.ndarray, dtype: Any) -> np.ndarray:
+        points = np.empty(rows.shape, dtype)
+        with np.errstate(over="ignore"):
+            for span, tile in tiles(rows, size=max(1, _NORMALISED_VALUES // rows.shape[1])):
+                points[span] = self.rule.normalise(copied("rows", tile, np.float64))
+        return points
+
+    def _scores_of(self, rows: np.ndarray, points: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Queries x classes, with minus infinity for those that are no candidates."""
+        if points.dtype == np.float64:
+            return self._verdict_on(points, among, self.pieces).scores.T
+        with np.errstate(all="ignore"):  # what overflows is doubtful
+            verdict = self._verdict_on(points, among, self.in_float32.pieces)
+            doubtful = verdict.doubtful()
+        if len(doubtful):
+            again = self._points(rows[doubtful], np.float64), among[:, doubtful], self.pieces
+            verdict.scores[:, doubtful] = self._verdict_on(*again).scores
+        return verdict.scores.T
+
+    def _verdict_on(
+        self, points: np.ndarray, among: np.ndarray, pieces: tuple[Piece, ...]
+    ) -> Verdict:
+        sums, squares = np.full((1, *among.shape), np.inf, points.dtype), np.vecdot(points, points)
+        slot, step = np.zeros(1, np.int32), self._tile
+        for code in np.flatnonzero(among.any(axis=1)):
+            queries = np.flatnonzero(among[code])
+            own = [pieces[at].groups(slice(group, group + 1)) for at, group in self._groups[code]]
+            for start in range(0, len(queries), step):
+                some = queries[start : start + step]
+                columns = Points(points[some].T, squares[some])
+                found = np.zeros((1, 1, len(some)), points.dtype)
+                for piece in own:
+                    piece.add(columns, slot, found)
+                sums[0, code, some] = found[0, 0]
+        return self.rule.judge(sums, Points(points.T, squares))
+
+    @cached_property
+    def _routes(self) -> dict[int, _Route]:
+        return {}
+
+    @cached_property
+    def _groups(self) -> list[list[tuple[int, int]]]:
+        """For each class, the pieces that hold a part of it, and its place in each."""
+        found: list[list[tuple[int, int]]] = [[] for _ in range(self.count)]
+        for at, piece in enumerate(self.pieces):
+            for group, code in enumerate(piece.classes.tolist()):
+                found[code].append((at, group))
+        return found
+
+    @cached_property
+    def _class_costs(self) -> np.ndarray:
+        costs = np.zeros(self.count)
+        for piece in self.pieces:
+            costs[piece.classes] += piece.weights[0].size
+        return costs
+
+    @cached_property
+    def _whole_cost(self) -> float:
+        return float(self._class_costs.sum() + _PAIR * self.count)
