@@ -13,7 +13,7 @@ import zarr
 from harness import baselines, describe_machine, gemm_rate, real_data, report, timed
 
 import dasksub
-from dasksub.classify.collaborative import SmallClasses
+from dasksub.classify.collaborative import SmallClasses, TurnedClasses
 from dasksub.engine.blas import blas_threads
 from dasksub.engine.launch import local_client
 
@@ -53,7 +53,9 @@ GALLERIES = {
 def operations(model):
     """Those of one query's matrix products, as the scorer does them."""
     scorer = model._scorer()
-    weights = sum(p.weights.size * (1 + isinstance(p, SmallClasses)) for p in scorer.pieces)
+    weights = sum(
+        p.weights.size * (1 + isinstance(p, SmallClasses | TurnedClasses)) for p in scorer.pieces
+    )
     return 2 * (weights + getattr(scorer.basis, "size", 0))
 
 

@@ -127,14 +127,13 @@ class Calibrated(Scorer):
         return self.inner.scores(*views)
 
     def rank(self, depth: int, *views: np.ndarray) -> Ranked:
-        fits, extras = None, {}
-        if self.with_probability or self.inner.measures_fit:
+        if self.with_probability:
             scores, fits = self.inner.scores_and_fits(*views)
             codes, best = best_classes(scores, depth)
-            if self.with_probability:
-                extras["probability"] = softmax(scores, self.calibration.temperature).max(axis=1)
+            extras = {"probability": softmax(scores, self.calibration.temperature).max(axis=1)}
         else:
-            codes, best, _ = self.inner.rank(depth, *views)
+            codes, best, found = self.inner.rank(depth, *views)
+            fits, extras = found.get("fit"), {}
         extras["typicality"] = self.calibration.typicality(best[0] if fits is None else fits)
         return Ranked(codes, best, extras)
 

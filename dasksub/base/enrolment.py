@@ -64,7 +64,7 @@ class EnrollingClassifier(Classifier):
         ).dataset()
 
     def summary(self) -> dict[str, Any]:
-        hidden = ("n_samples_tuned", "n_rows_seen", "reach")
+        hidden = ("n_samples_tuned", "n_rows_seen", "reach", "uses_sums")
         return {name: fact for name, fact in super().summary().items() if name not in hidden}
 
     def _explainer(self) -> Explainer:

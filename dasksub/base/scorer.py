@@ -58,7 +58,7 @@ class Scorer(ABC):
 
     @property
     def measures_fit(self) -> bool:
-        """Whether scores only compare a row's classes, so that `scores_and_fits` gives fits."""
+        """Whether `scores_and_fits` gives fits, which `rank` then gives as the extra "fit"."""
         return False
 
     def scores_and_fits(self, *views: np.ndarray) -> Scores:
@@ -74,7 +74,8 @@ class Scorer(ABC):
 
     def rank(self, depth: int, *views: np.ndarray) -> Ranked:
         """The `depth` best classes of each row, and its value in each of the `extras`."""
-        return Ranked(*best_classes(self.scores(*views), depth), {})
+        scores, fits = self.scores_and_fits(*views)
+        return Ranked(*best_classes(scores, depth), {} if fits is None else {"fit": fits})
 
     @property
     def nbytes(self) -> int:

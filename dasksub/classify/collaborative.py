@@ -21,6 +21,7 @@ from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows, make_unit_leng
 from dasksub.classify.loops import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, WEIGHT
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.scratch import scratch
+from dasksub.classify.shortcut import ShortcutScorer
 from dasksub.linalg.dense import TILE_ROWS, tiles
 
 # Stands for a code or a spread of zero in a division.
@@ -40,6 +41,27 @@ class SmallClasses(Piece):
         )
         for (run, codes), (_, products) in runs:
             loops.add_coded(codes, products, self.grams[run], self.lengths[run], slots[run], sums)
+
+
+@dataclass(frozen=True)
+class TurnedClasses(Piece):
+    """Small classes whose samples are mixed into orthogonal rows, which keeps all sums but Σ|a|."""
+
+    energies: np.ndarray  # the rows' squared lengths
+
+    has_shortcut: ClassVar[bool] = True
+
+    def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        runs = zip(
+            self.products(points.duals), self.products(points.values, "second product"), strict=True
+        )
+        for (run, codes), (_, products) in runs:
+            loops.add_lengths(codes, self.energies[run], slots[run], sums)
+            loops.add_overlaps(codes, products, slots[run], sums)
+
+    def add_lengths(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        for run, codes in self.products(points.duals):
+            loops.add_lengths(codes, self.energies[run], slots[run], sums)
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,8 @@ class Collaboration(Rule):
     lam: float
 
     n_sums: ClassVar[int] = 3
+    # A score only ranks a query's classes: a stranger's large code would make it look good.
+    measures_fit: ClassVar[bool] = True
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
         return make_unit_length(rows)
@@ -125,9 +149,8 @@ class LeastResidual(Collaboration):
         relative, absolute = self.rounding(sums)
         error = relative + absolute / np.maximum(costs.min(axis=0) ** 2, _TINY)
         size = (costs := self.costs(costs, sums)).min(axis=0)
-        return Verdict(
-            np.negative(costs, out=costs), np.where(size > 0, error * size, np.inf), size
-        )
+        scores, error = np.negative(costs, out=costs), np.where(size > 0, error * size, np.inf)
+        return Verdict(scores, error, size, loops.winners_fits(scores, sums))
 
 
 @dataclass(frozen=True)
@@ -138,10 +161,6 @@ class ResidualAndMagnitude(Collaboration):
 
     n_sums: ClassVar[int] = 4
 
-    @property
-    def measures_fit(self) -> bool:
-        return True
-
     def costs(self, distances: np.ndarray, sums: np.ndarray) -> np.ndarray:
         if self.b == np.inf:
             return -sums[MAGNITUDE]
@@ -149,16 +168,16 @@ class ResidualAndMagnitude(Collaboration):
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
         (relative, absolute), largest = self.rounding(sums), sums[MAGNITUDE].max(axis=0)
-        distances = residuals(sums, points.squares)
-        least = distances.min(axis=0)
         if self.b == np.inf:
-            return Verdict(sums[MAGNITUDE], relative * largest, largest, -least)
+            fits = loops.winners_fits(sums[MAGNITUDE], sums)
+            return Verdict(sums[MAGNITUDE], relative * largest, largest, fits)
+        distances = residuals(sums, points.squares)
         (costs, cost_range), (gains, gain_range) = spread(distances), spread(sums[MAGNITUDE])
-        error = absolute / np.maximum(2 * least * cost_range, _TINY)
+        error = absolute / np.maximum(2 * distances.min(axis=0) * cost_range, _TINY)
         error += self.b * relative * largest / gain_range
         gains *= self.b
         gains -= costs
-        return Verdict(gains, error, 1 + self.b, -least)
+        return Verdict(gains, error, 1 + self.b, loops.winners_fits(gains, sums))
 
 
 @dataclass(frozen=True)
@@ -175,15 +194,19 @@ class Dictionary:
         rows = gallery.rows.emphasised(emphases := gallery.emphases)
         unsummed = rows.of_classes(~gallery.summed)
         spectrum, basis = _axes(gallery, unsummed)
-        large = gallery.summed | (3 * gallery.counts > len(basis))
+        # A small class takes two products, and unless it is turned a third with its Gram matrix.
+        large = gallery.summed | ((3 if magnitudes else 2) * gallery.counts > len(basis))
         pieces: list[Piece] = []
         for classes, numbers in unsummed.batches():
             lengths = np.sqrt(unsummed.weights_of(numbers))
             samples = _in_axes(unsummed.values[numbers], lengths, basis)
             if large[classes[0]]:
                 pieces.append(LargeClasses(classes, samples.mT @ samples))
-            else:
+            elif magnitudes:
                 pieces.append(SmallClasses(classes, samples, samples @ samples.mT, lengths))
+            else:
+                turned = np.linalg.eigh(samples @ samples.mT)[1].mT @ samples
+                pieces.append(TurnedClasses(classes, turned, np.vecdot(turned, turned)))
         moments, step = gallery.moments, max(1, BATCH_VALUES // len(basis) ** 2)
         for start in range(0, len(moments.classes), step):
             batch = range(start, min(start + step, len(moments.classes)))
@@ -195,10 +218,8 @@ class Dictionary:
         return cls(len(gallery.counts), spectrum, basis, tuple(pieces))
 
     def scorer(self, rule: Collaboration) -> PiecewiseScorer:
-        wanted = (
-            p for p in self.pieces if rule.n_sums > MAGNITUDE or not isinstance(p, Magnitudes)
-        )
-        return PiecewiseScorer(self.count, rule, tuple(wanted), self.basis)
+        kind = ShortcutScorer if any(p.has_shortcut for p in self.pieces) else PiecewiseScorer
+        return kind(self.count, rule, self.pieces, self.basis)
 
 
 def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:

@@ -213,4 +213,5 @@ class AbsCRC(_Collaborative):
             lam = lam or choose_lam(dictionary, gallery, False)
         elif lam is None or b is None:
             lam, b = choose_lam_and_b(dictionary, gallery, lam, b)
+            dictionary = dictionary if b else Dictionary.of(gallery, False)
         return _settled(AbsCrcFit(gallery, lam, b, b != 0), dictionary, tune)

@@ -234,8 +234,9 @@ class DSL(GalleryClassifier):
             features = LandmarkFeatures.of(kernel_with(gamma), gallery.rows)
             gallery = replace(gallery, moments=reader.moments(features))
         curve = SizeCurve.of(kernel_energies(rows, kernel_with(gamma), self.anchor), mu, power)
-        shape = gamma if "gamma" in settings else None, *map(settings.get, ("degree", "coef0"))
-        fit = DslFit(gallery, self.kernel, mu, *shape, self.anchor, curve)
+        gamma = gamma if "gamma" in settings else None
+        degree, coef0 = settings.get("degree"), settings.get("coef0")
+        fit = DslFit(gallery, self.kernel, mu, gamma, degree, coef0, self.anchor, curve)
         scorer, held_out = fit.scorer(), None
         if tune:
             probing = _without_landmarks(gallery)

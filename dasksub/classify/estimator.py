@@ -65,7 +65,7 @@ class _Working(NamedTuple):
 class GalleryClassifier(EnrollingClassifier):
     """Only the gallery and the settings are stored. The scorer is made from them when needed."""
 
-    _records = (Gallery, Moments, Rows, Calibration)
+    _records: ClassVar[tuple[type, ...]] = (Gallery, Moments, Rows, Calibration)
     _fit_type: ClassVar[type[GalleryFit]]
     _features: ClassVar[Callable[..., np.ndarray]]
     _working = _Working()
@@ -212,9 +212,10 @@ class GalleryClassifier(EnrollingClassifier):
         unchanged = np.where(new.counts[codes] > 0, -1, codes).astype(np.int32)
         if earlier is not None:
             unchanged = np.append(unchanged, np.int32(-1))[earlier]
-        stored = gallery
         if len(new.classes) > 1:
             stored = replace(self._stored_fit(), gallery=gallery).to_store(self.keep_rows)
+        else:
+            stored = gallery.to_store(self._keeps_every_row(), "first" in self._settings().values())
         self._keep(_Enrolled(stored, self._recoded_calibration(codes), new.classes), source)
         self._working = _Working(gallery, scorer, unchanged if scorer else None, n_patches)
         self.n_samples_ = int(gallery.counts.sum())

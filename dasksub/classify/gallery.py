@@ -56,7 +56,7 @@ class Rows:
         return len(self.codes)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(*(None if part is None else part[which] for part in vars(self).values()))
+        return replace(self, **{k: v[which] for k, v in vars(self).items() if v is not None})
 
     def weights_of(self, which: np.ndarray) -> np.ndarray:
         return np.ones(which.shape) if self.weights is None else self.weights[which]

@@ -15,15 +15,15 @@ import numpy as np
 
 from dasksub.classify.scratch import scratch
 from dasksub.engine.compiler import compiled
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import even_step, tiles
 
 # The numbers of axes after which classes are dropped.
-RUNGS = np.array([0, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 384, 512])
+RUNGS = np.array([*range(7), 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384])
 # The queries that climb together, the pairs that they make, and a product that stays in cache.
 _TILE_QUERIES, _TILE_PAIRS, _PRODUCT_VALUES = (48, 528), 1 << 19, 96 << 10
 TASK_BYTES = 20 * _TILE_PAIRS
 
-_loop = compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
+_loop = compiled(allocates=False, fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
 class _Axes(NamedTuple):
@@ -45,6 +45,9 @@ class _Pairs(NamedTuple):
     upper: np.ndarray  # the bound, without the class's factor
     rest: np.ndarray  # of ‖u‖², off the axes so far
     n_open: np.ndarray
+    best: np.ndarray  # places x queries: the least upper bounds
+    rivals: np.ndarray  # each query's number of classes
+    products: np.ndarray  # room for one round of `_take_axes`
 
 
 class Climb(NamedTuple):
@@ -77,7 +80,7 @@ class Ladder:
         return cls(
             classes,
             np.full(len(classes), count),
-            rows.reshape(-1, rows.shape[2]).astype(np.float32),
+            rows.reshape(-1, rows.shape[2]).astype(np.float32, order="C"),
             *(column[:, : count + 1].astype(np.float32).ravel() for column in columns),
         )
 
@@ -104,27 +107,35 @@ class Ladder:
         return np.cumsum(self.counts + 1) - self.counts - 1
 
     def climb(
-        self, points: np.ndarray, slacks: np.ndarray, factors: np.ndarray, depth: int, first: int
+        self,
+        points: np.ndarray,
+        slacks: np.ndarray,
+        factors: np.ndarray,
+        depth: int,
+        rungs: np.ndarray,
     ) -> Climb:
         """Which classes may be among the `depth` nearest to each float32 point.
 
-        Every class is taken up to the rung `first` by one matrix product. Bounds that differ by
-        less than a point's slack decide nothing.
+        Every class is taken to the first of the `rungs` by one matrix product. Bounds that differ
+        by less than a point's slack decide nothing.
         """
-        n_classes, rungs = len(self.classes), self.rungs
+        n_classes = len(self.classes)
         arrays = self.rows, self.offsets, self.gains, self.ceilings, self._starts, self.counts
-        axes = _Axes(*map(_read_only, arrays), factors[self.classes].astype(np.float32))
-        places = np.minimum(np.arange(rungs[first] + 1), self.counts[:, None])
+        axes = _Axes._make([*map(_read_only, arrays), factors[self.classes].astype(np.float32)])
+        places = np.minimum(np.arange(rungs[0] + 1), self.counts[:, None])
         heads = self.rows[self._starts[:, None] + places]
         candidates, work = np.zeros((n_classes, len(points)), bool), np.zeros((2, len(rungs)))
         most = int(np.clip(_TILE_PAIRS // n_classes, *_TILE_QUERIES))
-        for span, tile in tiles(points, size=-(-len(points) // -(-len(points) // most))):
+        for span, tile in tiles(points, size=even_step(len(points), most)):
             shape, squares = (n_classes, len(tile)), np.vecdot(tile, tile)
             pairs = _Pairs(
                 scratch("queries", shape, np.int32),
                 scratch("upper", shape, np.float32),
                 scratch("rest", shape, np.float32),
                 np.full(n_classes, len(tile)),
+                np.empty((depth, len(tile)), np.float32),
+                np.empty(len(tile), np.int32),
+                np.empty((3, 4), np.float32),
             )
             step = max(1, max(256, _PRODUCT_VALUES // len(tile)) // heads.shape[1])
             for start in range(0, n_classes, step):
@@ -133,9 +144,18 @@ class Ladder:
                 np.matmul(some, tile.T, out=out)
                 _begin(out.reshape(-1, heads.shape[1], len(tile)), squares, axes, start, pairs)
             found = np.zeros(shape, bool)
-            _climb(tile, slacks[span], axes, rungs, first, depth, pairs, found, work)
+            _climb(tile, slacks[span], axes, rungs, pairs, found, work)
             candidates[self.classes, span] = found
         return Climb(candidates, *work)
+
+
+def whole_steps(rungs: np.ndarray) -> np.ndarray:
+    """The first rung, and those that `_take_axes` reaches from it without idle registers."""
+    found = [rungs[0]]
+    for rung in rungs[1:]:
+        if rung - found[-1] >= 4 or rung == rungs[-1]:
+            found.append(rung)
+    return np.array(found)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -169,20 +189,16 @@ def _climb(
     slacks: np.ndarray,
     axes: _Axes,
     rungs: np.ndarray,
-    first: int,
-    depth: int,
     pairs: _Pairs,
     found: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    best = np.empty((depth, len(points)), np.float32)
-    rivals = np.empty(len(points), np.int32)
-    for rung in range(first, len(rungs)):
+    for rung in range(len(rungs)):
         work[0, rung] += pairs.n_open.sum()
-        _least_upper_bounds(pairs, axes.factors, best)
-        _drop_classes(pairs, axes, rungs[rung], best[depth - 1] + slacks, rivals)
+        _least_upper_bounds(pairs, axes.factors)
+        _drop_classes(pairs, axes, rungs[rung], slacks)
         is_top = rung == len(rungs) - 1
-        _close_queries(pairs, rivals, len(found) if is_top else depth, found)
+        _close_queries(pairs, len(found) if is_top else len(pairs.best), found)
         if not pairs.n_open.any():
             return
         for c in range(len(found)):
@@ -194,7 +210,8 @@ def _climb(
 
 
 @_loop
-def _least_upper_bounds(pairs: _Pairs, factors: np.ndarray, best: np.ndarray) -> None:
+def _least_upper_bounds(pairs: _Pairs, factors: np.ndarray) -> None:
+    best = pairs.best
     best[:] = np.inf
     worst = best[len(best) - 1]
     for c in range(len(factors)):
@@ -210,11 +227,11 @@ def _least_upper_bounds(pairs: _Pairs, factors: np.ndarray, best: np.ndarray) ->
 
 
 @_loop
-def _drop_classes(
-    pairs: _Pairs, axes: _Axes, taken: int, bars: np.ndarray, rivals: np.ndarray
-) -> None:
+def _drop_classes(pairs: _Pairs, axes: _Axes, taken: int, slacks: np.ndarray) -> None:
     """Keep the pairs whose lower bound is not above the bar, and count each query's."""
-    rivals[:] = 0
+    bars, rivals = pairs.best[-1], pairs.rivals
+    for query in range(len(bars)):
+        bars[query], rivals[query] = bars[query] + slacks[query], 0
     for c in range(len(pairs.n_open)):
         queries, upper, rest = pairs.queries[c], pairs.upper[c], pairs.rest[c]
         ceiling = axes.ceilings[axes.starts[c] + min(taken, axes.counts[c])]
@@ -229,13 +246,13 @@ def _drop_classes(
 
 
 @_loop
-def _close_queries(pairs: _Pairs, rivals: np.ndarray, most: int, found: np.ndarray) -> None:
+def _close_queries(pairs: _Pairs, most: int, found: np.ndarray) -> None:
     """A query that has at most so many classes left has found them."""
     for c in range(len(found)):
         queries, upper, rest, kept = pairs.queries[c], pairs.upper[c], pairs.rest[c], 0
         for i in range(pairs.n_open[c]):
             query = queries[i]
-            found[c, query] = done = rivals[query] <= most
+            found[c, query] = done = pairs.rivals[query] <= most
             queries[kept], upper[kept], rest[kept] = query, upper[i], rest[i]
             kept += not done
         pairs.n_open[c] = kept
@@ -247,7 +264,7 @@ def _take_axes(
 ) -> None:
     """Those rows times the class's open queries, four by three, which fills the registers."""
     queries, upper, rest, n_open = pairs.queries[c], pairs.upper[c], pairs.rest[c], pairs.n_open[c]
-    rows, products = axes.rows, np.empty((3, 4), np.float32)
+    rows, products = axes.rows, pairs.products
     for at in range(0, n_open, 3):
         x, y = points[queries[at]], points[queries[min(at + 1, n_open - 1)]]
         z = points[queries[min(at + 2, n_open - 1)]]

@@ -14,6 +14,7 @@ _loop = compiled(fastmath={"contract"}, error_model="numpy")
 OVERLAP, ENERGY, WEIGHT, MAGNITUDE = range(4)  # y·v, v·v, a·a and Σ|a|
 # The rows in each group that `add_magnitudes` takes.
 MAGNITUDE_ROWS = 8
+_TINY = 1e-30
 
 
 @_loop
@@ -84,7 +85,51 @@ def add_coded(
                 overlap[i] += code[i] * product[i]
                 energy[i] += code[i] * mixed[i]
                 weight[i] += code[i] * code[i]
-            if len(sums) > MAGNITUDE:
-                magnitude, length = sums[MAGNITUDE, at], lengths[g, j]
-                for i in range(len(code)):
-                    magnitude[i] += length * abs(code[i])
+            magnitude, length = sums[MAGNITUDE, at], lengths[g, j]
+            for i in range(len(code)):
+                magnitude[i] += length * abs(code[i])
+
+
+@_loop
+def add_lengths(out: np.ndarray, energies: np.ndarray, slots: np.ndarray, sums: np.ndarray) -> None:
+    """`out` holds each class's a, on orthogonal rows of those squared lengths."""
+    for g in range(out.shape[0]):
+        energy, weight = sums[ENERGY, slots[g]], sums[WEIGHT, slots[g]]
+        for j in range(out.shape[1]):
+            code, own = out[g, j], energies[g, j]
+            for i in range(len(code)):
+                square = code[i] * code[i]
+                energy[i] += own * square
+                weight[i] += square
+
+
+@_loop
+def add_overlaps(
+    out: np.ndarray, products: np.ndarray, slots: np.ndarray, sums: np.ndarray
+) -> None:
+    for g in range(out.shape[0]):
+        overlap = sums[OVERLAP, slots[g]]
+        for j in range(out.shape[1]):
+            code, product = out[g, j], products[g, j]
+            for i in range(len(code)):
+                overlap[i] += code[i] * product[i]
+
+
+@_loop
+def winners_fits(scores: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """For each query's best class: minus the squared sine of y and v, over its share of a·a."""
+    best, total = scores[0].copy(), np.zeros(scores.shape[1], sums.dtype)
+    winners = np.zeros(len(best), np.int32)
+    for c in range(len(scores)):
+        row, weight = scores[c], sums[WEIGHT, c]
+        for i in range(len(best)):
+            winners[i] = c if row[i] > best[i] else winners[i]
+            best[i] = max(best[i], row[i])
+            total[i] += weight[i]
+    fits = np.empty(len(best))
+    for i in range(len(fits)):
+        c = winners[i]
+        overlap, energy = np.float64(sums[OVERLAP, c, i]), np.float64(sums[ENERGY, c, i])
+        sine = max(1 - overlap * overlap / max(energy, _TINY), 0)
+        fits[i] = -sine / max(sums[WEIGHT, c, i] / max(total[i], _TINY), _TINY)
+    return fits

@@ -6,7 +6,7 @@ Float32 queries are scored in float32, and again in float64 wherever rounding co
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -17,7 +17,7 @@ from dasksub.base.scorer import Scorer, Scores
 from dasksub.classify.gallery import BATCH_VALUES
 from dasksub.classify.scratch import copied, scratch
 from dasksub.engine.kernels import Division, Stage
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import even_step, tiles
 from dasksub.linalg.ranking import best_classes
 
 # Queries are scored in tiles, and a product with a tile is cut to stay in the L2 cache.
@@ -25,7 +25,7 @@ _TILE_QUERIES, _PRODUCT_VALUES, _SUM_VALUES = 528, 160 << 10, 1 << 21
 # A product with fewer rows than this spends its time on packing the queries.
 _LEAST_PRODUCT_ROWS = 256
 # A float32 score that may be out by more than this share is computed again.
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 class Points(NamedTuple):
@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
     def doubtful(self) -> np.ndarray:
         """The queries whose class or score rounding could have changed."""
         _, (best, second) = best_classes(self.scores.T, 2)
-        sure = (best - second > 2 * self.error) & (self.error <= _TOLERANCE * self.size)
+        sure = (best - second > 2 * self.error) & (self.error <= TOLERANCE * self.size)
         return np.flatnonzero(~sure)
 
 
@@ -56,9 +56,15 @@ class Piece(ABC):
     classes: np.ndarray
     weights: np.ndarray  # groups x rows x features
 
+    has_shortcut: ClassVar[bool] = False
+
     @abstractmethod
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         """Add each group's share to `sums[:, slots[g]]`."""
+
+    def add_lengths(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        """`add`, less the sums that a piece which `has_shortcut` can bound."""
+        self.add(points, slots, sums)
 
     def __call__(self, work: tuple[Points, int]) -> tuple[np.ndarray, np.ndarray]:
         """On a worker that has only some pieces: this one's classes, and its sums for them."""
@@ -100,11 +106,8 @@ class Piece(ABC):
 @dataclass(frozen=True)
 class Rule(ABC):
     n_sums: ClassVar[int] = 1
+    measures_fit: ClassVar[bool] = False
     allows_float32: ClassVar[bool] = True
-
-    @property
-    def measures_fit(self) -> bool:
-        return False
 
     @abstractmethod
     def normalise(self, rows: np.ndarray) -> np.ndarray:
@@ -178,25 +181,32 @@ class PiecewiseScorer(Scorer):
         return self.scores_and_fits(*views).scores
 
     def scores_and_fits(self, *views: np.ndarray) -> Scores:
-        (rows,) = views
-        if not self.suits_float32(rows):
-            verdict = self._verdict(rows, np.float64)
-        else:
-            with np.errstate(all="ignore"):  # what overflows is doubtful
-                verdict = self.in_float32._verdict(rows, np.float32)
-                doubtful = verdict.doubtful()
-            if len(doubtful):
-                for target, part in zip(verdict, self._verdict(rows[doubtful], float), strict=True):
-                    target[..., doubtful] = part
+        verdict = self.checked(views[0], PiecewiseScorer._verdict)
         return Scores(verdict.scores.T, verdict.fits if self.measures_fit else None)
+
+    def checked(
+        self, rows: np.ndarray, verdict_on: Callable[[Self, np.ndarray, Any], Verdict]
+    ) -> Verdict:
+        """`verdict_on(scorer, rows, dtype)`, in float32 where that is enough."""
+        if not self.suits_float32(rows):
+            return verdict_on(self, rows, np.float64)
+        with np.errstate(all="ignore"):  # what overflows is doubtful
+            found = verdict_on(self.in_float32, rows, np.float32)
+            doubtful = found.doubtful()
+        if len(doubtful):
+            again = self._verdict(rows[doubtful], np.float64)
+            found = found._replace(scores=found.scores.astype(float, copy=False))
+            found.scores[:, doubtful], found.fits[doubtful] = again.scores, again.fits
+        return found
 
     def suits_float32(self, rows: np.ndarray) -> bool:
         return self.rule.allows_float32 and np.can_cast(rows.dtype, np.float32)
 
-    def sums(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
+    def sums(
+        self, rows: np.ndarray, dtype: Any, lengths_only: bool = False
+    ) -> Iterator[tuple[slice, Points, np.ndarray]]:
         """Runs of rows, with their points and their sums, each valid until the next."""
-        step = -(-len(rows) // -(-len(rows) // self._tile))
-        for span, tile in tiles(rows, size=step):
+        for span, tile in tiles(rows, size=even_step(len(rows), self._tile)):
             values, squares = _columns(self.rule, tile, dtype)
             if self.basis is not None:
                 rotated = scratch("rotated", (len(self.basis), len(squares)), dtype)
@@ -205,7 +215,7 @@ class PiecewiseScorer(Scorer):
             sums = scratch("sums", (self.rule.n_sums, self.count, len(squares)), dtype)
             sums.fill(0)
             for piece in self.pieces:
-                piece.add(points, piece.classes, sums)
+                (piece.add_lengths if lengths_only else piece.add)(points, piece.classes, sums)
             yield span, points, sums
 
     def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:

@@ -1,7 +1,4 @@
-"""Linear DSL that scores only the classes which a `Ladder` cannot rule out, where that is cheaper.
-
-Costs are in multiplications of a large float32 matrix product.
-"""
+"""Linear DSL that scores only the classes which a `Ladder` cannot rule out, if that is cheaper."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,33 +8,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dasksub.base.scorer import Ranked
-from dasksub.classify.ladder import TASK_BYTES, Ladder
-from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Verdict
+from dasksub.classify.ladder import TASK_BYTES, Ladder, whole_steps
+from dasksub.classify.piecewise import Points, Verdict
 from dasksub.classify.scratch import copied
-from dasksub.linalg.dense import tiles
+from dasksub.classify.selective import CALL, GATHER, MOST_SHARE, PAIR, RUN_BYTES, SelectiveScorer
+from dasksub.linalg.dense import even_step, tiles
 from dasksub.linalg.ranking import best_classes
 
 # A model with fewer weights than this spends its time on other things than products.
 LEAST_WEIGHTS = 100_000
-# Queries are screened in runs of about this many values, or pairs with a class.
-_RUN_VALUES, _NORMALISED_VALUES = 1 << 21, 1 << 15
-# The cost of a call from Python, of a look at one class for one query, of reading a weight from
-# memory, of gathering a query's feature, and of a product outside BLAS: each, and for its sum.
-_CALL, _PAIR, _READ, _GATHER, _SLOW_PRODUCT, _SLOW_SUM = 1e6, 400, 4, 20, 1.3, 100
-# The costs are rough, so screening must promise to take at most this share of the time.
-_MOST_SHARE = 0.8
+_NORMALISED_VALUES = 1 << 15
+# The cost of reading a weight from memory, and of each feature and each sum outside BLAS.
+_READ, _SLOW_PRODUCT, _SLOW_SUM = 4, 1.3, 100
 
 
 class _Route(NamedTuple):
     """How to screen, and what each query then costs."""
 
-    first: int  # the rung that every class reaches
+    rungs: np.ndarray
     cost: float
     n_scored: float  # classes for each query
 
 
 @dataclass(frozen=True)
-class ScreenedScorer(PiecewiseScorer):
+class ScreenedScorer(SelectiveScorer):
     rule: Any  # a `NearestHull`
     ladder: Ladder = field(repr=False, kw_only=True)
     stand_ins: np.ndarray = field(repr=False, kw_only=True)  # points like the queries to come
@@ -51,11 +45,11 @@ class ScreenedScorer(PiecewiseScorer):
 
     @property
     def task_bytes(self) -> int:
-        return super().task_bytes + TASK_BYTES + 24 * _RUN_VALUES
+        return super().task_bytes + TASK_BYTES + RUN_BYTES
 
     @property
     def ever_pays(self) -> bool:
-        return self._route(1).cost < _MOST_SHARE * self._whole_cost
+        return self._route(1).cost < MOST_SHARE * self._whole_cost
 
     def winners(self, *views: np.ndarray) -> np.ndarray:
         found = []
@@ -89,15 +83,14 @@ class ScreenedScorer(PiecewiseScorer):
         self, rows: np.ndarray, depth: int, dtype: Any
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """Runs of rows, with their points and candidates, or with None if all are to be scored."""
-        most = max(48, _RUN_VALUES // max(rows.shape[1], self.count))
-        step = -(-len(rows) // -(-len(rows) // most))
+        step = even_step(len(rows), self.run_rows)
         pays = depth < self.count and self._pays(route := self._route(depth), step)
         for _, run in tiles(rows, size=step):
             if not pays:
                 yield run, run, None
                 continue
             points = self._points(run, dtype)
-            candidates, taken = self._climb(points, depth, route.first)
+            candidates, taken = self._climb(points, depth, route.rungs)
             # Queries may be unlike the stand-ins, as strangers are.
             pays = self._pays(taken, step)
             few = taken.n_scored < self.count / 2
@@ -106,33 +99,35 @@ class ScreenedScorer(PiecewiseScorer):
     def _pays(self, route: _Route, n_queries: int) -> bool:
         n_classes = min(self.count, n_queries * route.n_scored)
         calls = 8 + 2 * n_classes * sum(len(piece.classes) for piece in self.pieces) / self.count
-        whole = n_queries * self._whole_cost + _READ * self._whole_cost + _CALL * len(self.pieces)
-        return (n_queries + _READ) * route.cost + _CALL * calls < _MOST_SHARE * whole
+        whole = n_queries * self._whole_cost + _READ * self._whole_cost + CALL * len(self.pieces)
+        return (n_queries + _READ) * route.cost + CALL * calls < MOST_SHARE * whole
 
     def _route(self, depth: int) -> _Route:
         if depth not in self._routes:
-            self._routes[depth] = self._climb(self.stand_ins, depth, 0)[1]
+            self._routes[depth] = self._climb(self.stand_ins, depth, self.ladder.rungs)[1]
         return self._routes[depth]
 
-    def _climb(self, points: np.ndarray, depth: int, first: int) -> tuple[np.ndarray, _Route]:
-        """The candidates, and the cheapest route to them that starts no lower."""
-        (n_points, width), rungs = points.shape, self.ladder.rungs
+    def _climb(
+        self, points: np.ndarray, depth: int, rungs: np.ndarray
+    ) -> tuple[np.ndarray, _Route]:
+        """The candidates, and the cheapest route to them by some of those rungs."""
+        n_points, width = points.shape
         with np.errstate(over="ignore", invalid="ignore"):  # such a point rules nothing out
             points = points.astype(np.float32, copy=False)
             # Twice the worst rounding of a float32 product, in each of the two bounds.
             rounding = 2 * (width + 16) * np.finfo(np.float32).eps
             slacks = (rounding * self.rule.terms(np.vecdot(points, points))).astype(np.float32)
-            climb = self.ladder.climb(points, slacks, self.rule.factors, depth, first)
-        steps = climb.pairs * _PAIR + climb.products * (_SLOW_PRODUCT * width + _SLOW_SUM)
+            climb = self.ladder.climb(points, slacks, self.rule.factors, depth, rungs)
+        steps = climb.pairs * PAIR + climb.products * (_SLOW_PRODUCT * width + _SLOW_SUM)
         costs = (steps.sum() - steps.cumsum()) / n_points + self.count * (rungs + 1) * width
-        best = first + int(costs[first:].argmin())
+        best = int(costs.argmin())
         scored = np.count_nonzero(climb.candidates, axis=1)
         n_scored = float(scored.sum())
         if depth == 1:  # a lone candidate needs no score
             n_scored = min(n_scored, 2 * (n_scored - n_points))
-        each = scored @ self._class_costs / scored.sum() + _GATHER * width
-        cost = costs[best] + self.count * _PAIR * min(depth, 2) + each * n_scored / n_points
-        return climb.candidates, _Route(best, float(cost), n_scored / n_points)
+        each = scored @ self.class_costs / scored.sum() + GATHER * width
+        cost = costs[best] + self.count * PAIR * min(depth, 2) + each * n_scored / n_points
+        return climb.candidates, _Route(whole_steps(rungs[best:]), float(cost), n_scored / n_points)
 
     def _points(self, rows: np.ndarray, dtype: Any) -> np.ndarray:
         points = np.empty(rows.shape, dtype)
@@ -144,30 +139,18 @@ class ScreenedScorer(PiecewiseScorer):
     def _scores_of(self, rows: np.ndarray, points: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Queries x classes, with minus infinity for those that are no candidates."""
         if points.dtype == np.float64:
-            return self._verdict_on(points, among, self.pieces).scores.T
+            return self._verdict_on(points, among).scores.T
         with np.errstate(all="ignore"):  # what overflows is doubtful
-            verdict = self._verdict_on(points, among, self.in_float32.pieces)
+            verdict = self.in_float32._verdict_on(points, among)
             doubtful = verdict.doubtful()
         if len(doubtful):
-            again = self._points(rows[doubtful], np.float64), among[:, doubtful], self.pieces
+            again = self._points(rows[doubtful], np.float64), among[:, doubtful]
             verdict.scores[:, doubtful] = self._verdict_on(*again).scores
         return verdict.scores.T
 
-    def _verdict_on(
-        self, points: np.ndarray, among: np.ndarray, pieces: tuple[Piece, ...]
-    ) -> Verdict:
+    def _verdict_on(self, points: np.ndarray, among: np.ndarray) -> Verdict:
         sums, squares = np.full((1, *among.shape), np.inf, points.dtype), np.vecdot(points, points)
-        slot, step = np.zeros(1, np.int32), self._tile
-        for code in np.flatnonzero(among.any(axis=1)):
-            queries = np.flatnonzero(among[code])
-            own = [pieces[at].groups(slice(group, group + 1)) for at, group in self._groups[code]]
-            for start in range(0, len(queries), step):
-                some = queries[start : start + step]
-                columns = Points(points[some].T, squares[some])
-                found = np.zeros((1, 1, len(some)), points.dtype)
-                for piece in own:
-                    piece.add(columns, slot, found)
-                sums[0, code, some] = found[0, 0]
+        self.add_among(points, squares, among, sums)
         return self.rule.judge(sums, Points(points.T, squares))
 
     @cached_property
@@ -175,21 +158,5 @@ class ScreenedScorer(PiecewiseScorer):
         return {}
 
     @cached_property
-    def _groups(self) -> list[list[tuple[int, int]]]:
-        """For each class, the pieces that hold a part of it, and its place in each."""
-        found: list[list[tuple[int, int]]] = [[] for _ in range(self.count)]
-        for at, piece in enumerate(self.pieces):
-            for group, code in enumerate(piece.classes.tolist()):
-                found[code].append((at, group))
-        return found
-
-    @cached_property
-    def _class_costs(self) -> np.ndarray:
-        costs = np.zeros(self.count)
-        for piece in self.pieces:
-            costs[piece.classes] += piece.weights[0].size
-        return costs
-
-    @cached_property
     def _whole_cost(self) -> float:
-        return float(self._class_costs.sum() + _PAIR * self.count)
+        return float(self.class_costs.sum() + PAIR * self.count)

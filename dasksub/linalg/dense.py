@@ -30,6 +30,11 @@ def tiles(
             yield span, tile
 
 
+def even_step(n_rows: int, most: int) -> int:
+    """The size of the fewest tiles of at most so many rows, with no short one at the end."""
+    return -(-n_rows // -(-n_rows // most))
+
+
 def joint_tiles(views: Sequence[np.ndarray], size: int) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """`tiles` of several arrays that have the same rows."""
     for each in zip(*(tiles(view, size=size) for view in views), strict=True):

@@ -1,7 +1,7 @@
 """Classification by the class whose training samples best explain a query's robust code."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class _Samples(NamedTuple):
         numbers = np.flatnonzero(labels.codes < len(labels.classes))
         rows = [v if len(numbers) == len(v) else v[numbers] for v in read_atoms(views, client)]
         owners = labels.codes[numbers].astype(np.int32)
-        keys = np.column_stack([owners, *map(first_copies, rows)])
+        keys = np.column_stack([owners, *map(_first_equals, rows)])
         _, first, sample = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         totals = np.bincount(first[sample], None if weights is None else weights[numbers])
         if len(first := np.sort(first)) < len(numbers):
@@ -115,7 +115,7 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
     1.0
     """
 
-    _records = (*PursuitModel._records, Calibration)
+    _records: ClassVar[Any] = (*PursuitModel._records, Calibration)
 
     def __init__(
         self,
@@ -304,6 +304,15 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
 
     def _explainer(self) -> AtomsInUse:
         return AtomsInUse(self._scorer(), require_row_numbers(self._stored_fit().atom_rows))
+
+
+def _first_equals(rows: np.ndarray) -> np.ndarray:
+    """`first_copies`, but only to the bit: no sample that differs may be lost."""
+    first = first_copies(rows)
+    later = np.flatnonzero(first < np.arange(len(rows)))
+    differing = later[(rows[later] != rows[first[later]]).any(axis=1)]
+    first[differing] = differing
+    return first
 
 
 def _or_ones(weights: np.ndarray | None, owners: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from dasksub.classify.collaborative import (
     spread,
 )
 from dasksub.classify.gallery import Gallery, unit_length
-from dasksub.classify.loops import ENERGY, MAGNITUDE, OVERLAP, WEIGHT
+from dasksub.classify.loops import ENERGY, MAGNITUDE, OVERLAP, WEIGHT, winners_fits
 from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
 # These serve when the gallery has too little to say.
@@ -57,6 +57,8 @@ class _Trials:
             )
             own_residuals = residuals(sums[:, *own], points.squares) / (1 - h)
             sums[WEIGHT][own] -= h * h / self._copies[span]
+            sums[ENERGY][own] -= h * (2 * sums[OVERLAP][own] - h)
+            sums[OVERLAP][own] -= h
             sums[OVERLAP] /= 1 - h
             sums[ENERGY : WEIGHT + 1] /= (1 - h) ** 2
             if len(sums) > MAGNITUDE:
@@ -133,7 +135,7 @@ def calibrate(dictionary: Dictionary, gallery: Gallery, rule: Collaboration) -> 
 
     def runs() -> Iterator[Scores]:
         for _, distances, sums in trials.left_out(rule.lam):
-            fits = -distances.min(axis=0) if rule.measures_fit else None
-            yield Scores(-rule.costs(distances, sums).T.astype(float), fits)
+            scores = -rule.costs(distances, sums)
+            yield Scores(scores.T.astype(float), winners_fits(scores, sums))
 
     return Calibration.of(runs(), trials.probes.codes, trials.probes.shares)
