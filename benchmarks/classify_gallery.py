@@ -30,6 +30,7 @@ EVEN = (
     "uci_optdigits uci_pendigits uci_letter uci_wdbc uci_sonar uci_ionosphere uci_wine usps isolet "
     "alphadigits yaleb_32x32 orl salinas_a dsa cnae9"
 )
+SLOW_FOR_SRMP = ("banking77", "usps", "uci_letter")  # in a release without the shortlist
 MADE = {"1,000 classes": 0.05, "1,000 noisy classes": 0.5}
 
 
@@ -114,7 +115,7 @@ def even(is_release):
     found = {}
     for name in ["banking77", *EVEN.split()]:
         *_, queries, truth = split(name)
-        for model in MODELS[: 3 if name == "banking77" else 4]:
+        for model in MODELS[: 3 if name in SLOW_FOR_SRMP else 4]:
             found[name, model] = 100 * fitted(name, model).score(queries, truth)
     return found
 
@@ -177,11 +178,11 @@ def speed(is_release):
     ]:
         (X, y, queries, truth), model = split(name), fitted(name, kind)
         model.predict(queries[:99]), dasksub.score(model, queries[:99])  # loads the compiled loops
-        repeats = 1 if is_release and kind == "SRMPClassifier" else 2
+        repeats = 1 if is_release and (name in MADE or kind != "DSL") else 2
         seconds, labels = clocked(lambda m=model, q=queries: m.predict(q), repeats)
         row = {"predict": len(queries) / seconds, "labels": labels, "truth": truth}
         if kind != "SRMPClassifier":
-            seconds, result = clocked(lambda m=model, q=queries: dasksub.score(m, q))
+            seconds, result = clocked(lambda m=model, q=queries: dasksub.score(m, q), repeats)
             row["score"] = len(queries) / seconds
             row["one"] = clocked(lambda m=model, q=queries: m.predict(q[:1]), 10)[0]
             if not is_release:

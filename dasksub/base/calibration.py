@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from dasksub.base.scorer import Ranked, Scorer, Scores
-from dasksub.engine.kernels import Division
+from dasksub.engine.kernels import Division, Results
 from dasksub.linalg.ranking import best_classes
 
 # The temperature is fitted to each probe's own class and this many of its nearest rivals.
@@ -121,7 +121,8 @@ class Calibrated(Scorer):
 
     @property
     def extras(self) -> Mapping[str, type]:
-        return {"typicality": float} | ({"probability": float} if self.with_probability else {})
+        names = ["typicality", *["probability"] * self.with_probability]
+        return {**self.inner.extras, **dict.fromkeys(names, float)}
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
         return self.inner.scores(*views)
@@ -130,12 +131,14 @@ class Calibrated(Scorer):
         if self.with_probability:
             scores, fits = self.inner.scores_and_fits(*views)
             codes, best = best_classes(scores, depth)
-            extras = {"probability": softmax(scores, self.calibration.temperature).max(axis=1)}
+            odds = softmax(scores, self.calibration.temperature)
+            own = self.inner.rank(depth, *views).extras if self.inner.extras else {}
+            extras: Results = {**own, "probability": odds.max(axis=1)}
         else:
-            codes, best, found = self.inner.rank(depth, *views)
-            fits, extras = found.get("fit"), {}
-        extras["typicality"] = self.calibration.typicality(best[0] if fits is None else fits)
-        return Ranked(codes, best, extras)
+            codes, best, extras = self.inner.rank(depth, *views)
+            fits = extras.get("fit")
+        typicality = self.calibration.typicality(best[0] if fits is None else fits)
+        return Ranked(codes, best, {**extras, "typicality": typicality})
 
     def divide(self) -> Division | None:
         return self.inner.divide()

@@ -183,6 +183,7 @@ class DSL(GalleryClassifier):
         return settings
 
     def _is_due(self, gallery: Gallery) -> bool:
+        # A model of format 1 has yet to learn its curve.
         return "size_curve_" not in vars(self) or super()._is_due(gallery)
 
     def _gallery(self) -> Gallery:

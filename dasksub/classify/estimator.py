@@ -169,6 +169,7 @@ class GalleryClassifier(EnrollingClassifier):
         old: Gallery | None = None,
         usual_mass: float | None = None,
     ) -> Gallery:
+        # It was tuned without weights, so it gains them only when they are asked for.
         is_format_1 = old and old.class_weights is None and len(old.counts) > 1
         if is_format_1 and self.class_weight == "auto":
             return gallery

@@ -109,6 +109,7 @@ class Ladder:
     def climb(
         self,
         points: np.ndarray,
+        squares: np.ndarray,
         slacks: np.ndarray,
         factors: np.ndarray,
         depth: int,
@@ -127,7 +128,7 @@ class Ladder:
         candidates, work = np.zeros((n_classes, len(points)), bool), np.zeros((2, len(rungs)))
         most = int(np.clip(_TILE_PAIRS // n_classes, *_TILE_QUERIES))
         for span, tile in tiles(points, size=even_step(len(points), most)):
-            shape, squares = (n_classes, len(tile)), np.vecdot(tile, tile)
+            shape = n_classes, len(tile)
             pairs = _Pairs(
                 scratch("queries", shape, np.int32),
                 scratch("upper", shape, np.float32),
@@ -142,7 +143,9 @@ class Ladder:
                 some = heads[start : start + step].reshape(-1, heads.shape[2])
                 out = scratch("product", (len(some), len(tile)), np.float32)
                 np.matmul(some, tile.T, out=out)
-                _begin(out.reshape(-1, heads.shape[1], len(tile)), squares, axes, start, pairs)
+                _begin(
+                    out.reshape(-1, heads.shape[1], len(tile)), squares[span], axes, start, pairs
+                )
             found = np.zeros(shape, bool)
             _climb(tile, slacks[span], axes, rungs, pairs, found, work)
             candidates[self.classes, span] = found

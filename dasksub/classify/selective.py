@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dasksub.classify.piecewise import PiecewiseScorer
+from dasksub.classify.piecewise import PiecewiseScorer, Points
 from dasksub.linalg.dense import even_step
 
 # The cost of a call from Python, of a look at one class for one query, and of gathering a feature.
@@ -34,10 +34,8 @@ class SelectiveScorer(PiecewiseScorer):
             costs[piece.classes] += piece.weights[0].size
         return costs
 
-    def add_among(
-        self, points: np.ndarray, squares: np.ndarray, among: np.ndarray, sums: np.ndarray
-    ) -> None:
-        """Set the sums where `among`, classes x queries, holds. The points are rows."""
+    def add_among(self, points: Points, among: np.ndarray, sums: np.ndarray) -> None:
+        """Set the sums where `among`, classes x queries, holds. Each point is contiguous."""
         slot = np.zeros(1, np.int32)
         for code in np.flatnonzero(among.any(axis=1)):
             queries = np.flatnonzero(among[code])
@@ -45,8 +43,8 @@ class SelectiveScorer(PiecewiseScorer):
             step = even_step(len(queries), 2 * self._tile)
             for start in range(0, len(queries), step):
                 some = queries[start : start + step]
-                columns = self.rule.points(points[some].T, squares[some])
-                found = np.zeros((len(sums), 1, len(some)), points.dtype)
+                columns = self.rule.points(points.values.T[some].T, points.squares[some])
+                found = np.zeros((len(sums), 1, len(some)), sums.dtype)
                 for piece in own:
                     piece.add(columns, slot, found)
                 sums[:, code, some] = found[:, 0]

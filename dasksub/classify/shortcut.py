@@ -28,7 +28,7 @@ class ShortcutScorer(SelectiveScorer):
 
     @property
     def task_bytes(self) -> int:
-        return super().task_bytes + RUN_BYTES
+        return super().task_bytes + RUN_BYTES * self._pays(1, self.run_rows)
 
     def winners(self, *views: np.ndarray) -> np.ndarray:
         return self.rank(1, *views).codes[0]
@@ -36,7 +36,7 @@ class ShortcutScorer(SelectiveScorer):
     def rank(self, depth: int, *views: np.ndarray) -> Ranked:
         (rows,) = views
         step = even_step(len(rows), self.run_rows // self.rule.n_sums)
-        if not self._pays(depth, step):
+        if depth >= self.count or not self._pays(depth, step):
             return super().rank(depth, rows)
         found = []
         for _, run in tiles(rows, size=step):
@@ -45,13 +45,17 @@ class ShortcutScorer(SelectiveScorer):
         return Ranked.join(found)
 
     def _pays(self, depth: int, n_queries: int) -> bool:
-        costs, n_scored = self.class_costs[self._bounded], depth + _EXTRA_CLASSES
-        if len(costs) <= n_scored:
-            return False
-        again = n_scored * (2 * costs.mean() + GATHER * self._width) + 3 * PAIR * self.count
-        calls = 10 + 5 * min(2 * len(costs), n_queries * n_scored)
-        whole = self.class_costs.sum() + costs.sum() + getattr(self.basis, "size", 0)
-        return bool(costs.sum() - again - CALL * calls / n_queries > (1 - MOST_SHARE) * whole)
+        (n_bounded, saved, whole), n_scored = self._costs, depth + _EXTRA_CLASSES
+        again = n_scored * (2 * saved / n_bounded + GATHER * self._width) + 3 * PAIR * self.count
+        calls = 10 + 5 * min(2 * n_bounded, n_queries * n_scored)
+        return saved - again - CALL * calls / n_queries > (1 - MOST_SHARE) * whole
+
+    @cached_property
+    def _costs(self) -> tuple[int, float, float]:
+        """How many classes have a shortcut, what it saves in all, and the cost without it."""
+        saved = float(self.class_costs[self._bounded].sum())
+        whole = self.class_costs.sum() + saved + getattr(self.basis, "size", 0)
+        return int(self._bounded.sum()), saved, float(whole)
 
     def _leading(self, rows: np.ndarray, dtype: Any, depth: int) -> Verdict:
         """Exact for the `depth` best classes. The others' scores may be too high, but are lower."""
@@ -61,16 +65,16 @@ class ShortcutScorer(SelectiveScorer):
         for span, points, part in self.sums(rows, dtype, lengths_only=True):
             sums[..., span], rotated[span] = part, points.values.T
         sums[OVERLAP, self._bounded] = np.minimum(np.sqrt(sums[ENERGY, self._bounded]), 1)
-        lengths = Points(rotated.T, np.ones(len(rows), dtype))
+        queries = Points(rotated.T, np.ones(len(rows), dtype))
 
-        queries, wanted = np.arange(len(rows)), np.zeros(sums.shape[1:], bool)
-        leaders = best_classes(self.rule.judge(sums, lengths).scores.T, depth)[0]
-        wanted[leaders, queries] = True
-        self.add_among(rotated, lengths.squares, wanted & self._bounded[:, None], sums)
-        scores = self.rule.judge(sums, lengths).scores
-        close = scores >= scores[leaders, queries].min(axis=0) * (1 + 2 * TOLERANCE)
-        self.add_among(rotated, lengths.squares, close & ~wanted & self._bounded[:, None], sums)
-        return self.rule.judge(sums, lengths)
+        places, wanted = np.arange(len(rows)), np.zeros(sums.shape[1:], bool)
+        leaders = best_classes(self.rule.judge(sums, queries).scores.T, depth)[0]
+        wanted[leaders, places] = True
+        self.add_among(queries, wanted & self._bounded[:, None], sums)
+        scores = self.rule.judge(sums, queries).scores
+        close = scores >= scores[leaders, places].min(axis=0) * (1 + 2 * TOLERANCE)
+        self.add_among(queries, close & ~wanted & self._bounded[:, None], sums)
+        return self.rule.judge(sums, queries)
 
     @cached_property
     def _bounded(self) -> np.ndarray:

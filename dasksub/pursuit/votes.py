@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from dasksub.pursuit.loops import Tile
 # A class with more samples has more of them in a code. Its share of a query grows about as this
 # power of their number, so a weight enters its score by the same power.
 WEIGHT_POWER = 0.4
-_TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -90,26 +90,26 @@ class Votes(Scorer):
         return np.take_along_axis(found.indices, others, axis=1), gaps
 
     def scores_of(self, tile: Tile, count: int) -> np.ndarray:
-        errors = np.ones((count, self.n_classes))
+        errors, (class_factors, atom_factors) = np.ones((count, self.n_classes)), self._factors
+        if atom_factors is not None:
+            tile = tile._replace(coef=tile.coef * atom_factors[tile.support][:, None])
         self.gallery.coder.add_class_errors(tile, self.owners, errors)
-        scores = (1 - errors) * self.class_weights**WEIGHT_POWER
-        if self.atom_weights is not None:
-            # A class has the mean weight of its atoms in the code, by their coefficients.
-            atoms, parts = tile.support[:count], np.abs(coefficients(tile, count)) + _TINY
-            alike = self.owners[atoms][:, :, None] == self.owners[atoms][:, None]
-            sums = alike @ np.stack([parts * self.atom_weights[atoms], parts], axis=2)
-            places = np.arange(count)[:, None], self.owners[atoms]
-            scores[places] *= (sums[..., 0] / sums[..., 1]) ** WEIGHT_POWER
-        return scores
+        return (1 - errors) * class_factors
 
-
-def coefficients(tile: Tile, count: int) -> np.ndarray:
-    """Queries x atoms in use, for unit-length views, as the mean over the views."""
-    return (tile.coef[:count] * tile.units[:count, :, None]).mean(axis=1)
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """A class has its atoms' mean weight, and a lighter atom loses some of its coefficient."""
+        if self.atom_weights is None:
+            return self.class_weights**WEIGHT_POWER, None
+        means = np.bincount(self.owners, self.atom_weights) / np.bincount(self.owners)
+        lighter = np.minimum(self.atom_weights / means[self.owners], 1)
+        return (self.class_weights * means) ** WEIGHT_POWER, lighter**WEIGHT_POWER
 
 
 @dataclass(frozen=True)
 class AtomsInUse(Explainer):
+    """The coefficients are for views of unit length, and the mean over the views."""
+
     scorer: Votes
     numbers: np.ndarray  # each atom's row
 
@@ -119,5 +119,6 @@ class AtomsInUse(Explainer):
             atoms = tile.support[: len(rows)]
             found.codes[rows] = codes = votes.scores_of(tile, len(rows)).argmax(axis=1)
             own = (atoms >= 0) & (votes.owners[atoms] == codes[:, None])
-            found.fill(rows, self.numbers[atoms], coefficients(tile, len(rows)) * own)
+            coef = (tile.coef[: len(rows)] * tile.units[: len(rows), :, None]).mean(axis=1)
+            found.fill(rows, self.numbers[atoms], coef * own)
         return found

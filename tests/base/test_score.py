@@ -161,8 +161,9 @@ def test_a_model_in_parts_scores_as_it_does_whole(
         )
     assert "in parts on" in caplog.text
     queries[5, 0] = np.nan
-    result = dasksub.score(model, queries, out=tmp_path / "out", client=client, top_k=2)
-    xr.testing.assert_allclose(result, dasksub.score(model, queries, top_k=2))
+    options = {"top_k": 2, "probability": True}
+    result = dasksub.score(model, queries, out=tmp_path / "out", client=client, **options)
+    xr.testing.assert_allclose(result, dasksub.score(model, queries, **options))
 
 
 def test_a_costly_model_gets_blocks_for_every_worker_from_one_chunk(tmp_path, client, monkeypatch):

@@ -38,6 +38,8 @@ def run(command):
         ("crc g --lam 0.3 --plain-residual", dasksub.CRC(0.3, regularized_residual=False)),
         ("abscrc g/X --labels g/y --b 0.5", dasksub.AbsCRC(b=0.5)),
         ("dsl g --kernel RBF --rank 20", dasksub.DSL(kernel="rbf", rank=20)),
+        ("dsl g --class-weight none --keep-rows", dasksub.DSL(class_weight=None, keep_rows=True)),
+        ("crc g --class-weight 1=4,2=0.5", dasksub.CRC(class_weight={"1": 4, "2": 0.5})),
     ],
 )
 def test_fit_and_score_give_what_the_library_does(arguments, model):
@@ -48,9 +50,20 @@ def test_fit_and_score_give_what_the_library_does(arguments, model):
     xr.testing.assert_allclose(xr.open_zarr("out"), dasksub.score(model.fit(X, Y), "q", top_k=2))
 
 
+@pytest.mark.parametrize(("name", "model"), [("dsl", "DSL"), ("srmp", "SRMPClassifier")])
+def test_weights_and_probabilities(name, model):
+    write("w", weights := np.arange(len(Y)) % 3)
+    run(f"fit {name} g --sample-weight w --class-weight 1=3 --model m")
+    run("score m q --out out --probability")
+    model = getattr(dasksub, model)(class_weight={1: 3}).fit(X, Y, weights)
+    xr.testing.assert_allclose(xr.open_zarr("out"), dasksub.score(model, "q", probability=True))
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
+        ("fit crc g --class-weight heavy --model new", "not auto, balanced, none or a list"),
+        ("fit crc g --sample-weight few --model new", "47 samples, but 9 in sample_weight"),
         ("fit crc q --model new", "no array of labels named y"),
         ("fit crc g --labels few --model new", "47 samples, but there are 9 labels"),
         ("fit dsl g --mu -1 --model new", "mu must be a positive number"),

@@ -63,6 +63,15 @@ def test_a_released_model_gives_every_answer_that_it_gave(release, name, tmp_pat
             assert_same(found[key], expected, key)
 
 
+@pytest.mark.parametrize("name", ["crc", "abscrc", "dsl", "rbf_dsl", "srmp_classifier"])
+def test_a_model_of_format_1_says_what_it_lacks_and_can_forget(name, tmp_path):
+    model = dasksub.load(unpacked("answers_1", tmp_path) / "models" / name)
+    for method in model.predict_proba, model.explain:
+        with pytest.raises(dasksub.InputError, match="fit it again"):
+            method(IMAGES)
+    assert set(model.forget("ash").predict(IMAGES)) == {"elm", "oak"}
+
+
 @pytest.mark.parametrize(
     "name", ["lrr", "srmp_clusters", "scores", "codes", "features", "made", "converted"]
 )

@@ -45,6 +45,8 @@ _KERNEL_CLASS_ROWS, _KERNEL_PROBES = 400, 2000
 
 # Another power must beat the usual one by this many standard errors of a share that is a half.
 _POWERS, _POWER_ERRORS = np.array([USUAL_POWER, 0, USUAL_POWER / 2, 1]), 0.5
+# Class weights that vary by less than this share give factors that no trial could judge.
+_EVEN_SPREAD = 0.1
 # At this many times a class's greatest energy, mu leaves its bounds as tight as is of any use.
 _TIGHT_MU = 10
 # A class of up to this many samples is too changed without one to vouch for another mu.
@@ -52,6 +54,10 @@ _FEW_SAMPLES = 10
 
 # Applies a function to each item, wherever the job runs.
 Each = Callable[[Callable[..., Any], Any, Sequence[Any]], list[Any]]
+
+
+def _is_about_even(gallery: Gallery) -> bool:
+    return bool(np.log(gallery.emphases).std() < _EVEN_SPREAD)
 
 
 class _Grid(NamedTuple):
@@ -69,7 +75,7 @@ class _Grid(NamedTuple):
         largest: Callable[[], list[tuple[float, np.ndarray]]],
     ) -> "_Grid":
         """`sizes` are those that the classes have in the trial."""
-        if (gallery.emphases == 1).all():
+        if _is_about_even(gallery):
             return cls(mus, np.ones((1, len(mus), 1)))
         spectra, wanted = largest(), gallery.sizes * gallery.emphases
         ratios = np.array([SizeCurve.of(spectra, mu, 1).factors(sizes, wanted) for mu in mus])
@@ -133,7 +139,7 @@ def choose_mu(hulls: Hulls, gallery: Gallery, mu: float | None, anchor: str) -> 
     # One product serves the whole grid, so it may cost what several trials would.
     operations = 1 + sum(part.directions.size for part in hulls.spectra) / 2
     probes = probes_for(gallery, operations)
-    if not len(probes.codes) or (mu and (gallery.emphases == 1).all()):
+    if not len(probes.codes) or (mu and _is_about_even(gallery)):
         return mu or _USUAL_MU * hulls.unit**2, USUAL_POWER
     points = (probes.values - hulls.centre) / hulls.unit
     lengths = np.vecdot(points, points)
@@ -214,7 +220,7 @@ def choose_gamma_and_mu(
     each: Each,
 ) -> tuple[float, float, float]:
     """Whichever is None is chosen on the trial `rows`, and so is the power."""
-    if gamma and mu and (gallery.emphases == 1).all():
+    if gamma and mu and _is_about_even(gallery):
         return gamma, mu, USUAL_POWER
     counts = np.bincount(rows.codes)
     drawn = Rows(rows.values[:_KERNEL_PROBES].astype(float), rows.codes[:_KERNEL_PROBES])
