@@ -227,13 +227,12 @@ class TwoDLPP(FeatureMaker):
         return shape, counts
 
     def _request(self, source: Source, X: Any, y: Any, reading: Reading) -> NeighborQuery:
-        classes = None
-        if self.supervised:
-            classes = open_labels(y, source, X, **reading).codes
         seed = seed_of(self.random_state)
-        return NeighborQuery(self.n_neighbors, self.search, self.recall, seed, classes).checked(
-            source
-        )
+        request = NeighborQuery(self.n_neighbors, self.search, self.recall, seed, None)
+        if self.supervised:
+            labels = open_labels(y, source, X, **reading)
+            request = request._replace(classes=labels.codes, unlabelled=len(labels.classes))
+        return request.checked(source)
 
     def _solve(self, scatter: Scatter, count: int | None, transposed: bool) -> tuple[Any, Any]:
         values, vectors = locality_directions(scatter, self.scaling)

@@ -4,6 +4,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 import xarray
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV
@@ -11,6 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+import dasksub
 from dasksub import InputError, TwoDLPP
 from dasksub.graph.neighbors.search import knn_graph
 from tests.projection.images import make_images
@@ -186,3 +188,11 @@ def test_orl_recognition(real_data):
     images, people = faces["X"], faces["y"]
     pipeline = make_pipeline(TwoDLPP(), KNeighborsClassifier(1)).fit(images[train], people[train])
     assert pipeline.score(images[~train], people[~train]) >= 0.92
+
+
+def test_unlabelled_images_are_no_class(tmp_path):
+    dasksub.make_subspaces(120, 20, n_clusters=3, outliers=0.5, out=tmp_path / "x")
+    X, y = (zarr.open_group(tmp_path / "x", mode="r")[name][:] for name in "Xy")
+    model = dasksub.TwoDLPP(2, supervised=True, image_shape=(4, 5))
+    expected = model.fit(X[y >= 0], y[y >= 0]).eigenvalues_
+    np.testing.assert_allclose(model.fit(tmp_path / "x").eigenvalues_, expected, 1e-6)

@@ -37,6 +37,7 @@ class NeighborQuery(NamedTuple):
     recall: float
     seed: int
     classes: np.ndarray | None  # codes; neighbours must share theirs
+    unlabelled: int = -1  # the code of the samples that have no class, and so no neighbours
 
     def checked(self, source: Source) -> "NeighborQuery":
         """The request with "auto" decided, or an error if it does not suit the source."""
@@ -102,13 +103,15 @@ def knn_graph(
     >>> graph.indices.ravel(), graph.heat_kernel().shape
     (array([1, 0, 1]), (3, 3))
     """
-    source, classes = open_samples(data, **reading), None
+    source = open_samples(data, **reading)
+    request = NeighborQuery(n_neighbors, search, recall, random_state, None)
     if labels is not None:
         from dasksub.data.labels import open_labels
 
-        classes = open_labels(labels, source, **reading).codes
+        opened = open_labels(labels, source, **reading)
+        request = request._replace(classes=opened.codes, unlabelled=len(opened.classes))
     require_count("random_state", random_state, least=0)
-    request = NeighborQuery(n_neighbors, search, recall, random_state, classes).checked(source)
+    request = request.checked(source)
     with Engine(source, client=client, title="neighbours") as engine, threads_for(source.n_rows):
         return find_neighbors(BlockPairs.of(engine, request.needs(source)), request)
 
@@ -124,7 +127,7 @@ def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
     meetings.require_squarable(sample, numbers)
     if source.n_rows < _WORTH_SCREENING:
         search = meetings.Search(Screen.around(sample), k, n_classes, request.classes)
-        return _graph(_link_all(pairs, search, None), "exact", 1.0)
+        return _graph(_link_all(pairs, search, None), request, "exact", 1.0)
 
     with threads_for(len(sample) // 10):
         widest = principal_screen(sample, rng)
@@ -146,7 +149,7 @@ def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
     screen = cheapest_screen(widest, sample, radius, source.n_rows, met, pairs.panel_bytes)
     lists = _link_all(pairs, meetings.Search(screen, k, n_cells, request.classes), visits)
     if request.search == "exact":
-        return _graph(lists, "exact", 1.0)
+        return _graph(lists, request, "exact", 1.0)
 
     # By distance, so that one of two equally near rows is as good as the other.
     unused = slice(n_trials // 2, None)
@@ -160,7 +163,7 @@ def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
             f"recall={request.recall:g}: the data has little structure. search='exact' finds all",
             stacklevel=3,
         )
-    return _graph(lists, "approximate", recall)
+    return _graph(lists, request, "approximate", recall)
 
 
 def _sample_size(source: Source) -> int:
@@ -225,5 +228,8 @@ def _link_all(pairs: BlockPairs, search: meetings.Search, visits: Notes | None) 
     return lists
 
 
-def _graph(lists: Lists, search: str, recall: float) -> NeighborGraph:
+def _graph(lists: Lists, request: NeighborQuery, search: str, recall: float) -> NeighborGraph:
+    if request.classes is not None:
+        alone = request.classes == request.unlabelled
+        lists.indices[alone], lists.squares[alone] = MISSING, np.inf
     return NeighborGraph(lists.indices, np.sqrt(lists.squares, out=lists.squares), search, recall)
