@@ -96,3 +96,9 @@ def test_a_large_gallery_has_a_shortlist_but_for_queries_with_gross_errors(monke
     assert model.score(queries, y[held]) > 0.97
     trusting = replace(model._scorer(), reach=np.inf)
     assert np.mean(trusting.winners(queries) == y[held]) < 0.9
+
+
+def test_workers_skip_classes_too(client):
+    X, y = dasksub.make_subspaces(2400, 96, n_clusters=60, subspace_dim=3, outliers=0)
+    model = DSL().fit(X, y)
+    assert_array_equal(model.predict(X, client=client), model.class_scores(X).argmax(axis=1))
