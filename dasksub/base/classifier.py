@@ -8,10 +8,9 @@ from sklearn.base import ClassifierMixin
 
 from dasksub.base import ranks
 from dasksub.base.apply import apply
-from dasksub.base.calibration import Calibrated, Calibration
+from dasksub.base.calibration import Calibration
 from dasksub.base.model import Model
 from dasksub.base.placement import place_scorer, scoring_needs
-from dasksub.base.scorer import Scorer
 from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
@@ -91,11 +90,3 @@ def calibration_of(model: Model) -> Calibration:
         "this model has no calibration, so it gives no probabilities: fit it again, with two or "
         "more different samples in some class"
     )
-
-
-def batch_scorer(model: Model, probability: bool) -> Scorer:
-    """The model's scorer, with the columns that its calibration adds."""
-    scorer = model._scorer()
-    if probability or getattr(model, "calibration_", None):
-        return Calibrated(scorer, calibration_of(model), bool(probability))
-    return scorer

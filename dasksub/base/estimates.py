@@ -99,6 +99,8 @@ def estimate(
 def _score(data: Any, path: PathLike, threads: int, reading: Reading) -> Footprint:
     model = open_model(path, None, reading.get("storage_options"))
     scorer, labels = model._scorer(), getattr(model, "classes_", np.zeros(0, np.int32))
-    needs = with_results(scoring_needs(scorer), result_columns(labels.dtype, None), 0)
+    needs = with_results(
+        scoring_needs(scorer), result_columns(labels.dtype, scorer.extras, None), 0
+    )
     whole = replace(needs, task=needs.task + scorer.nbytes // threads, driver=2 * scorer.nbytes)
     return Footprint(model._open_queries(data, **reading), whole, "1")

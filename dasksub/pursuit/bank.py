@@ -6,10 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from dasksub.base.scorer import Scorer
-from dasksub.engine.kernels import Block, Results
 from dasksub.graph.neighbors.nearest import nearest_neighbors
-from dasksub.linalg.dense import joint_tiles
 from dasksub.linalg.growth import appended
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings, join_unit_views, view_columns
 from dasksub.pursuit.standardize import Standardizer
@@ -115,64 +112,6 @@ class AtomBank:
             sizes[span] = np.abs(tile.coef[:count] * tile.units[:count, :, None]).sum(axis=1)
         totals = sizes.sum(axis=1, keepdims=True)
         return support, sizes / np.where(totals > 0, totals, 1)
-
-
-@dataclass(frozen=True)
-class ResidualScorer(Scorer):
-    """A class's score is the share of a query's weighted squares that its atoms explain."""
-
-    gallery: AtomBank
-    owners: np.ndarray  # the class of each atom
-    count: int
-    # A clusterer gives a landmark the label that the cut did, and a blank sample none.
-    clusters: bool = False
-
-    @property
-    def n_classes(self) -> int:
-        return self.count
-
-    @property
-    def task_bytes(self) -> int:
-        return self.gallery.task_bytes
-
-    @property
-    def operations(self) -> int:
-        coder = self.gallery.coder
-        return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
-
-    def scores(self, *views: np.ndarray) -> np.ndarray:
-        runs = joint_tiles(views, self.gallery.run_rows)
-        return np.concatenate([self._scores(run) for _, run in runs])
-
-    def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
-        gallery, points = self.gallery, self.gallery.prepare(views)
-        if not self.clusters:
-            return self._explained(points, gallery.nearest(points) if gallery.n_neighbors else None)
-        nearest = gallery.nearest(points)
-        gaps = points - gallery.coder.atoms[nearest[:, 0]]
-        new = np.vecdot(gaps, gaps) > SAME_SAMPLE**2
-        scores = np.zeros((len(points), self.count))
-        scores[np.arange(len(points)), self.owners[nearest[:, 0]]] = 1
-        if new.any():
-            scores[new] = self._explained(
-                points[new], nearest[new] if gallery.n_neighbors else None
-            )
-        scores[~points.any(axis=1)] = np.nan
-        return scores
-
-    def _explained(self, points: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
-        coder, views = self.gallery.coder, self.gallery.split(points)
-        if candidates is None:
-            coder = coder.prepared_for(len(points))
-        return 1 - coder.class_errors(views, self.owners, self.count, candidates=candidates)
-
-
-def cluster_block(block: Block, scorer: ResidualScorer) -> Results:
-    labels = np.empty(len(block.rows), np.int32)
-    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
-        scores = scorer.scores(*views)
-        labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
-    return {"label": labels}
 
 
 def edges_of(span: tuple[int, int], gallery: AtomBank) -> tuple[np.ndarray, np.ndarray]:
