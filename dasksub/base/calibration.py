@@ -29,12 +29,13 @@ def softmax(scores: np.ndarray, temperature: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The probes, in the rising order of how well they fit the gallery without them."""
+    """The probes as they were drawn, and how each fared against the gallery without it."""
 
     temperature: float
     fits: np.ndarray
     shares: np.ndarray
     codes: np.ndarray
+    right: np.ndarray  # whether its own class won
 
     @classmethod
     def of(
@@ -51,24 +52,32 @@ class Calibration:
             contests.append(np.vstack([own_scores, rivals]).T)
             found.append(contests[-1].max(axis=1) if fits is None else fits)
             start += len(scores)
-        fits = np.concatenate(found).astype(float)
-        order, temperature = np.argsort(fits), _temperature(np.concatenate(contests), shares)
-        return cls(temperature, fits[order], shares[order], codes[order].astype(np.int32))
+        fits, joined = np.concatenate(found).astype(float), np.concatenate(contests)
+        right = joined[:, 0] > joined[:, 1]
+        return cls(_temperature(joined, shares), fits, shares, codes.astype(np.int32), right)
+
+    def clearly_beats(self, other: "Calibration") -> bool:
+        """By two standard errors, on the probes that both have, each with the say it has here."""
+        both = slice(min(len(self.right), len(other.right)))
+        gains = self.shares[both] * (self.right[both].astype(int) - other.right[both])
+        return bool(gains.sum() > 2 * np.sqrt(gains @ gains))
 
     def recoded(self, codes: np.ndarray) -> "Calibration | None":
         """Where class c has the code `codes[c]`, without the probes of those that have -1."""
         if not (kept := codes[self.codes] >= 0).any():
             return None
         shares = self.shares[kept] / self.shares[kept].sum()
-        return replace(self, fits=self.fits[kept], shares=shares, codes=codes[self.codes[kept]])
+        codes = codes[self.codes[kept]]
+        return Calibration(self.temperature, self.fits[kept], shares, codes, self.right[kept])
 
     def typicality(self, fits: np.ndarray) -> np.ndarray:
         """The share of the probes that fit worse."""
-        return np.interp(fits, self.fits, self._below, left=0, right=1)
+        return np.interp(fits, *self._curve, left=0, right=1)
 
     @cached_property
-    def _below(self) -> np.ndarray:
-        return np.append(0, np.cumsum(self.shares[:-1]))
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.fits)
+        return self.fits[order], np.append(0, np.cumsum(self.shares[order[:-1]]))
 
 
 def _temperature(contests: np.ndarray, shares: np.ndarray) -> float:

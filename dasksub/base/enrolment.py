@@ -1,7 +1,8 @@
 """What the classifiers that keep a gallery share: weights, calibration, and a changing gallery."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +13,7 @@ from dasksub.base.calibration import Calibration
 from dasksub.base.classifier import Classifier, calibration_of
 from dasksub.base.placement import scoring_needs
 from dasksub.base.support import Explainer, support_block
-from dasksub.base.weights import class_weights
+from dasksub.base.weights import class_weights, codes_of, is_slightly_uneven
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import Labels, merge_classes
@@ -24,6 +25,22 @@ if TYPE_CHECKING:
 
 # Settings and calibration are worked out again once enrolment has grown the gallery by this factor.
 RETUNING_GROWTH = 1.1
+
+
+class _Tried(Protocol):
+    @property
+    def calibration(self) -> Calibration | None: ...
+
+
+_Fit = TypeVar("_Fit", bound=_Tried)
+
+
+def balanced_if_better(fit_with: Callable[[np.ndarray], _Fit], weights: np.ndarray) -> _Fit:
+    """The fit with those class weights if the probes clearly gain by them, and else with none."""
+    balanced, plain = fit_with(weights), fit_with(np.ones(len(weights)))
+    if balanced.calibration and plain.calibration:
+        return balanced if balanced.calibration.clearly_beats(plain.calibration) else plain
+    return balanced
 
 
 class EnrollingClassifier(Classifier):
@@ -84,10 +101,15 @@ class EnrollingClassifier(Classifier):
         return True
 
     def _class_weights(
-        self, classes: np.ndarray, masses: np.ndarray, usual_mass: float | None = None
+        self, classes: np.ndarray, masses: np.ndarray, totals: np.ndarray | None = None
     ) -> np.ndarray:
         option = None if self.class_weight == "auto" and not self._balances() else self.class_weight
-        return class_weights(option, classes, masses, usual_mass)
+        return class_weights(option, classes, masses, totals)
+
+    def _doubts_balancing(self, masses: np.ndarray, sizes: np.ndarray) -> bool:
+        return (
+            self.class_weight == "auto" and self._balances() and is_slightly_uneven(masses, sizes)
+        )
 
     def _among_known(self, labels: Labels, allowed: Any) -> tuple[Labels, np.ndarray]:
         """New labels coded among the model's classes too, and those classes' new codes."""
@@ -102,16 +124,28 @@ class EnrollingClassifier(Classifier):
         """Each class's code once those are gone, which is -1 for them."""
         check_is_fitted(self, "classes_")
         self._check_options()
-        codes = {label: code for code, label in enumerate(self.classes_)}
-        kept, several = np.ones(len(codes), bool), np.iterable(forgotten)
-        for label in forgotten if several and not isinstance(forgotten, str) else [forgotten]:
-            if np.ndim(label) or label not in codes:
-                name = label.item() if isinstance(label, np.generic) else label
-                raise InputError(f"{name!r} is not one of the model's classes")
-            kept[codes[label]] = False
+        several = np.iterable(forgotten) and not isinstance(forgotten, str)
+        labels = [np.asarray(label)[()] for label in (forgotten if several else [forgotten])]
+        if any(map(np.ndim, labels)):
+            raise InputError("forget takes one label, or a flat list of them")
+        if ((codes := codes_of(labels, self.classes_)) < 0).any():
+            stray = labels[codes.argmin()]
+            name = stray.item() if isinstance(stray, np.generic) else stray
+            raise InputError(f"{name!r} is not one of the model's classes")
+        kept = ~np.isin(np.arange(len(self.classes_)), codes)
         if kept.sum() < 2:
             raise InputError(f"that would leave {kept.sum()} class(es), and a model needs two")
         return np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+
+    def _drop_names(self, forgotten: np.ndarray) -> None:
+        """Once those classes are gone, neither an option nor the width of the labels names them."""
+        if self.classes_.dtype.kind == "U":
+            self.classes_ = np.array(self.classes_.tolist())
+        if isinstance(self.class_weight, Mapping):
+            pairs = zip(
+                self.class_weight.items(), codes_of(self.class_weight, forgotten), strict=True
+            )
+            self.class_weight = dict(item for item, code in pairs if code < 0)
 
     def _recoded_calibration(self, codes: np.ndarray) -> Calibration | None:
         calibration: Calibration | None = vars(self).get("calibration_")

@@ -1,7 +1,7 @@
 """Fitted scikit-learn estimators, behind the hooks that dasksub's own models have."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -11,7 +11,7 @@ import scipy.sparse
 
 from dasksub.base.model import Model
 from dasksub.base.records import PLAIN_STEPS, is_plain_step
-from dasksub.base.scorer import Scorer
+from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.alignment import require_same_features
 from dasksub.data.inputs import Reading, open_samples
@@ -51,12 +51,14 @@ class Foreign(Model):
             raise InputError(f"a {self.name} makes no features, so it cannot transform")
         return ForeignTransformer(self.estimator, self.n_outputs, self._tolerates_nan())
 
-    def _scorer(self) -> "ForeignScorer":
+    def _scorer(self, probability: bool = False) -> "ForeignScorer":
         clusters = np.arange(len(getattr(self.estimator, "cluster_centers_", ())))
         classes = getattr(self, "classes_", clusters)
         if not hasattr(self.estimator, "predict") or not len(classes) or np.ndim(classes[0]):
             raise InputError(f"a {self.name} gives no labels, one to a query, so it cannot score")
-        return ForeignScorer(self.estimator, classes)
+        if probability and not hasattr(self.estimator, "predict_proba"):
+            raise InputError(f"this {self.name} has no predict_proba, so it gives no probabilities")
+        return ForeignScorer(self.estimator, classes, probability)
 
     def _identity(self) -> Any:
         if not is_plain_step(self.estimator):
@@ -102,10 +104,23 @@ class ForeignTransformer(Transformer):
 class ForeignScorer(Scorer):
     estimator: Any
     classes: np.ndarray
+    with_probability: bool
 
     @property
     def n_classes(self) -> int:
         return len(self.classes)
+
+    @property
+    def extras(self) -> Mapping[str, type]:
+        return {"probability": float} if self.with_probability else {}
+
+    def rank(self, depth: int, *views: np.ndarray) -> Ranked:
+        ranked = super().rank(depth, *views)
+        if not self.with_probability:
+            return ranked
+        odds, codes = _call(self.estimator, self.estimator.predict_proba, *views), ranked.codes[0]
+        own = np.where(codes < 0, np.nan, odds[np.arange(len(codes)), codes])
+        return ranked._replace(extras={"probability": own})
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
         estimator, (rows,) = self.estimator, views

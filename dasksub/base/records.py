@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from importlib import import_module
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +108,11 @@ def _encode(value: Any, name: str, output: Output) -> Any:
         items = [_encode(item, f"{name}.{at}", output) for at, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
     if isinstance(value, Mapping):
-        return {"mapping": _encode(list(value.items()), name, output)}
+        # A date is stored as its text, which names the same class.
+        pairs = [
+            (str(k) if isinstance(k, np.datetime64 | date) else k, v) for k, v in value.items()
+        ]
+        return {"mapping": _encode(pairs, name, output)}
     if hasattr(value, "__array__"):
         return _encode_array(value, name, output)
     if is_dataclass(value):

@@ -12,6 +12,7 @@ from dasksub.base.accuracy import accuracies, shared_classes
 from dasksub.base.appending import apply_to_new_rows, open_output
 from dasksub.base.calibration import Calibrated
 from dasksub.base.classifier import calibration_of
+from dasksub.base.foreign import Foreign
 from dasksub.base.model import Model
 from dasksub.base.pipeline import Composed, as_model, rank_features
 from dasksub.base.placement import place_scorer, scoring_needs
@@ -116,6 +117,8 @@ def _batch_scorer(model: Model, probability: bool) -> Scorer:
     """The model's scorer, with the columns that its calibration adds."""
     if isinstance(model, Composed):
         return replace(model._scorer(), last=_batch_scorer(model.steps[-1], probability))
+    if isinstance(model, Foreign):
+        return model._scorer(bool(probability))
     scorer = model._scorer()
     if probability or getattr(model, "calibration_", None):
         return Calibrated(scorer, calibration_of(model), bool(probability))

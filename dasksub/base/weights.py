@@ -1,6 +1,6 @@
 """How much each training sample, and each class, counts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from dasksub.data.labels import Labels, values_for
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.options import require_positive
+
+_SMALL_GALLERY, _SLIGHT_RATIO = 1000, 2
 
 
 def check_class_weight(option: Any) -> None:
@@ -23,26 +25,50 @@ def check_class_weight(option: Any) -> None:
         )
 
 
+def codes_of(labels: Iterable[Any], classes: np.ndarray) -> np.ndarray:
+    """Each label's place among the classes, or -1. The command line knows one only as text."""
+    are_dates = classes.dtype.kind == "M"
+    known = {
+        key: code for code, label in enumerate(classes.tolist()) for key in (str(label), label)
+    }
+
+    def code_of(label: Any) -> int:
+        if not are_dates:
+            return known.get(label, -1)
+        try:
+            return next(iter(np.flatnonzero(classes == np.datetime64(label))), -1)
+        except ValueError:
+            return -1
+
+    return np.array([code_of(label) for label in labels], int)
+
+
 def class_weights(
-    option: Any, classes: np.ndarray, masses: np.ndarray, usual_mass: float | None = None
+    option: Any, classes: np.ndarray, masses: np.ndarray, totals: np.ndarray | None = None
 ) -> np.ndarray:
-    """One for each class. "balanced" brings all their masses to the usual one, or to the mean."""
+    """One for each class. Balancing brings their masses to the mean, or to earlier `totals`."""
     if isinstance(option, str):
-        return (usual_mass or masses.mean()) / masses
-    given = option or {}
-    # The command line knows a label only as text.
-    return np.array([given.get(c, given.get(str(c), 1)) for c in classes.tolist()], float)
+        if option == "auto" and totals is not None:  # it may have left them a little uneven
+            return np.clip(masses, totals.min(), totals.max()) / masses
+        return (masses if totals is None else totals).mean() / masses
+    given, weights = option or {}, np.ones(len(classes) + 1)
+    weights[codes_of(given, classes)] = list(given.values())
+    return weights[:-1]
+
+
+def is_slightly_uneven(masses: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether balancing may do no more than move a few samples, by chance, either way."""
+    return bool(sizes.sum() <= _SMALL_GALLERY and 1 < masses.max() / masses.min() <= _SLIGHT_RATIO)
 
 
 def require_weighted_classes(option: Any, classes: np.ndarray) -> None:
     """A mapping that leaves out a class, and names something else, has probably misspelt it."""
     if not isinstance(option, Mapping):
         return
-    labels = classes.tolist()
-    known = {*labels, *map(str, labels)}
-    stray = [label for label in option if label not in known]
-    if stray and len(option) - len(stray) < len(labels):
-        raise InputError(f"class_weight names {stray[0]!r}, which is not one of the labels")
+    codes = codes_of(option, classes)
+    if (codes < 0).any() and np.count_nonzero(codes >= 0) < len(classes):
+        stray = list(option)[codes.argmin()]
+        raise InputError(f"class_weight names {stray!r}, which is not one of the labels")
 
 
 def weighed(labels: Labels, samples: Source, given: Any) -> tuple[Labels, np.ndarray | None]:

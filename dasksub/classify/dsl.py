@@ -205,7 +205,8 @@ class DSL(GalleryClassifier):
             return super()._fit(reader, classes)
         gallery = self._weighted(reader.gallery(None), classes)
         reader.engine.progress.step("choosing settings")
-        return self._settle_kernel(gallery, self._settings(), True, reader)
+        settle = partial(self._settle_kernel, settings=self._settings(), tune=True, reader=reader)
+        return self._tuned(gallery, settle)
 
     def _settle(self, gallery: Gallery, settings: Settings, tune: bool = True) -> Settled:
         if self.kernel != "linear":

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -10,7 +11,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub.base.calibration import Calibration
-from dasksub.base.enrolment import RETUNING_GROWTH, EnrollingClassifier, require_row_numbers
+from dasksub.base.enrolment import (
+    RETUNING_GROWTH,
+    EnrollingClassifier,
+    balanced_if_better,
+    require_row_numbers,
+)
 from dasksub.base.model import Footprint, attributes_of, plain_facts
 from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.classify.fit import GalleryReader, Retention, memory_needs
@@ -143,8 +149,8 @@ class GalleryClassifier(EnrollingClassifier):
                 self._adopt(settled, labels.classes, None if old else source)
             else:
                 # The classes that were there keep their weights, and so their scores' meaning.
-                usual = float(np.mean(old.masses * old.emphases)) if old else None
-                gallery = self._weighted(gallery, labels.classes, old, usual)
+                totals = old.masses * old.emphases if old else None
+                gallery = self._weighted(gallery, labels.classes, old, totals)
                 self._adopt_samples(gallery, labels, codes, None if old else source)
         self.n_rows_seen_ = n_seen + source.n_rows
         return self
@@ -154,9 +160,10 @@ class GalleryClassifier(EnrollingClassifier):
         codes = self._codes_without(classes)
         if self._was_changed():
             raise InputError("options have changed since the fit: set them back, or fit again")
-        old, left = self._gallery(), self.classes_[codes >= 0]
+        old, left, gone = self._gallery(), self.classes_[codes >= 0], self.classes_[codes < 0]
         gallery = self._weighted(old.recoded(codes, len(left)), left, old)
         self._adopt(self._resettle(gallery, codes), left)
+        self._drop_names(gone)
         return self
 
     def _gallery(self) -> Gallery:
@@ -167,13 +174,13 @@ class GalleryClassifier(EnrollingClassifier):
         gallery: Gallery,
         classes: np.ndarray,
         old: Gallery | None = None,
-        usual_mass: float | None = None,
+        totals: np.ndarray | None = None,
     ) -> Gallery:
         # It was tuned without weights, so it gains them only when they are asked for.
         is_format_1 = old and old.class_weights is None and len(old.counts) > 1
         if is_format_1 and self.class_weight == "auto":
             return gallery
-        weights = self._class_weights(classes, gallery.masses, usual_mass)
+        weights = self._class_weights(classes, gallery.masses, totals)
         return replace(gallery, class_weights=weights)
 
     def _is_due(self, gallery: Gallery) -> bool:
@@ -192,12 +199,25 @@ class GalleryClassifier(EnrollingClassifier):
         settings = self._settings()
         with self._threads(gallery):
             if gallery.can_be_tuned or not vars(self).get("n_samples_tuned_"):
-                return self._settle(gallery, settings)
+                return self._tuned(gallery, partial(self._settle, settings=settings))
+            if self._in_doubt(gallery) and (self.class_weight_ == 1).all():
+                gallery = replace(gallery, class_weights=np.ones(len(gallery.counts)))
             kept = {k: vars(self)[f"{k}_"] if v is None else v for k, v in settings.items()}
             settled = self._settle(gallery, kept, tune=False)
         if self._was_changed():  # the old scores no longer say what the new ones mean
             return settled
         return settled._replace(calibration=self._recoded_calibration(codes))
+
+    def _in_doubt(self, gallery: Gallery) -> bool:
+        is_weighted = gallery.class_weights is not None
+        return is_weighted and self._doubts_balancing(gallery.masses, gallery.sizes)
+
+    def _tuned(self, gallery: Gallery, settle: Callable[[Gallery], Settled]) -> Settled:
+        if not self._in_doubt(gallery):
+            return settle(gallery)
+        return balanced_if_better(
+            lambda weights: settle(replace(gallery, class_weights=weights)), gallery.emphases
+        )
 
     def _adopt(self, settled: Settled, classes: np.ndarray, source: Source | None = None) -> None:
         fit, scorer, self.calibration_ = settled
@@ -259,7 +279,7 @@ class GalleryClassifier(EnrollingClassifier):
         gallery = self._weighted(reader.gallery(type(self)._features), classes)
         reader.engine.progress.step("choosing settings")
         with self._threads(gallery):
-            return self._settle(gallery, self._settings())
+            return self._tuned(gallery, partial(self._settle, settings=self._settings()))
 
     def _threads(self, gallery: Gallery) -> Any:
         return threads_for(min(gallery.counts.sum(), gallery.rows.values.shape[1]) * 8)

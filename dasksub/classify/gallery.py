@@ -15,6 +15,8 @@ from dasksub.linalg.growth import appended
 Features = Callable[[np.ndarray, int], np.ndarray]
 # Classes of one size are worked on together, in batches of about this many values.
 BATCH_VALUES = 1 << 20
+# This many probes speak for a class, as do a quarter of those that a fit would give it.
+_ENOUGH_PROBES = 20
 
 
 def as_given(rows: np.ndarray, code: int = 0) -> np.ndarray:
@@ -243,9 +245,10 @@ class Gallery:
 
     @property
     def can_be_tuned(self) -> bool:
-        """Not if a large class has lost its probes, as it does when the model is stored."""
-        heard = np.bincount(self.probes.codes, minlength=len(self.counts)) > 0
-        return bool(heard[self.summed].all() or 2 * heard.sum() > MOST_PROBES)
+        """Not if a large class has too few probes, as it does once the model has been stored."""
+        heard = np.bincount(self.probes.codes, minlength=len(self.counts))
+        enough = np.minimum(np.minimum(self.counts, MOST_PROBES / len(heard)) / 4, _ENOUGH_PROBES)
+        return bool((heard >= enough)[self.summed].all() or 2 * np.sum(heard > 0) > MOST_PROBES)
 
     def to_store(self, all_rows: bool, firsts: bool) -> "Gallery":
         """Without the samples that predictions do not need."""

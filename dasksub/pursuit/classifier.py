@@ -1,12 +1,18 @@
 """Classification by the class whose training samples best explain a query's robust code."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 
 from dasksub.base.calibration import Calibration
-from dasksub.base.enrolment import RETUNING_GROWTH, EnrollingClassifier, require_row_numbers
+from dasksub.base.enrolment import (
+    RETUNING_GROWTH,
+    EnrollingClassifier,
+    balanced_if_better,
+    require_row_numbers,
+)
 from dasksub.base.model import Footprint
 from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.data.alignment import labelled_among
@@ -210,8 +216,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
             fit = self._resettled(fit)
         else:
             # The classes that were there keep their weights, and so their scores' meaning.
-            usual = float(np.mean(old.masses * old.votes().class_weights))
-            fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses, usual))
+            totals = old.masses * old.votes().class_weights
+            fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses, totals))
         self._keep(fit)
         self.n_rows_seen_ = n_seen + views.n_rows
         return self
@@ -230,19 +236,19 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
             atom_rows=None if old.atom_rows is None else old.atom_rows[kept],
         )
         self._keep(self._resettled(fit))
+        self._drop_names(old.classes[codes < 0])
         return self
 
     def _begin(self, views: Views, labels: Labels, weights: np.ndarray | None, client: Any) -> None:
         rows, owners, weights, numbers = _Samples.read(views, labels, weights, client)
         masses = np.bincount(owners, weights).astype(float)
-        totals = masses * self._class_weights(labels.classes, masses)
-        with blas_threads(1):
-            recipe = choose_recipe(self._recipes_for(len(owners)), rows, owners, totals)
-        gallery = AtomBank.of(rows, recipe)
-        fit = ClassifierFit(
-            *recipe[:4], gallery, owners, labels.classes, len(owners), None, weights, numbers
-        )
-        self._keep_with_views(self._calibrated(fit), views)
+
+        def fit_with(emphases: np.ndarray) -> ClassifierFit:
+            recipe = choose_recipe(self._recipes_for(len(owners)), rows, owners, masses * emphases)
+            atoms = AtomBank.of(rows, recipe), owners, labels.classes, len(owners)
+            return self._calibrated(ClassifierFit(*recipe[:4], *atoms, emphases, weights, numbers))
+
+        self._keep_with_views(self._tuned(fit_with, labels.classes, masses, owners), views)
         self.n_rows_seen_ = views.n_rows
 
     def _resettled(self, fit: ClassifierFit) -> ClassifierFit:
@@ -255,20 +261,32 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         if not recipes:
             raise InputError("standardize has changed since the fit: set it back, or fit again")
         views = fit.gallery.split(fit.gallery.coder.atoms)
-        totals = fit.masses * self._class_weights(fit.classes, fit.masses)
+
+        def fit_with(emphases: np.ndarray) -> ClassifierFit:
+            recipe = choose_recipe(recipes, views, fit.owners, fit.masses * emphases)
+            gallery = fit.gallery.coding_by(recipe)
+            chosen = replace(fit, gallery=gallery, ridge=recipe.ridge, n_nonzero=recipe.n_nonzero)
+            return self._calibrated(replace(chosen, class_weight=emphases, reach=np.inf))
+
+        return self._tuned(fit_with, fit.classes, fit.masses, fit.owners)
+
+    def _tuned(
+        self,
+        fit_with: Callable[[np.ndarray], ClassifierFit],
+        classes: np.ndarray,
+        masses: np.ndarray,
+        owners: np.ndarray,
+    ) -> ClassifierFit:
+        weights = self._class_weights(classes, masses)
+        in_doubt = self._doubts_balancing(masses, np.maximum(masses, np.bincount(owners)))
         with blas_threads(1):
-            recipe = choose_recipe(recipes, views, fit.owners, totals)
-        gallery = fit.gallery.coding_by(recipe)
-        fit = replace(fit, gallery=gallery, ridge=recipe.ridge, n_nonzero=recipe.n_nonzero)
-        return self._calibrated(replace(fit, reach=np.inf))
+            return balanced_if_better(fit_with, weights) if in_doubt else fit_with(weights)
 
     def _calibrated(self, fit: ClassifierFit) -> ClassifierFit:
-        fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses))
         votes, is_whole = fit.votes(), len(fit.classes) > 1
-        with blas_threads(1):
-            if is_whole and self.n_neighbors == "auto":
-                votes = with_shortlist(votes)
-            calibration = calibrate(votes, fit.masses * votes.class_weights) if is_whole else None
+        if is_whole and self.n_neighbors == "auto":
+            votes = with_shortlist(votes)
+        calibration = calibrate(votes, fit.masses * votes.class_weights) if is_whole else None
         return replace(
             fit,
             gallery=votes.gallery,

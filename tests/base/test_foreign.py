@@ -109,3 +109,18 @@ def test_what_cannot_be_saved_or_scored(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             dasksub.score(model, QUERIES)
+
+
+def test_a_scikit_learn_classifier_gives_its_own_probability():
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y)
+    result = dasksub.score(pipeline, QUERIES, probability=True)
+    assert_allclose(result["probability"], pipeline.predict_proba(QUERIES).max(axis=1))
+    with pytest.raises(InputError, match="SVC has no predict_proba"):
+        dasksub.score(SVC().fit(X, Y), QUERIES, probability=True)
+
+
+def test_a_pipeline_keeps_the_outlier_scores_of_its_last_step():
+    pipeline = make_pipeline(Normalizer(), dasksub.LRR(4, lam=0.5)).fit(X)
+    expected = dasksub.score(pipeline[-1], pipeline[0].transform(QUERIES))
+    xr.testing.assert_allclose(dasksub.score(pipeline, QUERIES), expected)
+    assert {"outlier_score", "outlier"} <= set(expected)

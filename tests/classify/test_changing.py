@@ -41,7 +41,7 @@ def test_forgetting_gives_the_model_that_never_saw_the_class(model, gone):
     assert found.summary() == pytest.approx(expected.summary())
     assert_allclose(found.class_scores(QUERIES), expected.class_scores(QUERIES), 1e-4, 1e-5)
     assert_allclose(found.predict_proba(QUERIES), expected.predict_proba(QUERIES), atol=1e-4)
-    assert_allclose(found.calibration_.fits, expected.calibration_.fits, 1e-3)
+    assert_allclose(*(np.sort(each.calibration_.fits) for each in (found, expected)), 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -129,3 +129,19 @@ def test_appending_copies_only_the_new_rows_and_changes_no_earlier_array():
     assert np.shares_memory(first, second)
     assert (second[-3:].tolist(), branch[-3:].tolist()) == ([1, 2, 2], [1, 3, 3])
     assert_array_equal(appended(second[::-1], first), np.append(second[::-1], first))
+
+
+@pytest.mark.parametrize("model", [CRC(), SRMPClassifier()], ids=repr)
+def test_the_name_of_a_forgotten_class_is_gone_too(model):
+    weights = {"aardvark": 2, "bee": 3}
+    model = clone(model).set_params(class_weight=weights).fit(X, np.where(CODES, Y, "aardvark"))
+    model.forget(dasksub.score(model, X)["label"][0])
+    assert b"aardvark" not in pickle.dumps(model)
+    assert (model.class_weight, model.classes_.dtype, len(weights)) == ({"bee": 3}, "U3", 2)
+
+
+@pytest.mark.parametrize("model", [CRC(), DSL()], ids=repr)
+def test_a_few_new_samples_do_not_replace_a_loaded_models_calibration(model, tmp_path):
+    model = reloaded(clone(model).fit(X, Y), tmp_path / "model")
+    model.partial_fit(QUERIES[:3], ["cat", "dog", "eel"]).forget("ant")
+    assert len(model.calibration_.fits) == np.sum(Y != "ant")

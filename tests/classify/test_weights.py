@@ -1,5 +1,7 @@
 """Uneven classes, and the weights of classes and samples."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -135,3 +137,25 @@ def test_weights_travel_with_their_blocks(anywhere, small_blocks):
     expected = hull_distances(rows.repeat(weights, axis=0), y.repeat(weights), queries, 2.0)
     assert_allclose(model.class_scores(queries), -expected, 1e-8)
     assert_array_equal(model.class_weight_, 1)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_slightly_uneven_classes_stay_unweighted_if_nothing_is_gained(model):
+    rows, y = overlapping([30, 20, 24], 1)
+    model, plain = clone(model).fit(rows, y), clone(model).set_params(class_weight=None)
+    assert_allclose(model.class_scores(rows + 1), plain.fit(rows, y).class_scores(rows + 1))
+    if hasattr(model, "partial_fit"):
+        assert_allclose(model.partial_fit(-rows[:4], [3] * 4).class_weight_, [1, 1, 1, 5])
+
+
+def test_slightly_uneven_classes_are_balanced_if_held_out_samples_clearly_gain():
+    rows, y = overlapping([60, 30] * 5, 1)
+    rows += np.random.default_rng(2).standard_normal(rows.shape) + 3
+    assert_allclose(CRC().fit(rows, y).class_weight_, [0.75, 1.5] * 5)
+
+
+@pytest.mark.parametrize("unit", ["D", "ns"])
+def test_a_mapping_may_name_dates(unit, tmp_path):
+    days = np.arange("2020-01-01", "2020-01-05", dtype="M8[D]").astype(f"M8[{unit}]")
+    CRC(class_weight={days[0]: 3, date(2020, 1, 3): 2}).fit(X, days[Y]).save(tmp_path / "model")
+    assert dasksub.load(tmp_path / "model").forget(days[1]).class_weight_.tolist() == [3, 2, 1]

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 import dasksub
 from dasksub.data.outputs import FORMAT_VERSION
@@ -17,10 +19,11 @@ from tests.formats.answers import answers_of, queries_for
 
 X, CODES = dasksub.make_subspaces(180, 12, n_clusters=3, subspace_dim=2, outliers=0.05)
 IMAGES, NAMES = X.reshape(-1, 3, 4), np.array(["oak", "ash", "elm"])[CODES]
+GROWING = ("scores.zarr", "scores.parquet", "scores.csv")
 
 
-def unfitted_models(images):
-    return {
+def unfitted_models(images, version):
+    first = {
         "lrr": dasksub.LRR(),
         "lrr_paper": dasksub.LRR(3, lam=0.5, affinity_power=2, outlier_threshold=0.3),
         "lrr_flats": dasksub.LRR(3, affine=True, subspace_dim=2),
@@ -41,6 +44,19 @@ def unfitted_models(images):
         "2dlpp": dasksub.TwoDLPP(2, project="both"),
         "2dlpp_pipeline": make_pipeline(dasksub.TwoDLPP(n_components=2), dasksub.CRC()),
     }
+    second = {
+        "crc_weighted": dasksub.CRC(class_weight={"oak": 2.0, "elm": 0.5}, keep_rows=True),
+        "dsl_weighted": dasksub.DSL(class_weight={"oak": 3.0}, keep_rows=True),
+        "srmp_weighted": dasksub.SRMPClassifier(class_weight={"oak": 3.0}),
+        "abscrc_plain": dasksub.AbsCRC(b=0),
+        "flat_pipeline": make_pipeline(StandardScaler(), Normalizer(), PCA(8), dasksub.DSL()),
+    }
+    return first | second if version > 1 else first
+
+
+def score_growing(models, queries, out):
+    """A result that `test_released.py` appends to."""
+    return dasksub.score(models / "dsl", queries, probability=True, out=out, append=True)
 
 
 def write_outputs(folder, models, queries):
@@ -59,24 +75,30 @@ def write_outputs(folder, models, queries):
     table.unlink()
 
 
+def record(folder):
+    gallery, queries, labels = IMAGES[::2], IMAGES[1::10], NAMES[1::10]
+    recorded = {"queries": queries, "labels": labels}
+    models = unfitted_models(gallery, FORMAT_VERSION)
+    for name, model in models.items():
+        path = folder / "models" / name
+        dasksub.save(model.fit(queries_for(name, gallery), NAMES[::2]), path)
+        found = answers_of(dasksub.load(path), name, queries, labels, FORMAT_VERSION)
+        recorded |= {f"models/{name}/{key}": value for key, value in found.items()}
+    (folder / "outputs").mkdir()
+    write_outputs(folder / "outputs", models, queries)
+    for output in (folder / "outputs").iterdir():
+        for key, array in xr.open_zarr(output).variables.items():
+            values = array.values.astype(object) if array.dtype.kind == "T" else array.values
+            recorded[f"outputs/{output.name}/{key}"] = np.array(values.tolist())
+    (folder / "growing").mkdir()
+    for name in GROWING:
+        score_growing(folder / "models", queries[:10], folder / "growing" / name)
+    np.savez(folder / "recorded.npz", **recorded)
+
+
 if __name__ == "__main__":
     archive = Path(__file__).with_name(f"answers_{FORMAT_VERSION}.tar.xz")
     assert not archive.exists(), f"{archive.name} is already recorded"
-    gallery, queries, labels = IMAGES[::2], IMAGES[1::10], NAMES[1::10]
     with tempfile.TemporaryDirectory() as scratch:
-        folder, recorded = Path(scratch), {"queries": queries, "labels": labels}
-        models = unfitted_models(gallery)
-        for name, model in models.items():
-            dasksub.save(
-                model.fit(queries_for(name, gallery), NAMES[::2]), folder / "models" / name
-            )
-            found = answers_of(dasksub.load(folder / "models" / name), name, queries, labels)
-            recorded |= {f"models/{name}/{key}": value for key, value in found.items()}
-        (folder / "outputs").mkdir()
-        write_outputs(folder / "outputs", models, queries)
-        for output in (folder / "outputs").iterdir():
-            for key, array in xr.open_zarr(output).variables.items():
-                values = array.values.astype(object) if array.dtype.kind == "T" else array.values
-                recorded[f"outputs/{output.name}/{key}"] = np.array(values.tolist())
-        np.savez(folder / "recorded.npz", **recorded)
-        shutil.make_archive(str(archive).removesuffix(".tar.xz"), "xztar", folder)
+        record(Path(scratch))
+        shutil.make_archive(str(archive).removesuffix(".tar.xz"), "xztar", scratch)

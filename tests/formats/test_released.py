@@ -14,7 +14,9 @@ from dasksub.cli import main
 from dasksub.data.inputs import open_source
 from dasksub.data.outputs import FORMAT_VERSION
 from tests.formats.answers import answers_of
-from tests.formats.record import IMAGES, unfitted_models
+from tests.formats.record import GROWING, IMAGES, score_growing, unfitted_models
+
+VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 def unpacked(name, folder):
@@ -34,9 +36,14 @@ def test_stored_models_give_their_recorded_scores(tmp_path):
         np.testing.assert_allclose(found["score"], answer["score"], 1e-2, 1e-4, err_msg=name)
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
-def release(request, tmp_path_factory):
-    folder = unpacked(f"answers_{request.param}", tmp_path_factory.mktemp("release"))
+@pytest.fixture(scope="module", params=VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def release(version, tmp_path_factory):
+    folder = unpacked(f"answers_{version}", tmp_path_factory.mktemp("release"))
     return folder, dict(np.load(folder / "recorded.npz"))
 
 
@@ -53,12 +60,16 @@ def assert_same(found, expected, name):
         assert np.asarray(found).tolist() == expected.tolist(), name
 
 
-@pytest.mark.parametrize("name", unfitted_models(IMAGES))
-def test_a_released_model_gives_every_answer_that_it_gave(release, name, tmp_path):
+@pytest.mark.parametrize("name", unfitted_models(IMAGES, FORMAT_VERSION))
+def test_a_released_model_gives_every_answer_that_it_gave(release, version, name, tmp_path):
+    if name not in unfitted_models(IMAGES, version):
+        pytest.skip("a later format added it")
     folder, recorded = release
     dasksub.save(dasksub.load(folder / "models" / name), tmp_path / "saved again")
     for path in folder / "models" / name, tmp_path / "saved again":
-        found = answers_of(dasksub.load(path), name, recorded["queries"], recorded["labels"])
+        found = answers_of(
+            dasksub.load(path), name, recorded["queries"], recorded["labels"], version
+        )
         for key, expected in under(recorded, f"models/{name}/").items():
             assert_same(found[key], expected, key)
 
@@ -90,3 +101,15 @@ def test_released_outputs_serve_as_inputs_and_can_be_overwritten(release, tmp_pa
     scores = dasksub.score(model, outputs / "converted", out=outputs / "scores", overwrite=True)
     assert scores["id"].values.tolist() == [f"s{at}" for at in range(90)]
     assert dasksub.CRC().fit(outputs / "made").classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_released_result_can_be_appended_to(release, version, name, tmp_path):
+    if version == 1:
+        pytest.skip("a later format added it")
+    folder, recorded = release
+    out = shutil.copytree(folder / "growing", tmp_path / "growing") / name
+    result = score_growing(folder / "models", recorded["queries"], out)
+    assert result.attrs["appended"] == len(recorded["queries"]) - 10
+    for key in "label", "score", "typicality", "probability":
+        assert_same(result[key].values, recorded[f"models/dsl/score.{key}"], key)
