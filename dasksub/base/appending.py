@@ -64,7 +64,7 @@ def apply_to_new_rows(
     *,
     identity: Any,
     **options: Any,
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """`apply` for the rows that the output lacks, and then the results of them all."""
     if output is None:
         return apply(views, kernel, state, columns, client, **options).dataset()

@@ -41,7 +41,7 @@ class Applied:
         stored = self.output and self.output.published(name)
         return self.source.fold(lazy_column(stored) if stored else self.rows[name])
 
-    def dataset(self) -> "xarray.Dataset":
+    def dataset(self) -> xarray.Dataset:
         """Every column, with the samples' coordinates."""
         if self.output:
             return open_dataset(self.output)

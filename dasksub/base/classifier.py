@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from dasksub.base import ranks
 from dasksub.base.apply import apply
+from dasksub.base.calibration import Calibration
 from dasksub.base.model import Model
 from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.data.alignment import labelled_among
@@ -16,6 +17,7 @@ from dasksub.data.inputs import Reading
 from dasksub.data.labels import open_labels, values_for
 from dasksub.data.source import Source
 from dasksub.engine.kernels import Kernel
+from dasksub.errors import InputError
 
 
 class Classifier(ClassifierMixin, Model):
@@ -71,9 +73,20 @@ class Classifier(ClassifierMixin, Model):
         name: str,
         column: Column,
         client: Any,
+        temperature: float | None = None,
     ) -> Any:
         scorer, title = self._scorer(), type(self).__name__
-        work = kernel, ranks.Ranking(scorer, self.classes_), {name: column}, client
-        return apply(views, *work, title=title, needs=scoring_needs(scorer), place=place_scorer)[
-            name
-        ]
+        ranking = ranks.Ranking(scorer, self.classes_, temperature=temperature)
+        work, needs = (kernel, ranking, {name: column}, client), scoring_needs(scorer)
+        return apply(views, *work, title=title, needs=needs, place=place_scorer)[name]
+
+
+def calibration_of(model: Model) -> Calibration:
+    if calibration := getattr(model, "calibration_", None):
+        return calibration
+    if not hasattr(model, "classes_"):
+        raise InputError("only a classifier gives probabilities")
+    raise InputError(
+        "this model has no calibration, so it gives no probabilities: fit it again, with two or "
+        "more different samples in some class"
+    )

@@ -47,7 +47,7 @@ class Clusterer(ClusterMixin, Model):
     tried_: tuple[Tried, ...]
 
     @property
-    def candidates_(self) -> "pandas.DataFrame":
+    def candidates_(self) -> pandas.DataFrame:
         """The cuts that were tried, best first."""
         import pandas
 

@@ -98,7 +98,7 @@ class Model(BaseEstimator):
         """The usual repr and, once it is fitted, the summary."""
         try:
             return f"{self!r}\n{indent(aligned(self.summary()), '  ')}"
-        except (AttributeError, InputError):  # not fitted, or its `out` has been removed
+        except AttributeError, InputError:  # not fitted, or its `out` has been removed
             return repr(self)
 
     def save(

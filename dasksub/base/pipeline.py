@@ -13,7 +13,7 @@ from dasksub.base import ranks
 from dasksub.base.foreign import Foreign
 from dasksub.base.model import Model
 from dasksub.base.records import is_plain_step
-from dasksub.base.scorer import Ranked, Scorer
+from dasksub.base.scorer import Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
@@ -58,6 +58,8 @@ class Chain(Transformer):
 
 @dataclass(frozen=True)
 class ChainScorer(Scorer):
+    """`rank_features` ranks with `last`, which alone can give the `extras`."""
+
     chain: Chain
     last: Scorer
 
@@ -85,10 +87,6 @@ class ChainScorer(Scorer):
     def extras(self) -> Mapping[str, type]:
         return self.last.extras
 
-    def rank(self, depth: int, *views: np.ndarray) -> Ranked:
-        runs = tiles(views[0], size=self._run_rows)
-        return Ranked.join([self.last.rank(depth, self.chain.features(run)) for _, run in runs])
-
     def divide(self) -> Division | None:
         if (division := self.last.divide()) is None:
             return None
@@ -98,6 +96,9 @@ class ChainScorer(Scorer):
 
         stages = [stage._replace(prepare=after(stage.prepare)) for stage in division.stages]
         return Division(stages, after(division.finish), division.row_bytes + 8 * self._widest)
+
+    def in_shards(self) -> Scorer:
+        return self.last.in_shards()
 
     @property
     def _widest(self) -> int:

@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from datetime import date
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -106,6 +107,12 @@ def _encode(value: Any, name: str, output: Output) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, f"{name}.{at}", output) for at, item in enumerate(value)]
         return {"tuple" if isinstance(value, tuple) else "list": items}
+    if isinstance(value, Mapping):
+        # A date is stored as its text, which names the same class.
+        pairs = [
+            (str(k) if isinstance(k, np.datetime64 | date) else k, v) for k, v in value.items()
+        ]
+        return {"mapping": _encode(pairs, name, output)}
     if hasattr(value, "__array__"):
         return _encode_array(value, name, output)
     if is_dataclass(value):
@@ -195,6 +202,8 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
             return in_order(items)
         case {"tuple": list(items)}:
             return tuple(in_order(items))
+        case {"mapping": pairs}:
+            return dict(_decode(pairs, name, arrays, records))
         case {"objects": items}:
             return np.array(_decode(items, name, arrays, records), object)
         case {"array": stored, "dtype": str(dtype), "shape": shape} if stored == name:

@@ -1,7 +1,8 @@
 """Batch scoring: any number of queries, from a store to a store."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -9,10 +10,14 @@ import numpy as np
 from dasksub.base import ranks
 from dasksub.base.accuracy import accuracies, shared_classes
 from dasksub.base.appending import apply_to_new_rows, open_output
+from dasksub.base.calibration import Calibrated
+from dasksub.base.classifier import calibration_of
+from dasksub.base.foreign import Foreign
 from dasksub.base.model import Model
-from dasksub.base.pipeline import as_model, rank_features
+from dasksub.base.pipeline import Composed, as_model, rank_features
 from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.base.saving import load
+from dasksub.base.scorer import Scorer
 from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
 from dasksub.data.inputs import Reading
@@ -34,12 +39,13 @@ def score(
     out: PathLike | None = None,
     client: Any = None,
     top_k: int | None = None,
+    probability: bool = False,
     overwrite: bool = False,
     append: bool = False,
     labels: Any = None,
     unlabelled: Any = None,
     **reading: Unpack[Reading],
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """Label every query with a fitted classifier, clusterer or pipeline, in bounded memory.
 
     `model` may also be the path of a saved one, and may be or hold scikit-learn's estimators. The
@@ -49,6 +55,8 @@ def score(
     - `score`, that class's score, and `margin`, its lead over the runner-up;
     - `valid`, which is False if the query has NaN, infinity or a fill value. Its label is then
       the Dataset's `no_label` attribute, which is not a class, and its score is NaN;
+    - for a classifier, `typicality`: the share of held-out training samples that fit worse. With
+      `probability`, also the label's `probability`;
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
 
     With `out`, the results go to that Zarr group, or to a table if the name ends in `.parquet` or
@@ -71,7 +79,7 @@ def score(
     """
     require_count("top_k", top_k, None)
     model = open_model(model, out, reading.get("storage_options"))
-    views, scorer = model._open_queries(queries, **reading), model._scorer()
+    views, scorer = model._open_queries(queries, **reading), _batch_scorer(model, probability)
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
     names = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
@@ -83,7 +91,7 @@ def score(
         views,
         rank_features,
         ranks.Ranking(scorer, names, top_k or 0),
-        result_columns(names.dtype, top_k) | {k: Column(v) for k, v in scorer.extras.items()},
+        result_columns(names.dtype, scorer.extras, top_k),
         client,
         output,
         title="score",
@@ -95,7 +103,7 @@ def score(
         },
         needs=scoring_needs(scorer),
         invalid=Tally(ranks.count_invalid),
-        identity=(model._identity(), names, top_k),
+        identity=(model._identity(), names, top_k, probability),
         place=place_scorer,
     )
     if append and output:
@@ -103,6 +111,18 @@ def score(
     if truth:
         result.attrs |= accuracies(truth, result["label"].data, names, pairs)
     return result
+
+
+def _batch_scorer(model: Model, probability: bool) -> Scorer:
+    """The model's scorer, with the columns that its calibration adds."""
+    if isinstance(model, Composed):
+        return replace(model._scorer(), last=_batch_scorer(model.steps[-1], probability))
+    if isinstance(model, Foreign):
+        return model._scorer(bool(probability))
+    scorer = model._scorer()
+    if probability or getattr(model, "calibration_", None):
+        return Calibrated(scorer, calibration_of(model), bool(probability))
+    return scorer
 
 
 def open_truth(
@@ -124,13 +144,16 @@ def open_model(model: Any, out: PathLike | None, options: dict[str, Any] | None 
     return as_model(model)
 
 
-def result_columns(label_dtype: np.dtype, top_k: int | None) -> dict[str, Column]:
+def result_columns(
+    label_dtype: np.dtype, extras: Mapping[str, type], top_k: int | None
+) -> dict[str, Column]:
     number = Column(np.float64)
     columns = {
         "label": Column(label_dtype),
         "score": number,
         "margin": number,
         "valid": Column(bool),
+        **{name: Column(kind) for name, kind in extras.items()},
     }
     if top_k:
         columns["top_label"] = Column(label_dtype, {"rank": top_k})

@@ -6,18 +6,18 @@ Float32 queries are scored in float32, and again in float64 wherever rounding co
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from dasksub.base.scorer import Scorer
+from dasksub.base.scorer import Scorer, Scores
 from dasksub.classify.gallery import BATCH_VALUES
 from dasksub.classify.scratch import copied, scratch
 from dasksub.engine.kernels import Division, Stage
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import even_step, tiles
 from dasksub.linalg.ranking import best_classes
 
 # Queries are scored in tiles, and a product with a tile is cut to stay in the L2 cache.
@@ -25,7 +25,7 @@ _TILE_QUERIES, _PRODUCT_VALUES, _SUM_VALUES = 528, 160 << 10, 1 << 21
 # A product with fewer rows than this spends its time on packing the queries.
 _LEAST_PRODUCT_ROWS = 256
 # A float32 score that may be out by more than this share is computed again.
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 class Points(NamedTuple):
@@ -40,6 +40,13 @@ class Verdict(NamedTuple):
     scores: np.ndarray  # classes x queries
     error: Any = 0.0  # how far rounding may have moved each query's leading scores
     size: Any = 1.0  # what that error is compared with
+    fits: Any = 0.0  # for each query, from a rule that `measures_fit`
+
+    def doubtful(self) -> np.ndarray:
+        """The queries whose class or score rounding could have changed."""
+        _, (best, second) = best_classes(self.scores.T, 2)
+        sure = (best - second > 2 * self.error) & (self.error <= TOLERANCE * self.size)
+        return np.flatnonzero(~sure)
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,15 @@ class Piece(ABC):
     classes: np.ndarray
     weights: np.ndarray  # groups x rows x features
 
+    has_shortcut: ClassVar[bool] = False
+
     @abstractmethod
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
         """Add each group's share to `sums[:, slots[g]]`."""
+
+    def add_lengths(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
+        """`add`, less the sums that a piece which `has_shortcut` can bound."""
+        self.add(points, slots, sums)
 
     def __call__(self, work: tuple[Points, int]) -> tuple[np.ndarray, np.ndarray]:
         """On a worker that has only some pieces: this one's classes, and its sums for them."""
@@ -67,6 +80,10 @@ class Piece(ABC):
     @property
     def nbytes(self) -> int:
         return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+    def groups(self, which: np.ndarray | slice) -> Self:
+        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)
 
     def in_float32(self) -> Self:
         wide = {k: v for k, v in vars(self).items() if getattr(v, "dtype", None) == np.float64}
@@ -89,6 +106,7 @@ class Piece(ABC):
 @dataclass(frozen=True)
 class Rule(ABC):
     n_sums: ClassVar[int] = 1
+    measures_fit: ClassVar[bool] = False
     allows_float32: ClassVar[bool] = True
 
     @abstractmethod
@@ -113,7 +131,7 @@ class PiecewiseScorer(Scorer):
     basis: np.ndarray | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "in_float32"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __sizeof__(self) -> int:
         return self._weight_bytes
@@ -155,22 +173,40 @@ class PiecewiseScorer(Scorer):
         basis = None if self.basis is None else self.basis.astype(np.float32)
         return replace(self, pieces=tuple(piece.in_float32() for piece in self.pieces), basis=basis)
 
-    def scores(self, *views: np.ndarray) -> np.ndarray:
-        (rows,) = views
-        if not self.rule.allows_float32 or not np.can_cast(rows.dtype, np.float32):
-            return self._verdict(rows, np.float64).scores.T
-        with np.errstate(all="ignore"):  # what overflows is not sure, below
-            scores, error, size = self.in_float32._verdict(rows, np.float32)
-            _, (best, second) = best_classes(scores.T, 2)
-            sure = (best - second > 2 * error) & (error <= _TOLERANCE * size)
-        if not sure.all():
-            scores[:, ~sure] = self._verdict(rows[~sure], np.float64).scores
-        return scores.T
+    @property
+    def measures_fit(self) -> bool:
+        return self.rule.measures_fit
 
-    def sums(self, rows: np.ndarray, dtype: Any) -> Iterator[tuple[slice, Points, np.ndarray]]:
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        return self.scores_and_fits(*views).scores
+
+    def scores_and_fits(self, *views: np.ndarray) -> Scores:
+        verdict = self.checked(views[0], PiecewiseScorer._verdict)
+        return Scores(verdict.scores.T, verdict.fits if self.measures_fit else None)
+
+    def checked(
+        self, rows: np.ndarray, verdict_on: Callable[[Self, np.ndarray, Any], Verdict]
+    ) -> Verdict:
+        """`verdict_on(scorer, rows, dtype)`, in float32 where that is enough."""
+        if not self.suits_float32(rows):
+            return verdict_on(self, rows, np.float64)
+        with np.errstate(all="ignore"):  # what overflows is doubtful
+            found = verdict_on(self.in_float32, rows, np.float32)
+            doubtful = found.doubtful()
+        if len(doubtful):
+            again = self._verdict(rows[doubtful], np.float64)
+            found = found._replace(scores=found.scores.astype(float, copy=False))
+            found.scores[:, doubtful], found.fits[doubtful] = again.scores, again.fits
+        return found
+
+    def suits_float32(self, rows: np.ndarray) -> bool:
+        return self.rule.allows_float32 and np.can_cast(rows.dtype, np.float32)
+
+    def sums(
+        self, rows: np.ndarray, dtype: Any, lengths_only: bool = False
+    ) -> Iterator[tuple[slice, Points, np.ndarray]]:
         """Runs of rows, with their points and their sums, each valid until the next."""
-        step = -(-len(rows) // -(-len(rows) // self._tile))
-        for span, tile in tiles(rows, size=step):
+        for span, tile in tiles(rows, size=even_step(len(rows), self._tile)):
             values, squares = _columns(self.rule, tile, dtype)
             if self.basis is not None:
                 rotated = scratch("rotated", (len(self.basis), len(squares)), dtype)
@@ -179,11 +215,11 @@ class PiecewiseScorer(Scorer):
             sums = scratch("sums", (self.rule.n_sums, self.count, len(squares)), dtype)
             sums.fill(0)
             for piece in self.pieces:
-                piece.add(points, piece.classes, sums)
+                (piece.add_lengths if lengths_only else piece.add)(points, piece.classes, sums)
             yield span, points, sums
 
     def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:
-        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((2, len(rows))))
+        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((3, len(rows))))
         for span, points, sums in self.sums(rows, dtype):
             for target, part in zip(whole, self.rule.judge(sums, points), strict=True):
                 target[..., span] = part
@@ -238,4 +274,5 @@ class _Steps:
         sums = np.zeros((self.rule.n_sums, self.count, len(rows)))
         for classes, part in earlier[-1]:
             sums[:, classes] += part
-        return self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0]).scores.T
+        verdict = self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0])
+        return np.vstack([verdict.scores, *[verdict.fits] * self.rule.measures_fit]).T

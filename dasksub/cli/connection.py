@@ -39,7 +39,7 @@ class Connection:
             return {}
         try:
             seconds = parse_timedelta(self.wait)
-        except (ValueError, KeyError, IndexError):
+        except ValueError, KeyError, IndexError:
             seconds = 0
         if not seconds > 0:
             raise InputError(f"--wait takes a length of time, such as 90s or 2h, not {self.wait!r}")

@@ -41,7 +41,7 @@ def tidy_exits() -> Iterator[None]:
     except KeyboardInterrupt as error:
         cause = _signal_of(error)
         raise Failure(128 + cause, f"stopped by {cause.name}") from None
-    except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+    except click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError:
         raise
     except ConnectionError as error:
         raise Failure(CLUSTER_FAILED, error) from None

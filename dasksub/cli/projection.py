@@ -26,7 +26,7 @@ def _read_graph(path: str) -> Any:
 
     try:
         return scipy.sparse.load_npz(path)
-    except (ValueError, TypeError, KeyError, EOFError, BadZipFile):
+    except ValueError, TypeError, KeyError, EOFError, BadZipFile:
         raise InputError(f"{path} is not a matrix that scipy.sparse.save_npz wrote") from None
 
 

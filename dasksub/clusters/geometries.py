@@ -33,12 +33,12 @@ class Footing:
     scale: np.ndarray
 
     @classmethod
-    def plain(cls, rows: np.ndarray) -> "Footing":
+    def plain(cls, rows: np.ndarray) -> Footing:
         width = rows.shape[1]
         return cls(False, np.zeros(width), np.full(width, 1 / _typical_length(rows)))
 
     @classmethod
-    def even(cls, rows: np.ndarray) -> "Footing":
+    def even(cls, rows: np.ndarray) -> Footing:
         """Standard scores or, for sparse rows, damped counts that weigh rare features more."""
         n, used = len(rows), np.count_nonzero(rows, axis=0)
         if used.sum() <= (1 - SPARSE_SHARE) * rows.size:
@@ -71,7 +71,7 @@ class Geometry:
     footing: Footing | None = None
 
     @classmethod
-    def of_embedding(cls, projection: np.ndarray) -> "Geometry":
+    def of_embedding(cls, projection: np.ndarray) -> Geometry:
         return cls("lrr", "the LRR embedding", projection, np.zeros(projection.shape[1]))
 
     def points(self, rows: np.ndarray) -> np.ndarray:

@@ -58,11 +58,11 @@ class Graph:
                 yield name, cut(n_clusters)
 
     @property
-    def by_neighbors(self) -> "NeighborGraph":
+    def by_neighbors(self) -> NeighborGraph:
         """This graph, or one of the same landmarks that has points."""
         raise NotImplementedError
 
-    def among(self, members: np.ndarray, n_clusters: int) -> "Graph":
+    def among(self, members: np.ndarray, n_clusters: int) -> Graph:
         """The graph that only those landmarks would have had."""
         raise NotImplementedError
 
@@ -112,7 +112,7 @@ class NeighborGraph(Graph):
     @classmethod
     def of(
         cls, geometry: Geometry, points: np.ndarray, n_clusters: int | None, seed: int
-    ) -> "NeighborGraph":
+    ) -> NeighborGraph:
         size = len(points) / (n_clusters or TYPICAL_CLUSTERS)
         decay = decay_for(size)
         nearest = ranked_neighbors(points, geometry.metric, decay)
@@ -132,10 +132,10 @@ class NeighborGraph(Graph):
         return self.name != "lrr" and self.points.shape[1] > FEW_DIMENSIONS
 
     @property
-    def by_neighbors(self) -> "NeighborGraph":
+    def by_neighbors(self) -> NeighborGraph:
         return self
 
-    def among(self, members: np.ndarray, n_clusters: int) -> "NeighborGraph":
+    def among(self, members: np.ndarray, n_clusters: int) -> NeighborGraph:
         return NeighborGraph.of(self.geometry, self.points[members], n_clusters, self.seed)
 
     def _k_means(self, n_clusters: int) -> np.ndarray:
@@ -157,7 +157,7 @@ class DenseGraph(NeighborGraph):
     as_published: bool
 
     @classmethod
-    def beside(cls, near: NeighborGraph, power: float, as_published: bool) -> "DenseGraph":
+    def beside(cls, near: NeighborGraph, power: float, as_published: bool) -> DenseGraph:
         affinity = power_graph(near.points, power)
         if not as_published:  # a row that resembles only itself would be a perfect cluster
             np.fill_diagonal(affinity, 0)
@@ -171,7 +171,7 @@ class DenseGraph(NeighborGraph):
             {"normalised": self._normalized} if self.as_published else {"spectral": self._spectral}
         )
 
-    def among(self, members: np.ndarray, n_clusters: int) -> "DenseGraph":
+    def among(self, members: np.ndarray, n_clusters: int) -> DenseGraph:
         return DenseGraph.beside(super().among(members, n_clusters), self.power, self.as_published)
 
     def _normalized(self, n_clusters: int) -> np.ndarray:

@@ -46,7 +46,7 @@ class Labeller:
     reach: float = np.inf
 
     @classmethod
-    def of(cls, cut: Candidate, rows: np.ndarray) -> "Labeller":
+    def of(cls, cut: Candidate, rows: np.ndarray) -> Labeller:
         """From a cut of a graph of points, and the rows that those stand for."""
         graph, count = cut.graph.by_neighbors, cut.n_clusters
         geometry, points = graph.geometry, graph.geometry.points(rows)
@@ -74,7 +74,7 @@ class Labeller:
         return replace(by_vote, support=(1 + 4 * (kept + around)) / 9, reach=float(reach) or np.inf)
 
     @classmethod
-    def single(cls, n_features: int) -> "Labeller":
+    def single(cls, n_features: int) -> Labeller:
         """Puts every row in one cluster."""
         nothing = _subspaces(np.zeros((n_features, 1)), np.zeros(1, np.int32))
         return cls(1, "one cluster", metric="abs_cosine", eigenvalues=np.zeros(0), **nothing)

@@ -63,7 +63,7 @@ class Table(NamedTuple):
         graphs: Sequence[Graph],
         coding: Coding | None,
         n_threads: int = 1,
-    ) -> "Table":
+    ) -> Table:
         """A decisive cut comes before all others, and then the score decides."""
 
         def measure(candidate: Candidate) -> tuple[float, float]:
@@ -93,11 +93,11 @@ class Table(NamedTuple):
         return cls([candidates[at] for at in order], tuple(tried[at] for at in order))
 
     @classmethod
-    def of_one(cls, candidate: Candidate) -> "Table":
+    def of_one(cls, candidate: Candidate) -> Table:
         return cls.of([candidate], [candidate.graph], None)
 
     @classmethod
-    def of_whole(cls, graph: Graph) -> "Table":
+    def of_whole(cls, graph: Graph) -> Table:
         """All the landmarks as one cluster."""
         return cls.of_one(Candidate(graph, "none", np.zeros(len(graph), np.int32), decisive=True))
 

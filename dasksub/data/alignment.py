@@ -134,7 +134,7 @@ class _Axis(NamedTuple):
     is_table: bool
 
     @classmethod
-    def of(cls, source: Source, found: Coordinates, dim: str) -> "_Axis":
+    def of(cls, source: Source, found: Coordinates, dim: str) -> _Axis:
         others = indexes_along(found, dim)
         index = others.pop(dim, others.get(ID))
         if index is None and source.is_table:

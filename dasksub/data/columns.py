@@ -30,7 +30,7 @@ class SampleAxes(NamedTuple):
     coordinates: Coordinates
 
     @classmethod
-    def of(cls, source: Source, columns: Mapping[str, Column]) -> "SampleAxes":
+    def of(cls, source: Source, columns: Mapping[str, Column]) -> SampleAxes:
         taken = {*columns, *(axis for column in columns.values() for axis in column.axes)}
 
         def free(name: str) -> str:

@@ -74,7 +74,7 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         return values
     try:
         return np.array([_number(_text(item)) for item in values])
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         raise InputError(f"the attribute {name} is {value!r}, which is not a number") from None
 
 

@@ -30,7 +30,7 @@ def _metadata_of(node: Location) -> dict[str, Any]:
     """That of an array or group in format 3, and none if it is missing or damaged."""
     try:
         return dict(json.loads((node / "zarr.json").read()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, TypeError:
         return {}
 
 

@@ -25,7 +25,7 @@ class FinishedStore(WrapperStore[Store]):
     def __reduce__(self) -> tuple[Any, ...]:
         return FinishedStore, (self._location, self._folder)
 
-    def with_read_only(self, read_only: bool = False) -> "FinishedStore":
+    def with_read_only(self, read_only: bool = False) -> FinishedStore:
         return self
 
     # The group is checked after the chunk is read, so that it cannot be replaced in between.

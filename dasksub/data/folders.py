@@ -14,7 +14,7 @@ def names_in(folder: Location) -> set[str]:
     filesystem, path = folder.filesystem()
     try:
         entries = filesystem.ls(path, False)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return set()
     return {entry.rstrip("/").rpartition("/")[2] for entry in entries}
 

@@ -92,7 +92,7 @@ class GrowingOutput(Output):
         self.attrs = {name: value for name, value in self._earlier.items() if name != MARK}
         self.folder = self._earlier[MARK]["folder"]
 
-    def dataset(self) -> "xarray.Dataset":
+    def dataset(self) -> xarray.Dataset:
         """The published result, read lazily."""
         return open_dataset(self)
 

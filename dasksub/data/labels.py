@@ -49,11 +49,11 @@ class Labels:
                 f"the labels have only 1 class, {self.classes.tolist()[0]!r}, and need two or more"
             )
 
-    def among(self, classes: np.ndarray) -> "Labels":
+    def among(self, classes: np.ndarray) -> Labels:
         """The same labels, coded by a sorted array that holds all their classes and maybe more."""
         return self._recoded(classes, np.searchsorted(classes, self.classes))
 
-    def without(self, label: Any) -> "Labels":
+    def without(self, label: Any) -> Labels:
         """The same labels, with the samples of that one, or of its text, as unlabelled."""
         gone = np.array([label in (name, str(name)) for name in self.classes.tolist()])
         if self.classes.dtype.kind == "f":
@@ -63,7 +63,7 @@ class Labels:
         codes = np.where(gone, np.count_nonzero(~gone), np.cumsum(~gone) - 1)
         return self._recoded(self.classes[~gone], codes)
 
-    def _recoded(self, classes: np.ndarray, codes: np.ndarray) -> "Labels":
+    def _recoded(self, classes: np.ndarray, codes: np.ndarray) -> Labels:
         codes = np.append(codes, len(classes)).astype(np.min_scalar_type(len(classes)))
         return Labels(classes, codes[self.codes], self.locations)
 

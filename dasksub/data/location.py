@@ -42,7 +42,7 @@ class Location:
     options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> "Location":
+    def of(cls, path: PathLike, storage_options: dict[str, Any] | None = None) -> Location:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"give a path or a URL, not a {type(path).__name__}")
         text = paths.without_scheme(os.fspath(path))
@@ -59,7 +59,7 @@ class Location:
         return cls(paths.absolute(text))
 
     @classmethod
-    def of_store(cls, path: StorePath) -> "Location | None":
+    def of_store(cls, path: StorePath) -> Location | None:
         """Where an open store keeps its files, if it has any."""
         store = unwrapped(path.store)
         if isinstance(store, LocalStore):
@@ -80,7 +80,7 @@ class Location:
     def __str__(self) -> str:
         return redact(self.url)
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return self.suffixed(name if not name or self.url.endswith("/") else f"/{name}")
 
     @property
@@ -96,15 +96,15 @@ class Location:
         return self.url.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         above = self.url.rpartition("/")[0]
         is_root = re.fullmatch(r"|[A-Za-z]:|.*:/", above)  # of a disk, a drive or a scheme
         return Location(f"{above}/" if is_root else above, self.options)
 
-    def suffixed(self, suffix: str) -> "Location":
+    def suffixed(self, suffix: str) -> Location:
         return Location(self.url + suffix, self.options)
 
-    def holds(self, other: "Location") -> bool:
+    def holds(self, other: Location) -> bool:
         """Whether `other` is this location or lies inside it."""
         if self.is_local and other.is_local:
             return paths.holds(self.url, other.url)

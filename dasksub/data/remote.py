@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import zarr.api.asynchronous
 from zarr.errors import ContainsArrayError
@@ -14,13 +14,11 @@ from dasksub.errors import InputError
 if TYPE_CHECKING:
     from dasksub.data.location import Location
 
-T = TypeVar("T")
-
 
 class RemoteStore(FsspecStore):
     """Repeats each request by itself, so that Zarr's steps of several requests come through."""
 
-    def __init__(self, location: "Location", read_only: bool) -> None:
+    def __init__(self, location: Location, read_only: bool) -> None:
         plain = FsspecStore.from_url(location.url, location.options)
         super().__init__(plain.fs, read_only, plain.path)
         self.location = location
@@ -28,7 +26,7 @@ class RemoteStore(FsspecStore):
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStore, (self.location, self.read_only)
 
-    def with_read_only(self, read_only: bool = False) -> "RemoteStore":
+    def with_read_only(self, read_only: bool = False) -> RemoteStore:
         return RemoteStore(self.location, read_only)
 
     async def get(self, *arguments: Any, **options: Any) -> Any:
@@ -66,7 +64,7 @@ class RemoteStore(FsspecStore):
     async def _consolidated_names(self, prefix: str) -> list[str]:
         try:
             group = await zarr.api.asynchronous.open_group(self, path=prefix, mode="r")
-        except (FileNotFoundError, ContainsArrayError):
+        except FileNotFoundError, ContainsArrayError:
             return []
         summary = group.metadata.consolidated_metadata
         return list(summary.metadata) if summary else []
@@ -78,8 +76,8 @@ class RemoteStore(FsspecStore):
 
         return await self._request(fresh)
 
-    async def _request(self, action: Callable[[FsspecStore], Awaitable[T]]) -> T:
-        async def attempt() -> T:
+    async def _request[T](self, action: Callable[[FsspecStore], Awaitable[T]]) -> T:
+        async def attempt[T]() -> T:
             if not self.location.has_folders:
                 return await action(self)
             # An FTP connection serves one request at a time, and is closed when it lies idle.

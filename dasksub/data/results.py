@@ -22,7 +22,7 @@ def in_memory(
     results: Mapping[str, Any],
     attrs: Mapping[str, Any],
     opened: Callable[[Any], Any] = lambda values: np.asarray(values[:]),
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """What `open_dataset` would give if the results had been written to a group.
 
     `opened` gives the array that holds a coordinate's values.
@@ -40,7 +40,7 @@ def in_memory(
     return _with_levels(xarray.decode_cf(xarray.Dataset(arrays, coords, attrs)))
 
 
-def open_dataset(output: Output) -> "xarray.Dataset":
+def open_dataset(output: Output) -> xarray.Dataset:
     """A published group, read lazily. It raises once the group is moved, replaced or damaged."""
     import xarray
 
@@ -50,7 +50,7 @@ def open_dataset(output: Output) -> "xarray.Dataset":
     return _with_levels(dataset)
 
 
-def _with_levels(dataset: "xarray.Dataset") -> "xarray.Dataset":
+def _with_levels(dataset: xarray.Dataset) -> xarray.Dataset:
     """A MultiIndex is stored as its levels. Made again from them, it lets the result unstack."""
     for dim in dataset.dims:
         along = {

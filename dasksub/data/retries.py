@@ -6,9 +6,7 @@ import ftplib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _PAUSES = (0.1, 0.5, 2.0, 6.0)
 _GAVE_UP = "dasksub tried again for ten seconds"
@@ -60,7 +58,7 @@ def _pause_after(error: Exception, attempt: int) -> float:
     return _PAUSES[attempt]
 
 
-def retrying(action: Callable[[], T], attempt: int = 0) -> T:
+def retrying[T](action: Callable[[], T], attempt: int = 0) -> T:
     """Do something that is safe to repeat, for up to ten seconds while the store fails."""
     try:
         return action()
@@ -69,7 +67,7 @@ def retrying(action: Callable[[], T], attempt: int = 0) -> T:
     return retrying(action, attempt + 1)
 
 
-async def awaited_retrying(action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
+async def awaited_retrying[T](action: Callable[[], Awaitable[T]], attempt: int = 0) -> T:
     try:
         return await action()
     except Exception as error:

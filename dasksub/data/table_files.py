@@ -88,7 +88,7 @@ class CsvTable:
         try:
             described = json.loads(_notes_of(location).read())
             return next((each for each in described if _holds(location, each[MARK]["parts"])), {})
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return {}
 
     def read(self, location: Location, mark: Mapping[str, Any], at: int, like: Cells) -> Cells:

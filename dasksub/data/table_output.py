@@ -39,7 +39,7 @@ class TableOutput(GrowingOutput):
         super().keep_earlier()
         self._published = self._earlier[MARK]
 
-    def dataset(self) -> "xarray.Dataset":
+    def dataset(self) -> xarray.Dataset:
         rows, results = TableRows(self.location, self._published, self._columns), {}
         for name, (dtype, axes) in self._columns.items():
             shape, read = (rows.n_rows, *axes.values()), partial(rows.column, name)

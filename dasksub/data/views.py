@@ -42,7 +42,7 @@ class Views:
 
     def matching(
         self, widths: Sequence[int], names: Sequence[str] | None, owner: str, me: str = "X"
-    ) -> "Views":
+    ) -> Views:
         """These views in the order of `owner`'s, or an error that calls them `me`."""
         if len(self.sources) != len(widths):
             raise InputError(f"{me} has {len(self.sources)} view(s), but {owner} has {len(widths)}")

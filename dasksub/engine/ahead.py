@@ -3,14 +3,11 @@
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
-from typing import TypeVar
 
 from dasksub.engine.runners import local_threads
 
-T = TypeVar("T")
 
-
-def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterable[T]) -> Generator[T]:
     """The same items, each fetched while the caller handles the one before. None ends them."""
     stream = iter(items)
     if local_threads() == 1:

@@ -37,14 +37,14 @@ class Mapped(NamedTuple):
 class Blocks:
     """`nodes[i]` gives block i as a task's argument, in any graph that includes `graph`."""
 
-    engine: "Engine"
+    engine: Engine
     plan: Plan
     graph: Graph
     nodes: list[Any]
     identity: str | None  # of their values, if the job is checkpointed and those are known
 
     @classmethod
-    def of(cls, engine: "Engine", plan: Plan, workers: Sequence[Worker], checked: bool) -> "Blocks":
+    def of(cls, engine: Engine, plan: Plan, workers: Sequence[Worker], checked: bool) -> Blocks:
         reading = engine.sources, plan.block_rows, checked, engine.runner.remote
         graph, nodes = block_nodes(*reading)
         identity = engine.checkpoint.key(engine.identity, plan.block_rows, checked)
@@ -79,7 +79,7 @@ class Blocks:
         state: Any,
         columns: Mapping[str, Column],
         tally: Tally | None = None,
-        shards: "Shards | None" = None,
+        shards: Shards | None = None,
     ) -> Mapped:
         """One pass that gives each column for every row, and the `tally` of all blocks.
 
@@ -131,14 +131,14 @@ class Blocks:
         rows = np.concatenate(engine.compute(graph, keys, (), key))
         return rows if np.array_equal(distinct, numbers) else rows[order]
 
-    def derive(self, kernel: Kernel, state: Any) -> "Blocks":
+    def derive(self, kernel: Kernel, state: Any) -> Blocks:
         """The kernel's rows for each block, worked out again whenever a pass needs them."""
         shared = self.engine.share(state)
         nodes = [Task(None, _derive, kernel, node, shared.handle) for node in self.nodes]
         key = self.engine.checkpoint.key(self.identity, kernel, shared.identity)
         return replace(self, nodes=nodes, identity=shared.identity and key)
 
-    def cached(self, row_bytes: int) -> "Blocks | None":
+    def cached(self, row_bytes: int) -> Blocks | None:
         """Derived blocks, kept beside the job's own; None if there is no room."""
         engine, graph = self.engine, dict(self.graph)
         size, room = engine.sources[0].n_rows * row_bytes, sum(self.plan.cache_bytes)
@@ -150,7 +150,7 @@ class Blocks:
         nodes = Rebuilt(engine.persist(graph, keys), _kept_nodes, keys[0][0], len(keys))
         return replace(self, graph={}, nodes=nodes)
 
-    def beside(self, *arrays: np.ndarray) -> "Blocks":
+    def beside(self, *arrays: np.ndarray) -> Blocks:
         """The blocks, each followed by its own rows of these per-sample arrays."""
         cuts = spans(len(arrays[0]), self.plan.block_rows)
         nodes = [

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import dask.config
 import numpy as np
@@ -31,14 +31,12 @@ from dasksub.engine.plain import NotPlainError, flatten, rebuild
 from dasksub.engine.progress import logger
 from dasksub.errors import InputError
 
-T = TypeVar("T")
-
 SUFFIX = ".checkpoint"
 _OURS = ".dasksub-journal."
 # Results are left out while the checkpoint is ahead of this rate, which keeps its cost small.
 _FIRST_BYTES, _BYTES_PER_SECOND = 64 << 20, 10 << 20
 
-_current: ContextVar["Checkpoint | None"] = ContextVar("dasksub-checkpoint", default=None)
+_current: ContextVar[Checkpoint | None] = ContextVar("dasksub-checkpoint", default=None)
 current_checkpoint = _current.get
 
 
@@ -81,7 +79,7 @@ class Checkpoint:
         """Names what follows from the `basis` and these facts; None if that cannot be known."""
         return digest_if_known(basis, facts) if self.location and basis else None
 
-    def remembered(self, key: str | None, make: Callable[[], T]) -> T:
+    def remembered[T](self, key: str | None, make: Callable[[], T]) -> T:
         """What `make` gave in an earlier run, or gives now."""
         if key is None:
             return make()

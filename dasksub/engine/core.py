@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from dask.task_spec import DataNode
 from dask.utils import format_bytes
@@ -24,7 +24,6 @@ from dasksub.engine.progress import Meter, Progress
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
 from dasksub.errors import InputError, NotEnoughMemoryError
 
-T = TypeVar("T")
 # An array in memory that is smaller than this is done sooner here than sent to a cluster.
 _WORTH_SENDING = 16 << 20
 
@@ -128,7 +127,9 @@ class Engine:
         (handle,) = self.runner.persist({key: DataNode(key, value)}, [key])
         return Shared(handle, self.checkpoint.key(self.identity, value))
 
-    def each(self, function: Callable[[Any, Any], T], state: Any, items: Sequence[Any]) -> list[T]:
+    def each[T](
+        self, function: Callable[[Any, Any], T], state: Any, items: Sequence[Any]
+    ) -> list[T]:
         """`function(item, state)` for each item, on the workers: for work that needs no block."""
         graph: Graph = {}
         shared = self.share(state)

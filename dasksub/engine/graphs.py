@@ -42,7 +42,7 @@ class Namer:
         graph[key] = task
         return key
 
-    def branch(self) -> "Namer":
+    def branch(self) -> Namer:
         """Another, whose names are new and whose count starts at zero."""
         return Namer(f"{next(self._serial)}-{self.token}", self.release)
 

@@ -180,7 +180,7 @@ def _load(file: Location) -> Arrays:
     try:
         with filesystem.open(path, "rb") as stream, np.load(stream, allow_pickle=False) as saved:
             return tuple(saved.values())
-    except (zipfile.BadZipFile, ValueError, EOFError):
+    except zipfile.BadZipFile, ValueError, EOFError:
         raise InputError(f"{file} is damaged: delete it, and run the job again") from None
 
 

@@ -14,7 +14,7 @@ class Block(NamedTuple):
     arrays: tuple[np.ndarray, ...]
 
     @classmethod
-    def of(cls, start: int, *arrays: np.ndarray) -> "Block":
+    def of(cls, start: int, *arrays: np.ndarray) -> Block:
         arrays = tuple(array.view() for array in arrays)
         for array in arrays:
             array.flags.writeable = False

@@ -112,7 +112,7 @@ def _address_in(scheduler_file: Path) -> str:
                 return str(json.loads(text)["address"])
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             if time.time() > scheduler_file.stat().st_mtime + 1:  # else it may be half written
                 raise InputError(f"{scheduler_file} is not a Dask scheduler file") from None
         if time.monotonic() > deadline:

@@ -28,7 +28,7 @@ def lazy_columns(
     columns: Mapping[str, Column],
     *,
     checked: bool = True,
-) -> dict[str, "Array"]:
+) -> dict[str, Array]:
     """What `Blocks.map` gives, with nothing read until it is computed."""
     from dask.array import Array  # slow to import
 
@@ -60,7 +60,7 @@ def lazy_columns(
     return arrays
 
 
-def lazy_column(source: Source) -> "Array":
+def lazy_column(source: Source) -> Array:
     """A stored result, read with the same checks as any input."""
     columns = {"values": Column(source.dtype, source.feature_axes)}
     return lazy_columns([source], _stored, source.shape, columns, checked=False)["values"]

@@ -49,7 +49,7 @@ class BlockPairs:
     panel_bytes: int
 
     @classmethod
-    def of(cls, engine: Engine, needs: Needs) -> "BlockPairs":
+    def of(cls, engine: Engine, needs: Needs) -> BlockPairs:
         """Cut the engine's source into blocks that suit such passes, or refuse the job."""
         source = engine.sources[0]
         workers = engine.runner.workers(engine.data_bytes + needs.task + source.n_rows * needs.row)

@@ -3,19 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-T = TypeVar("T")
-U = TypeVar("U")
 # Each thread has its own working arrays.
 _MOST_THREADS = 4
 
 
-def map_ahead(
+def map_ahead[T, U](
     function: Callable[[T], U],
     items: Iterable[T],
     n_threads: int,
-) -> Generator[U, None, None]:
+) -> Generator[U]:
     """As `map`, on at most `n_threads`."""
     if n_threads == 1:
         yield from map(function, items)

@@ -27,7 +27,7 @@ class Lottery(NamedTuple):
     eligible: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
-    def among(cls, n_rows: int, size: int, seed: int) -> "Lottery":
+    def among(cls, n_rows: int, size: int, seed: int) -> Lottery:
         """No row past this cutoff is among the least `size`, short of ten deviations."""
         return cls(size, seed, (size + 10 * size**0.5 + 10) / n_rows)
 

@@ -25,7 +25,7 @@ class Pieces:
     parents: tuple[np.ndarray, ...]  # each level's community for the nodes of the one before
 
     @classmethod
-    def of(cls, affinity: Affinity, n_clusters: int) -> "Pieces":
+    def of(cls, affinity: Affinity, n_clusters: int) -> Pieces:
         """Pieces that are clearly more than `n_clusters`, if the nodes are."""
         graph, resolution = scipy.sparse.csr_array(affinity), _RESOLUTION * n_clusters
         n = graph.shape[0]
@@ -34,7 +34,7 @@ class Pieces:
         return found
 
     @classmethod
-    def _at(cls, graph: scipy.sparse.csr_array, resolution: float) -> "Pieces":
+    def _at(cls, graph: scipy.sparse.csr_array, resolution: float) -> Pieces:
         graphs = [graph]
         parents: list[np.ndarray] = []
         while True:

@@ -269,7 +269,7 @@ class LRR(Clusterer, FeatureMaker):
         state, columns = (self.lift_, _rule_of(vars(self))), {name: _COLUMNS[name]}
         return apply(views, results.score_block, state, columns, client, title="LRR")[name]
 
-    def decompose(self, X: Any, **reading: Unpack[Reading]) -> "xarray.Dataset":
+    def decompose(self, X: Any, **reading: Unpack[Reading]) -> xarray.Dataset:
         """A lazy Dataset in which ``clean + error`` is X.
 
         For the training samples ``left @ right.T`` is Z. With a separate dictionary, `left` has a

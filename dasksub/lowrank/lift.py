@@ -41,7 +41,7 @@ class Lift:
     height: float
 
     @classmethod
-    def of(cls, spread: Spread) -> "Lift":
+    def of(cls, spread: Spread) -> Lift:
         return cls(spread.mean, float(np.sqrt(spread.scatter / spread.n)) or 1.0)
 
     def apply(self, rows: np.ndarray) -> np.ndarray:

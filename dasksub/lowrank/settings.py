@@ -116,7 +116,7 @@ class Settings:
     def pass_limit(self) -> int:
         return self.max_passes or _MOST_PASSES.get(self.method, _MOST_PASSES["admm"])
 
-    def for_atoms(self, n_atoms: int, n_features: int) -> "Settings":
+    def for_atoms(self, n_atoms: int, n_features: int) -> Settings:
         """With `max_rank` settled. Only a problem that is ours to choose is made smaller."""
         if self.max_rank != "auto":
             return self

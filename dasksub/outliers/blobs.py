@@ -68,7 +68,7 @@ def _within_clusters(points: np.ndarray) -> np.ndarray:
     Those within clusters make a peak at zero. A Gaussian window starts from the nearest
     neighbours' differences, and widens until it fits that peak.
     """
-    n, width = points.shape
+    width = points.shape[1]
     floor = (NEGLIGIBLE**2 * points.var(axis=0).mean() / 10 or 1.0) * np.eye(width)
     sharpness = _SHARPNESS / width
     squares = cdist(points, points, "sqeuclidean")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _ROWS_SCORED = 250_000
 
 
-def screen_blocks(blocks: "Blocks", rows: np.ndarray, n_rows: int, seed: int) -> Screening:
+def screen_blocks(blocks: Blocks, rows: np.ndarray, n_rows: int, seed: int) -> Screening:
     """`rows` are a uniform draw of the blocks' `n_rows`. Unless they are all, it takes one pass."""
 
     def second_look(eligible: Callable[[np.ndarray], np.ndarray], size: int) -> np.ndarray:

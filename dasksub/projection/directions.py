@@ -27,7 +27,7 @@ class Scatter(NamedTuple):
         first: np.ndarray,
         second: np.ndarray,
         cross: np.ndarray,
-    ) -> "Scatter":
+    ) -> Scatter:
         """From sums over images less `origin`; `cross` has each edge in one direction."""
         mean = np.sqrt(volume) * (origin + first / volume)
         return cls(second - cross - cross.T, second - first.T @ first / volume, mean)

@@ -33,7 +33,7 @@ class CodeGraph(Graph):
     @classmethod
     def of(
         cls, edges: Edges, recipe: Recipe, nearest: Callable[[], NeighborGraph], seed: int
-    ) -> "CodeGraph":
+    ) -> CodeGraph:
         others = f"the {recipe.n_neighbors} nearest" if recipe.n_neighbors else "all others"
         return cls("srmp", f"codes on {others}", edges.affinity, *edges, seed, nearest)
 
@@ -41,7 +41,7 @@ class CodeGraph(Graph):
     def by_neighbors(self) -> NeighborGraph:
         return self.nearest()
 
-    def among(self, members: np.ndarray, n_clusters: int) -> "CodeGraph":
+    def among(self, members: np.ndarray, n_clusters: int) -> CodeGraph:
         """Their links to each other stand in for codes that would cost as much as the fit."""
         places = np.full(len(self) + 1, -1)
         places[members] = np.arange(len(members))

@@ -5,19 +5,43 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.base.scorer import Scorer
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import joint_tiles
-from dasksub.pursuit.bank import SAME_SAMPLE, AtomBank, ResidualScorer
+from dasksub.pursuit.bank import SAME_SAMPLE, AtomBank
 
 # A landmark that its cluster does not explain at all still belongs to it.
 _LEAST_SCORE = 1e-3
 
 
 @dataclass(frozen=True)
-class ClusterScorer(ResidualScorer):
-    """A landmark gets the label that the cut gave it, and a blank sample none."""
+class ClusterScorer(Scorer):
+    """A cluster's score is the share of a query's weighted squares that its atoms explain.
 
+    A landmark gets the label that the cut gave it, and a blank sample none.
+    """
+
+    gallery: AtomBank
+    owners: np.ndarray  # the cluster of each atom
+    count: int
     own_scores: np.ndarray | None = None  # each landmark's; 1 in format 1
+
+    @property
+    def n_classes(self) -> int:
+        return self.count
+
+    @property
+    def task_bytes(self) -> int:
+        return self.gallery.task_bytes
+
+    @property
+    def operations(self) -> int:
+        coder = self.gallery.coder
+        return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
+
+    def scores(self, *views: np.ndarray) -> np.ndarray:
+        runs = joint_tiles(views, self.gallery.run_rows)
+        return np.concatenate([self._scores(run) for _, run in runs])
 
     def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
         gallery, points = self.gallery, self.gallery.prepare(views)
@@ -32,6 +56,12 @@ class ClusterScorer(ResidualScorer):
             scores[new] = self._explained(points[new], offered)
         scores[~points.any(axis=1)] = np.nan
         return scores
+
+    def _explained(self, points: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
+        coder, views = self.gallery.coder, self.gallery.split(points)
+        if candidates is None:
+            coder = coder.prepared_for(len(points))
+        return 1 - coder.class_errors(views, self.owners, self.count, candidates=candidates)
 
 
 def landmark_scores(gallery: AtomBank, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:

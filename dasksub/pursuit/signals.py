@@ -39,7 +39,7 @@ def srmp(
     out: PathLike | None = None,
     overwrite: bool = False,
     **reading: Unpack[Reading],
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """Code each signal on a few atoms, the same ones in every view, in spite of gross errors.
 
     It greedily lowers ``Σ_views Σ_entries rho(signal - coef @ atoms[support])``. With one view

@@ -27,7 +27,7 @@ class Standardizer:
     spread: np.ndarray
 
     @classmethod
-    def of(cls, view: np.ndarray) -> "Standardizer | None":
+    def of(cls, view: np.ndarray) -> Standardizer | None:
         """The standardizer for these rows, or None for a sparse view."""
         rows = view[:: -(-len(view) // MAX_ROWS)]
         if np.count_nonzero(rows) <= (1 - SPARSE_SHARE) * rows.size:

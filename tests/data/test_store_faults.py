@@ -143,7 +143,7 @@ def test_two_jobs_that_copy_into_one_place_never_mix(moment, overwrite, tmp_path
     def attempt(value):
         try:
             finish(begin(out, value, overwrite))
-        except (InputError, OSError):
+        except InputError, OSError:
             return
         finished.append(value)
 

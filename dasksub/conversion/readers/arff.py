@@ -36,6 +36,8 @@ def read_arff(path: Path, options: Options, stack: ExitStack) -> Contents:
 
     def tables() -> Iterator[pa.RecordBatch]:
         while rows := list(itertools.islice(loaded["data"], 50 + _BATCH_VALUES // len(names))):
-            yield pa.record_batch(list(map(column, zip(*rows, strict=True), kinds)), names)
+            yield pa.record_batch(
+                list(map(column, zip(*rows, strict=True), kinds, strict=True)), names
+            )
 
     return typed_contents(tables(), None, options, "ARFF")

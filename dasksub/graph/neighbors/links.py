@@ -31,7 +31,7 @@ class Lists(NamedTuple):
     squares: np.ndarray
 
     @classmethod
-    def within(cls, radius: np.ndarray, n_neighbors: int) -> "Lists":
+    def within(cls, radius: np.ndarray, n_neighbors: int) -> Lists:
         """Empty lists that take only what is nearer than each row's squared `radius`."""
         squares = np.repeat(radius[:, None], n_neighbors, axis=1)
         return cls(np.full(squares.shape, MISSING, np.int64), squares)

@@ -29,7 +29,7 @@ class Neighbors:
     indices: np.ndarray
     distances: np.ndarray
 
-    def merge(self, other: "Neighbors") -> "Neighbors":
+    def merge(self, other: Neighbors) -> Neighbors:
         """The same queries' neighbours among the references of both searches."""
         indices = np.hstack([self.indices, other.indices])
         distances = np.hstack([self.distances, other.distances])

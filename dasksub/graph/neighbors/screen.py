@@ -44,7 +44,7 @@ class Screen(NamedTuple):
     axes: np.ndarray | None = None  # features x (width - 1); None keeps whole rows
 
     @classmethod
-    def around(cls, sample: np.ndarray) -> "Screen":
+    def around(cls, sample: np.ndarray) -> Screen:
         """By quantiles, so that a few wild rows do not cost the others their precision."""
         rows = sample[:_CENTRING_ROWS].astype(np.float64)
         centre = np.quantile(rows, 0.5, axis=0, method="lower")
@@ -96,7 +96,7 @@ class Screen(NamedTuple):
         """The coordinates of rows along the axes."""
         return np.concatenate([self.tamed(rows[span]) @ self.axes for span in self.runs(len(rows))])
 
-    def leading(self, n_axes: int) -> "Screen":
+    def leading(self, n_axes: int) -> Screen:
         assert self.axes is not None
         return self._replace(axes=np.ascontiguousarray(self.axes[:, :n_axes]))
 

@@ -42,7 +42,7 @@ def given_graph(graph: Any, n_samples: int) -> scipy.sparse.csr_array:
     """A user's weights, checked. Where the two directions of an edge differ, the greater holds."""
     try:
         weights = scipy.sparse.csr_array(graph)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"graph must be a sparse or dense matrix of weights, not a {type(graph).__name__}"
         ) from None

@@ -18,7 +18,7 @@ class Cut:
     eigenvalues: np.ndarray  # the Laplacian's lowest
 
     @classmethod
-    def of(cls, spectrum: Spectrum, n_clusters: int) -> "Cut":
+    def of(cls, spectrum: Spectrum, n_clusters: int) -> Cut:
         vectors = spectrum.vectors[:, :n_clusters]
         labels = lloyd(unit_rows(vectors), pivoted_start(vectors))
         return cls(renumbered(labels), spectrum.eigenvalues)

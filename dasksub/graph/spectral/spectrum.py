@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -11,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dasksub.engine.compiler import compiled
 
-Affinity: TypeAlias = np.ndarray | scipy.sparse.sparray
+type Affinity = np.ndarray | scipy.sparse.sparray
 
 # A dense eigensolver is quicker up to this many nodes, or this many nodes per vector wanted.
 DIRECT_NODES = 200

@@ -25,7 +25,7 @@ class OutlierRule:
     @classmethod
     def of(
         cls, factor: Factor, detector: Detector | None, rows: np.ndarray, settings: Settings
-    ) -> "OutlierRule":
+    ) -> OutlierRule:
         """The rule that the scores of a sample of rows suggest, whatever `contamination` is."""
         if settings.uses_detector:
             return cls(factor.coder, detector, THRESHOLD)
@@ -41,7 +41,7 @@ class OutlierRule:
         scores[zero_rows(rows)] = 0
         return scores
 
-    def flagging(self, share: float, rows: np.ndarray) -> "OutlierRule":
+    def flagging(self, share: float, rows: np.ndarray) -> OutlierRule:
         """The same scores, with a threshold that this share of the rows exceed."""
         return replace(self, threshold=float(np.quantile(self.scores(rows), 1 - share)))
 

@@ -28,7 +28,7 @@ class Sample:
     atoms: Literal["same", "truncated", "separate"] = "same"
 
     @classmethod
-    def of(cls, X: np.ndarray, size: int = _SOLVED_ROWS, seed: int = 0) -> "Sample":
+    def of(cls, X: np.ndarray, size: int = _SOLVED_ROWS, seed: int = 0) -> Sample:
         """Sample rows that are held in memory."""
         drawn = np.random.default_rng(seed).permutation(len(X))[:size]
         return cls(X[drawn], row_space(X), len(X), float(row_norms(X).sum()))
