@@ -1,30 +1,37 @@
 """How many clusters the landmarks hold: by a decisive gap, or else by what all graphs suggest."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from dasksub.clusters.graphs import Graph, NeighborGraph
-from dasksub.clusters.judge import Coding, relative
 from dasksub.graph.communities import Pieces, eigenvalues_of
 from dasksub.graph.merging import after_merges, merge_order
+from dasksub.graph.metrics import adjusted_rand
 from dasksub.graph.spectral.count import MAX_LEAK, SEPARATE, is_decisive, widest_gap
 from dasksub.graph.spectral.kmeans import cluster_sums
 from dasksub.linalg.dense import unit_rows
 
 # Graphs are first cut into pieces for so many clusters, if each then has this many landmarks.
 _FIRST_GUESS, _PIECE_ROWS = 100, 12
-# Counts are compared in steps of this ratio, and a cluster has this many landmarks on average.
-_STEP, _CLUSTER_ROWS = 1.25, 6
-# What a gap in the spectrum and the shortest description are worth, beside the links kept.
-_GAP_WEIGHT, _RATE_WEIGHT = 10.0, 0.1
+# Their spectrum costs the cube of their number.
+_MOST_PIECES = 1500
+# Counts are compared in steps of this ratio. A cluster has this many landmarks on average, and
+# without a decisive gap the count is at most this many times the root of their number.
+_STEP, _CLUSTER_ROWS, _MOST_PER_ROOT = 1.25, 6, 3
+# Beside the links kept: the worth of the graphs' agreement and of a gap, and the price of a count
+# so small that any cut keeps most links.
+_AGREEMENT_WEIGHT, _GAP_WEIGHT, _FEWNESS_PRICE = 0.33, 1.6, 0.47
+# Agreement is that of this share of the pairs of graphs that agree best, on so many landmarks.
+_PAIRS_HEARD, _ROWS_COMPARED = 0.2, 2000
 # Pieces are also linked by likeness, with this share of the weight and this sharpness.
 _LIKENESS_SHARE, _LIKENESS_SHARPNESS = 0.15, 10.0
 # Rows hold clusters if their graph splits this much more easily than that of a Gaussian cloud.
 _STRUCTURE_RATIO, _SPLITS_COMPARED, _CLOUD_ROWS = 2.0, 3, 2000
 # A cloud along a curve splits this easily at chance gaps, so nothing can be told from it.
 _CHANCE_GAPS = 0.003
+# An eigenvalue this many times what a chain would have marks the end of the clusters.
 _JUMP = 3.0
 
 
@@ -38,8 +45,7 @@ def decisive_count(graph: Graph) -> int | None:
 def ends_at(values: np.ndarray, count: int) -> bool:
     """Whether the clusters plainly end after that many of these eigenvalues.
 
-    Along one chain, eigenvalues grow as squares. Once they are clear of zero, a jump several
-    times that is no accident either.
+    Along one chain they grow as squares. Near zero, only a far greater jump means anything.
     """
     if not 1 < count < len(values):
         return False
@@ -47,13 +53,14 @@ def ends_at(values: np.ndarray, count: int) -> bool:
     return is_decisive(values, count) or values[count] > max(_JUMP * along_a_chain, SEPARATE)
 
 
-def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
-    """The count that keeps most links, lies before a gap and shortens the description.
+def likeliest_count(graphs: Sequence[Graph]) -> int:
+    """The count that keeps most links, at which the graphs agree, and that lies before a gap.
 
     The graphs' pieces stand in for their nodes, so hundreds of counts cost little.
     """
-    pieces = [_fine_pieces(graph) for graph in graphs]
-    most = min(len(graphs[0]) // _CLUSTER_ROWS, int(np.median([each.count for each in pieces])) - 1)
+    pieces, n = [_fine_pieces(graph) for graph in graphs], len(graphs[0])
+    resolved = np.median([each.count for each in pieces]) / _STEP**2
+    most = int(min(n / _CLUSTER_ROWS, _MOST_PER_ROOT * np.sqrt(n), resolved))
     if most < 2:
         return 1
     edges = [2]
@@ -70,11 +77,9 @@ def likeliest_count(graphs: Sequence[Graph], coding: Coding) -> int:
 
     counts = np.array([low + gaps[:, low:high].sum(0).argmax() for low, high in pairwise(edges)])
     widest = np.array([gaps[:, low:high].max(1).mean() for low, high in pairwise(edges)])
-    at = next((at for at, graph in enumerate(graphs) if graph.name == "angle"), 0)
-    cuts = (after_merges(orders[at], count)[pieces[at].labels] for count in counts)
-    savings = np.array([coding.saving(labels, chance_share=1) for labels in cuts])
-    merits = kept[counts] + _GAP_WEIGHT * widest + _RATE_WEIGHT * relative(savings)
-    return int(counts[merits.argmax()])
+    agreements = np.array([_agreement(pieces, orders, count) for count in counts])
+    merits = kept[counts] + _AGREEMENT_WEIGHT * agreements + _GAP_WEIGHT * widest
+    return int(counts[np.argmax(merits - _FEWNESS_PRICE / counts)])
 
 
 def is_one_cloud(graph: NeighborGraph, members: np.ndarray) -> bool:
@@ -97,9 +102,20 @@ def _fine_pieces(graph: Graph) -> Pieces:
     while True:
         pieces = graph.pieces(guess)
         leaks = 1 - pieces.links.diagonal() / pieces.links.sum(axis=1)
-        if np.median(leaks) > MAX_LEAK / 4 or guess > len(graph) / _CLUSTER_ROWS:
+        if (
+            np.median(leaks) > MAX_LEAK / 4
+            or pieces.count > _MOST_PIECES
+            or guess > len(graph) / _CLUSTER_ROWS
+        ):
             return pieces
         guess *= 2
+
+
+def _agreement(pieces: Sequence[Pieces], orders: Sequence[np.ndarray], count: int) -> float:
+    pairs = zip(pieces, orders, strict=True)
+    cuts = [after_merges(order, count)[own.labels[:_ROWS_COMPARED]] for own, order in pairs]
+    indices = sorted(adjusted_rand(*pair) for pair in combinations(cuts, 2)) or [0.0]
+    return float(np.mean(indices[int((1 - _PAIRS_HEARD) * len(indices)) :]))
 
 
 def _likeness(graph: Graph, pieces: Pieces) -> np.ndarray | float:
@@ -108,9 +124,8 @@ def _likeness(graph: Graph, pieces: Pieces) -> np.ndarray | float:
         return 0.0
     means = cluster_sums(graph.points, pieces.labels) / np.bincount(pieces.labels)[:, None]
     directions, volumes = unit_rows(means - graph.points.mean(axis=0)), pieces.links.sum(axis=1)
-    weak = np.exp(_LIKENESS_SHARPNESS * (directions @ directions.T - 1)) * np.outer(
-        volumes, volumes
-    )
+    weak = np.outer(volumes, volumes)
+    weak *= np.exp(_LIKENESS_SHARPNESS * (directions @ directions.T - 1))
     np.fill_diagonal(weak, 0)
     return weak * (_LIKENESS_SHARE * volumes.sum() / weak.sum())
 

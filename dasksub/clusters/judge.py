@@ -1,4 +1,4 @@
-"""The one score by which cuts of the same landmarks are compared."""
+"""The two measures by which cuts of the same landmarks are compared."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,6 @@ from dasksub.clusters.graphs import Graph
 
 # No single graph is believed: one of few dimensions keeps the neighbours of almost any cut.
 _GRAPHS_HEARD = 2
-_RATE_WEIGHT = 0.6
 # One over the squared error to which directions are coded, and the rows that suffice for that.
 _PRECISION, _CODED_ROWS, _CODED_PER_CLUSTER = 600, 3000, 30
 
@@ -31,8 +30,8 @@ class Coding:
         self._rows = directions[: max(_CODED_ROWS, _CODED_PER_CLUSTER * n_clusters)]
         self._whole = _rate(self._rows, np.array([len(self._rows)]))
 
-    def saving(self, labels: np.ndarray, chance_share: float = 0.5) -> float:
-        """In nats for each row, less a share of what clusters of those sizes save by chance.
+    def saving(self, labels: np.ndarray) -> float:
+        """In nats for each row, less half of what clusters of those sizes save by chance.
 
         Taking off none of that favours even sizes, and taking off all favours splinters.
         """
@@ -40,16 +39,7 @@ class Coding:
         sizes = np.bincount(labels)
         by_chance = self._whole - _rate(self._rows, sizes)  # the rows are in random order
         saved = self._whole - _rate(self._rows[labels.argsort(kind="stable")], sizes)
-        return saved - chance_share * by_chance
-
-
-def relative(savings: np.ndarray) -> np.ndarray:
-    """As shares of the greatest."""
-    return savings / max(savings.max(), 1e-3)
-
-
-def scores_of(cohesions: np.ndarray, savings: np.ndarray) -> np.ndarray:
-    return cohesions + _RATE_WEIGHT * savings
+        return saved - by_chance / 2
 
 
 def _rate(rows: np.ndarray, sizes: np.ndarray) -> float:

@@ -9,11 +9,12 @@ import scipy.sparse
 
 from dasksub.clusters.count import decisive_count, ends_at, is_one_cloud, likeliest_count
 from dasksub.clusters.graphs import DenseGraph, Graph
-from dasksub.clusters.judge import Coding, cohesion, relative, scores_of
+from dasksub.clusters.judge import Coding, cohesion
 from dasksub.engine.pool import map_ahead
 from dasksub.graph.spectral.kmeans import lloyd, renumbered
 from dasksub.linalg.dense import unit_rows
 
+_SAVING_WEIGHT, _LEAST_SAVING = 0.6, 1e-3
 # So many of the best candidates settle the winner's doubtful landmarks.
 _VOTERS = 7
 # A cluster that splits more easily than this may be several patches, or a part of one cluster.
@@ -64,16 +65,15 @@ class Table(NamedTuple):
         coding: Coding | None,
         n_threads: int = 1,
     ) -> Table:
-        """A decisive cut comes before all others, and then the score decides."""
+        """The score is a cut's cohesion, and what it saves as a share of the most that any does."""
 
         def measure(candidate: Candidate) -> tuple[float, float]:
-            return cohesion(candidate.labels, graphs), coding.saving(
-                candidate.labels
-            ) if coding else 1
+            saving = coding.saving(candidate.labels) if coding else 1.0
+            return cohesion(candidate.labels, graphs), saving
 
         cohesions, savings = np.array(list(map_ahead(measure, candidates, n_threads))).T
-        savings = relative(savings)
-        scores = scores_of(cohesions, savings) + [each.decisive for each in candidates]
+        savings /= max(savings.max(), _LEAST_SAVING)
+        scores = cohesions + _SAVING_WEIGHT * savings
         # Rounding must not decide between cuts that are the same.
         order = np.argsort(-scores.round(4), kind="stable")
         tried = [
@@ -130,7 +130,7 @@ def fill_table(
     n_threads: int,
     suggested: int | None = None,
 ) -> Table:
-    """Cut each graph in each of its ways, and score every cut on all of them.
+    """Score the decisive cuts or, if there are none, every cut of every graph.
 
     `directions` are the landmarks as `Coding` takes them. A `suggested` count is used where none
     is given or decisive.
@@ -145,7 +145,7 @@ def fill_table(
     judges = [graph for graph in graphs if not isinstance(graph, DenseGraph)] or list(graphs)
     candidates, count = [each for each in found if each], n_clusters or 0
     if not candidates:
-        count = n_clusters or suggested or likeliest_count(judges, Coding(directions, 1))
+        count = n_clusters or suggested or likeliest_count(judges)
 
         def cut_all(graph: Graph) -> list[Candidate]:
             return [Candidate(graph, *each) for each in graph.cheap_cuts(count)]

@@ -15,6 +15,18 @@ def matched_share(truth: np.ndarray, labels: np.ndarray) -> float:
     return float(table[linear_sum_assignment(table[:, :-1], maximize=True)].sum() / table.sum())
 
 
+def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
+    """How often two labellings by codes agree on a pair, from 0 by chance to 1 always."""
+
+    def pairs(codes: np.ndarray) -> float:
+        sizes = np.bincount(codes)
+        return float(sizes @ (sizes - 1)) / (len(codes) * (len(codes) - 1))
+
+    one, other, both = pairs(first), pairs(second), pairs(first * (second.max() + 1) + second)
+    most = (one + other) / 2 - one * other
+    return (both - one * other) / most if most else 1.0
+
+
 def class_codes(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Each value's place among the classes, or -1 if it stands for none, and those classes."""
     codes, distinct = factorize(values)
