@@ -36,7 +36,7 @@ def codes_of(labels: Iterable[Any], classes: np.ndarray) -> np.ndarray:
         if not are_dates:
             return known.get(label, -1)
         try:
-            return next(iter(np.flatnonzero(classes == np.datetime64(label))), -1)
+            return next(iter(np.flatnonzero(classes == np.datetime64(label)).tolist()), -1)
         except ValueError:
             return -1
 

@@ -64,7 +64,7 @@ class Location:
         store = unwrapped(path.store)
         if isinstance(store, LocalStore):
             return cls.of(store.root / path.path)
-        if isinstance(store, ZipStore):
+        if isinstance(store, ZipStore) and store.path:
             return cls.of(store.path)
         if isinstance(store, RemoteStore):
             return store.location / path.path
@@ -197,6 +197,6 @@ def anchored(path: StorePath) -> StorePath:
     if isinstance(store, LocalStore):
         return Location.of(store.root / path.path).store()
     # A zip file that is open for writing has no index yet.
-    if isinstance(store, ZipStore) and store.read_only:
+    if isinstance(store, ZipStore) and store.read_only and store.path:
         return StorePath(sync(ZipStore.open(Location.of(store.path).url, mode="r")), path.path)
     return path

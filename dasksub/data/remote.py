@@ -77,7 +77,7 @@ class RemoteStore(FsspecStore):
         return await self._request(fresh)
 
     async def _request[T](self, action: Callable[[FsspecStore], Awaitable[T]]) -> T:
-        async def attempt[T]() -> T:
+        async def attempt() -> T:
             if not self.location.has_folders:
                 return await action(self)
             # An FTP connection serves one request at a time, and is closed when it lies idle.

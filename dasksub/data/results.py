@@ -45,8 +45,8 @@ def open_dataset(output: Output) -> xarray.Dataset:
     import xarray
 
     dataset = xarray.open_zarr(FinishedStore(output.location, output.folder), consolidated=True)
-    for holder in (dataset, *dataset.variables.values()):
-        holder.attrs.pop(MARK, None)
+    for attrs in (dataset.attrs, *(each.attrs for each in dataset.variables.values())):
+        attrs.pop(MARK, None)
     return _with_levels(dataset)
 
 

@@ -144,7 +144,7 @@ def refine(
 def groups_of(labels: np.ndarray, least_size: int = 1) -> list[np.ndarray]:
     """The indices of each cluster that is large enough, and at least of the largest."""
     sizes = np.bincount(labels[labels != STRAY])
-    kept = np.flatnonzero(sizes >= min(least_size, sizes.max()))
+    kept = np.flatnonzero(sizes >= min(least_size, int(sizes.max())))
     return [np.flatnonzero(labels == cluster) for cluster in kept]
 
 
