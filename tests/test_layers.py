@@ -142,7 +142,9 @@ def test_only_the_engine_runs_tasks():
 
 
 def test_private_interfaces_are_in_the_two_compat_files():
-    private = r"zarr\.core|store\._store|_data_producer|_nrt|\.dask\.(layers|dep)|worker\.state"
+    private = (
+        r"zarr\.core|store\._store|_data_producer|\._meta\b|_nrt|\.dask\.(layers|dep)|worker\.state"
+    )
     assert modules_with(private) == {"dasksub.data.compat", "dasksub.engine.compat"}
     assert not modules_with(r"dask_scheduler")
 

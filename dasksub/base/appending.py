@@ -92,7 +92,7 @@ def apply_to_new_rows(
 def _checksum(views: Sequence[Source], n_rows: int, client: Any, title: str) -> int:
     old = (rows_between(view, 0, n_rows) for view in views)
     with Engine(*old, client=client, title=title) as engine:
-        blocks = engine.blocks(Needs(row=32), checked=False)
+        blocks = engine.blocks(Needs(row=32, sparse=True), checked=False)
         engine.progress.step(f"checking the {n_rows:,} rows that were scored before", 0)
         return blocks.reduce(Reduction("checksum", _block_checksum, combined))
 

@@ -8,7 +8,8 @@ from dasksub.data.columns import Column
 from dasksub.data.outputs import Output
 from dasksub.data.results import in_memory, open_dataset
 from dasksub.data.source import ArraySource, DaskSource, Source
-from dasksub.engine.blocks import Blocks, checked_block, map_block
+from dasksub.data.sparse_sources import SparseArraySource
+from dasksub.engine.blocks import Blocks, checked_block, dense_block, map_block
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Kernel, Needs, Tally
 from dasksub.engine.lazy import lazy_column, lazy_columns
@@ -88,11 +89,20 @@ def apply(
         return run(views, state)
     if not output and not invalid:
         if any(isinstance(view, DaskSource) for view in views) if lazy is None else lazy:
-            return Applied(views[0], columns, lazy_columns(views, kernel, state, columns), attrs)
-        arrays, n_rows = [v for v in views if isinstance(v, ArraySource)], views[0].n_rows
+            return Applied(
+                views[0],
+                columns,
+                lazy_columns(views, kernel, state, columns, sparse=needs.sparse),
+                attrs,
+            )
+        arrays, n_rows = (
+            [v for v in views if isinstance(v, ArraySource | SparseArraySource)],
+            views[0].n_rows,
+        )
         small = n_rows * sum(view.n_features for view in views) <= _DIRECT_VALUES
         if small and len(arrays) == len(views) and client is None:
             block = checked_block(0, *(array.read(0, n_rows) for array in arrays))
+            block = block if needs.sparse else dense_block(block)
             return Applied(views[0], columns, map_block(block, state, kernel, columns), attrs)
     with Engine(*views, client=client, title=title, output=output) as engine:
         needs, shards = with_results(needs, columns, 0 if output else views[0].n_rows), None

@@ -16,6 +16,7 @@ from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.source import is_stored
 from dasksub.engine.checkpoints import SUFFIX, checkpoint, current_checkpoint
+from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError
 
 
@@ -35,7 +36,8 @@ def transform(
     column = Column(transformer.dtype_for(views[0].dtype), {"feature": transformer.n_outputs})
     output = Output.if_wanted(out, "result", overwrite, views, reading)
     work = features_block, transformer, {FEATURES: column}
-    return apply(views, *work, client, output, title="transform")[FEATURES]
+    needs = Needs(sparse=transformer.takes_sparse)
+    return apply(views, *work, client, output, title="transform", needs=needs)[FEATURES]
 
 
 class FeatureMaker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):

@@ -34,17 +34,23 @@ class Chain(Transformer):
     def n_outputs(self) -> int:
         return self.steps[-1].n_outputs
 
+    @property
+    def takes_sparse(self) -> bool:
+        return self.steps[0].takes_sparse
+
     def dtype_for(self, given: np.dtype) -> np.dtype:
         for step in self.steps:
             given = step.dtype_for(given)
         return given
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
+    def features(self, rows: Any) -> np.ndarray:
         """A row that some step cannot be given goes no further, and its features are NaN."""
-        kept = np.arange(n_rows := len(rows))
+        kept = np.arange(n_rows := rows.shape[0])
         for step in self.steps:
             if (found := unusable(rows)) is not None:
-                good = ~(found & ~(np.isnan(rows) & step.takes_nan)).any(axis=1)
+                if step.takes_nan:  # and so, dense rows
+                    found &= ~np.isnan(rows)
+                good = found.sum(axis=1) == 0
                 rows, kept = rows[good], kept[good]
             if not len(kept):
                 return np.full((n_rows, max(1, self.n_outputs)), np.nan)
@@ -68,6 +74,10 @@ class ChainScorer(Scorer):
         return self.last.n_classes
 
     @property
+    def takes_sparse(self) -> bool:
+        return self.chain.takes_sparse
+
+    @property
     def nbytes(self) -> int:
         return self.last.nbytes
 
@@ -80,7 +90,7 @@ class ChainScorer(Scorer):
         return self.last.task_bytes + 16 * self._run_rows * self._widest
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
-        runs = tiles(views[0], size=self._run_rows)
+        runs = tiles(views[0], size=self._run_rows, sparse=True)
         return np.concatenate([self.last.scores(self.chain.features(run)) for _, run in runs])
 
     @property
@@ -116,7 +126,7 @@ def rank_features(block: Block, ranking: ranks.Ranking) -> Results:
     last = ranking._replace(scorer=scorer.last)
     runs = [
         ranks.rank_block(Block.of(block.start + span.start, scorer.chain.features(run)), last)
-        for span, run in tiles(block.rows, size=scorer._run_rows)
+        for span, run in tiles(block.rows, size=scorer._run_rows, sparse=True)
     ]
     return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 

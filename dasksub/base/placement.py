@@ -11,7 +11,12 @@ from dasksub.engine.shards import Shards, fits_each
 
 def scoring_needs(scorer: Scorer) -> Needs:
     """Beyond the scorer itself and its results."""
-    return Needs(task=scorer.task_bytes + RUN_BYTES, row=32, operations=scorer.operations)
+    return Needs(
+        task=scorer.task_bytes + RUN_BYTES,
+        row=32,
+        operations=scorer.operations,
+        sparse=scorer.takes_sparse,
+    )
 
 
 def place_scorer(

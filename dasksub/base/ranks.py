@@ -7,6 +7,9 @@ import numpy as np
 
 from dasksub.base.calibration import softmax
 from dasksub.base.scorer import Scorer
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.data.values import unusable
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import joint_tiles
@@ -26,7 +29,7 @@ class Ranking(NamedTuple):
 
 def _runs(block: Block, scorer: Scorer) -> Iterator[tuple[slice, list[np.ndarray]]]:
     step = min(max(_RUN_SCORES // scorer.n_classes, _RUN_ROWS[0]), _RUN_ROWS[1])
-    return joint_tiles(block.arrays, step)
+    return joint_tiles(block.arrays, step, sparse=scorer.takes_sparse)
 
 
 def predict_block(block: Block, ranking: Ranking) -> Results:
@@ -36,7 +39,7 @@ def predict_block(block: Block, ranking: Ranking) -> Results:
 
 
 def scores_block(block: Block, ranking: Ranking) -> Results:
-    scores = np.empty((len(block.rows), ranking.scorer.n_classes))
+    scores = np.empty((block.n_rows, ranking.scorer.n_classes))
     for span, views in _runs(block, ranking.scorer):
         found = ranking.scorer.scores(*views)
         scores[span] = softmax(found, ranking.temperature) if ranking.temperature else found
@@ -46,7 +49,7 @@ def scores_block(block: Block, ranking: Ranking) -> Results:
 def rank_block(block: Block, ranking: Ranking) -> Results:
     """Batch scoring, in which a row with NaN, infinity or a fill value is given no class."""
     scorer, labels, top_k = ranking[:3]
-    depth, n_rows = max(top_k, 2), len(block.rows)
+    depth, n_rows = max(top_k, 2), block.n_rows
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
     valid = np.empty(n_rows, bool)
     extras = {
@@ -73,6 +76,6 @@ def count_invalid(_: Block | None, results: Results) -> int:
     return int(np.count_nonzero(~results["valid"]))
 
 
-def _usable(rows: np.ndarray) -> np.ndarray:
+def _usable(rows: Matrix) -> np.ndarray:
     found = unusable(rows)
-    return np.ones(len(rows), bool) if found is None else np.logical_not(found.any(axis=1))
+    return np.ones(rows.shape[0], bool) if found is None else found.sum(axis=1) == 0

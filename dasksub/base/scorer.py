@@ -52,6 +52,11 @@ class Scorer(ABC):
         to no class, as an all-zero row does for a clusterer, is all NaN.
         """
 
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether views may be sparse rows, here and in its shards. If not, they are made dense."""
+        return False
+
     def winners(self, *views: np.ndarray) -> np.ndarray:
         """Each row's class, or -1. Like `rank`, it may skip classes that cannot matter."""
         return best_classes(self.scores(*views), 1)[0][0]
@@ -111,6 +116,10 @@ class AlreadyScored(Scorer):
     @property
     def n_classes(self) -> int:
         return self.count
+
+    @property
+    def takes_sparse(self) -> bool:
+        return True
 
     @property
     def measures_fit(self) -> bool:

@@ -26,6 +26,11 @@ class Transformer(ABC):
         """Whether `features` may be given NaN after all, as an imputer's may."""
         return False
 
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether `features` may be given sparse rows. If not, they are made dense."""
+        return False
+
     def dtype_for(self, given: np.dtype) -> np.dtype:
         """The features' dtype for rows of the given one."""
         return np.dtype(np.float64)

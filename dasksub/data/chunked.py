@@ -24,6 +24,7 @@ class ChunkedSource(ReadableSource):
     allow_missing_chunks: bool
     grid_axes: tuple[int, ...]  # the axes of `shape` along which the samples lie
     written_whole: bool = False  # by dasksub, which leaves out no chunk
+    row_word: str = "rows"  # what errors call them
 
     @property
     def grain(self) -> int:
@@ -75,8 +76,8 @@ class ChunkedSource(ReadableSource):
         if self.written_whole:
             doubt = "dasksub wrote them all, so it is damaged, unless copied by xarray. If they are"
         raise InputError(
-            f"{self.name} has no data for {'part of ' if some else ''}rows {rows.start} to "
-            f"{rows.stop - 1}, as if half written or half copied. {doubt} all "
+            f"{self.name} has no data for {'part of ' if some else ''}{self.row_word} "
+            f"{rows.start} to {rows.stop - 1}, as if half written or half copied. {doubt} all "
             f"{np.asarray(grid.fill).tolist()!r}, pass allow_missing_chunks=True "
             "(--allow-missing-chunks)"
         )

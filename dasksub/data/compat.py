@@ -7,7 +7,7 @@ from dask.task_spec import DataNode
 from zarr.core.sync import sync
 from zarr.storage import WrapperStore
 
-__all__ = ["ORIGIN_LAYER", "origins_of", "stored_roots", "sync", "unwrapped"]
+__all__ = ["ORIGIN_LAYER", "chunk_type_of", "origins_of", "stored_roots", "sync", "unwrapped"]
 
 # How Dask names the layer that holds the array which a Dask array was made from.
 ORIGIN_LAYER = "original-"
@@ -17,6 +17,11 @@ def unwrapped(store: Any) -> Any:
     while isinstance(store, WrapperStore):
         store = store._store
     return store
+
+
+def chunk_type_of(array: Any) -> Any:
+    """An empty array of the type that a Dask array says its chunks have."""
+    return array._meta
 
 
 def origins_of(array: Any) -> Iterator[Any]:

@@ -10,10 +10,12 @@ import zarr
 from zarr.abc.store import Store
 from zarr.storage import StorePath
 
+from dasksub.data.annotated import is_column_group
 from dasksub.data.axes import dims_of
 from dasksub.data.location import Location
-from dasksub.data.nodes import MARK, open_node
+from dasksub.data.nodes import MARK, encoding_of, open_node
 from dasksub.data.retries import is_refusal
+from dasksub.data.sparse_zarr import is_sparse_group
 from dasksub.errors import InputError
 
 # The attributes by which CF names the arrays that describe another.
@@ -35,8 +37,9 @@ def opened(data: Any, options: dict[str, Any] | None) -> Any:
 
 
 def is_group(data: Any) -> bool:
+    """Whether it holds inputs. Those groups that AnnData makes of one matrix or column do not."""
     return (
-        isinstance(data, zarr.Group)
+        (isinstance(data, zarr.Group) and not is_sparse_group(data) and not is_column_group(data))
         or is_a(data, "xarray", "Dataset")
         or is_a(data, "h5py", "Group")
     )
@@ -66,6 +69,8 @@ def data_in(group: Any) -> dict[str, Any]:
 def member(group: Any, name: str) -> Any:
     """The array of that name if it is data, and else None."""
     array = group.get(name)
+    if is_sparse_group(array) or is_column_group(array):
+        return array
     if not hasattr(array, "dtype"):
         return None
     if not isinstance(group, zarr.Group):
@@ -94,8 +99,14 @@ def matrices_in(group: Any) -> dict[str, Any]:
 
 def samples_in(group: Any) -> Any:
     """`X`, or else the only array that could be samples."""
-    if (named := member(group, "X")) is not None and named.ndim > 1:
+    if (named := member(group, "X")) is not None and getattr(named, "ndim", 2) > 1:
         return named
+    if encoding_of(group) == "anndata":
+        raise InputError(
+            f"{name_of(group)} has no dense X: `dasksub convert` reads a sparse one"
+            if "X" in group and not isinstance(group, zarr.Group)
+            else f"{name_of(group)} has no X: add layers/NAME or obsm/NAME to the path"
+        )
     if len(found := matrices_in(group)) == 1:
         return found.popitem()[1]
     if found:

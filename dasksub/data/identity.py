@@ -88,7 +88,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, np.generic):
         value = np.asarray(value)
     if scipy.sparse.issparse(value):
-        value = (value.shape, *value.tocoo().coords, value.tocoo().data)
+        value = (value.shape, (rows := value.tocsr()).indptr, rows.indices, rows.data)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         yield f"array {value.dtype} {value.shape}".encode()
         rows = np.atleast_1d(value)

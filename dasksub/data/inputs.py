@@ -7,18 +7,24 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 import zarr
 
 from dasksub.data import coordinates, groups
+from dasksub.data.annotated import from_column_group, with_names, with_stored_names
 from dasksub.data.axes import Axis, first, sample_axes
-from dasksub.data.compat import origins_of
+from dasksub.data.compat import chunk_type_of, origins_of
 from dasksub.data.decoding import FILLS, decode, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.groups import is_a
 from dasksub.data.hdf5_source import from_hdf5
 from dasksub.data.location import Location
+from dasksub.data.matrices import (
+    as_dense,
+    is_sparse,
+)
 from dasksub.data.source import ArraySource, DaskSource, Source
+from dasksub.data.sparse_sources import from_scipy, from_sparse_chunks
+from dasksub.data.sparse_zarr import from_sparse_group, is_sparse_group
 from dasksub.data.zarr_source import from_zarr
 from dasksub.errors import InputError
 
@@ -69,8 +75,10 @@ def open_source(data: Any, **reading: Unpack[Reading]) -> Source:
     data = as_pandas(groups.opened(data, options))
     if groups.is_group(data):
         data = groups.samples_in(data)
-    if isinstance(data, zarr.Array):
-        return from_zarr(data, axis, lenient, options)
+    if isinstance(data, zarr.Array | zarr.Group):
+        return _from_node(data, axis, lenient, options)
+    if is_a(data, "anndata", "AnnData"):
+        return _from_anndata(data, reading)
     if is_a(data, "h5py", "Dataset"):
         return from_hdf5(data, axis, lenient)
     if isinstance(data, pd.DataFrame) or is_a(data, "dask.dataframe", "DataFrame"):
@@ -101,6 +109,41 @@ def as_pandas(data: Any) -> Any:
     if is_a(data, "polars", "DataFrame"):  # its own `to_pandas` needs Arrow
         return pd.DataFrame({column.name: column.to_numpy() for column in data.iter_columns()})
     return data
+
+
+def _from_node(node: Any, axis: Axis, lenient: bool, options: dict[str, Any] | None) -> Source:
+    if isinstance(node, zarr.Array):
+        source = from_zarr(node, axis, lenient, options)
+        if source.grid or source.dims or node.ndim > 2:
+            return source
+        along = sample_axes(axis, node.ndim, None)[0]
+    elif is_sparse_group(node):
+        source = from_sparse_group(node, along := _matrix_axis(axis, 2), lenient)
+    else:
+        source, along = from_column_group(node, lenient), 0
+    return with_stored_names(source, node, along, options)
+
+
+def _from_anndata(data: Any, reading: Reading) -> Source:
+    if (matrix := data.X) is None:
+        raise InputError("the AnnData has no X: pass one of its layers or of its obsm")
+    if isinstance(stored := getattr(matrix, "group", None), zarr.Group):
+        matrix = stored
+    elif stored is not None:
+        raise InputError(
+            "the AnnData's sparse X is still in its HDF5 file: load it with to_memory(), or make "
+            "a store of the file with `dasksub convert`"
+        )
+    axis = _matrix_axis(reading.get("sample_axis"), 2)
+    return with_names(open_source(matrix, **reading), data, axis)
+
+
+def _matrix_axis(axis: Axis, ndim: int) -> int:
+    if ndim != 2 or len(axes := sample_axes(axis, ndim, None)) > 1:
+        raise InputError(
+            "sparse data and AnnData must have one axis of samples and one of features"
+        )
+    return axes[0]
 
 
 def _from_xarray(array: Any, axis: Axis) -> Source:
@@ -151,21 +194,21 @@ def _from_array(array: Any, axis: Axis) -> Source:
     if is_a(array, "dask.array", "Array"):
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
+        locations = tuple(filter(None, _stores_of(array)))
+        if is_sparse(chunk_type_of(array)):
+            return from_sparse_chunks(array, _matrix_axis(axis, array.ndim), locations)
         axes = sample_axes(axis, array.ndim, None)
         array = np.moveaxis(array, axes[0], 0)
-        locations = tuple(filter(None, _stores_of(array)))
         lazy = DaskSource(shape=array.shape, dtype=array.dtype, array=array, locations=locations)
         return as_grid(lazy, axes)
-    if scipy.sparse.issparse(array):
-        axes = sample_axes(axis, array.ndim, None)
-        array = scipy.sparse.csr_array(array.T if axes[0] else array)
-        return as_grid(ArraySource(shape=array.shape, dtype=array.dtype, array=array), axes)
+    if is_sparse(array) and array.ndim > 1:
+        return from_scipy(array, _matrix_axis(axis, array.ndim))
+    array = as_dense(array)
     # NumPy would go through such a thing item by item, which for some takes for ever.
     if hasattr(array, "__getitem__") and not (
         isinstance(array, Sequence) or hasattr(array, "__array__")
     ):
-        advice = ": pass its matrix, X" if is_a(array, "anndata", "AnnData") else ""
-        raise InputError(f"dasksub does not read data of the type {type(array).__name__}{advice}")
+        raise InputError(f"dasksub does not read data of the type {type(array).__name__}")
     try:
         array = np.asanyarray(array)
         array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else array

@@ -15,6 +15,9 @@ from dasksub.data.coordinates import counts_rows
 from dasksub.data.decoding import FILLS
 from dasksub.data.inputs import Reading, as_pandas, open_source, open_values
 from dasksub.data.location import Location
+from dasksub.data.matrices import (
+    as_dense,
+)
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
 from dasksub.data.values import HUGE
 from dasksub.errors import InputError
@@ -178,9 +181,9 @@ def _as_map(table: pd.DataFrame) -> Any:
 
 def _read(source: Source, start: int, stop: int) -> np.ndarray:
     if isinstance(source, DaskSource):
-        return np.ma.filled(source.array[start:stop].compute(), np.nan).ravel()
+        return np.ma.filled(as_dense(source.array[start:stop].compute()), np.nan).ravel()
     assert isinstance(source, ReadableSource)
-    return source.read(start, stop).ravel()
+    return as_dense(source.read(start, stop)).ravel()
 
 
 def _encode(

@@ -1,11 +1,13 @@
 """The Zarr array or group that lies at a location."""
 
 from contextlib import suppress
+from typing import Any
 
 import zarr
 from zarr.storage import StorePath
 
 from dasksub.data.location import Location, redact
+from dasksub.data.retries import is_refusal
 from dasksub.errors import InputError
 
 # The attribute on every group and array that dasksub writes.
@@ -34,6 +36,25 @@ def open_node(location: Location) -> zarr.Array | zarr.Group:
     if isinstance(mark, dict) and not mark.get("complete"):
         raise InputError(f"{location} was left by a job that did not finish")
     return node
+
+
+def encoding_of(node: Any) -> str:
+    """What AnnData would read the node as, if anything."""
+    return str(getattr(node, "attrs", {}).get("encoding-type", ""))
+
+
+def parent_of(node: zarr.Array | zarr.Group, options: dict[str, Any] | None) -> zarr.Group | None:
+    path = node.store_path
+    if path.path:
+        path = StorePath(path.store, path.path.rpartition("/")[0])
+    elif location := Location.of_store(path):
+        path = Location(location.parent.url, options or location.options).store()
+    try:
+        return zarr.open_group(path, mode="r", use_consolidated=False)
+    except Exception as error:
+        if isinstance(error, ValueError) or is_refusal(error):  # it stands alone
+            return None
+        raise
 
 
 def _node_at(path: StorePath) -> zarr.Array | zarr.Group | None:

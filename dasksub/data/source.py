@@ -4,10 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from dask.task_spec import GraphNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
@@ -15,8 +14,29 @@ from dasksub.data.compat import stored_roots
 from dasksub.data.coordinates import Coordinates
 from dasksub.data.identity import digest, files_digest
 from dasksub.data.location import Location
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+)
 
 Graph = dict[Any, Any]
+
+# Entries are counted in runs of this many rows, of which a block has several.
+_COUNTED_ROWS = 1024
+_INDEX_BYTES = 4
+
+
+class Entries(NamedTuple):
+    """How many values a sparse source holds."""
+
+    total: int
+    per_row: float  # in its fullest run of rows
+
+    @classmethod
+    def of(cls, pointers: np.ndarray) -> Entries:
+        counts = np.diff(np.append(pointers[:-1:_COUNTED_ROWS], pointers[-1:]))
+        rows = min(max(len(pointers) - 1, 1), _COUNTED_ROWS)
+        return cls(int(pointers[-1]), int(counts.max(initial=0)) / rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +49,8 @@ class Source(ABC):
     dims: tuple[str, ...] | None = None
     # For each axis of one sample, its names or positions if it has any. They stay on the driver.
     feature_labels: tuple[np.ndarray | None, ...] = ()
+    matched_by_name: bool = False  # whether its features are put in a model's order, as genes are
+    entries: Entries | None = None  # if its rows are sparse
     masked_dtype: np.dtype | None = None  # as stored, if NaN stands for a fill value
     is_table: bool = False  # so it has an index, if only one that counts the rows
     locations: tuple[Location, ...] = ()  # the stores that it reads
@@ -89,8 +111,27 @@ class Source(ABC):
         return dict(zip(names, self.shape[1:], strict=True))
 
     @property
-    def row_bytes(self) -> int:
+    def is_sparse(self) -> bool:
+        return self.entries is not None
+
+    @property
+    def dense_row_bytes(self) -> int:
         return self.n_features * self.dtype.itemsize
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a row as it is read: for sparse rows, the mean where they are fullest."""
+        if self.entries is None:
+            return self.dense_row_bytes
+        return math.ceil(self.entries.per_row * (self.dtype.itemsize + _INDEX_BYTES)) + _INDEX_BYTES
+
+    @property
+    def nbytes(self) -> int:
+        if self.entries is None:
+            return self.n_rows * self.dense_row_bytes
+        return (
+            self.entries.total * (self.dtype.itemsize + _INDEX_BYTES) + self.n_rows * _INDEX_BYTES
+        )
 
     @property
     def grain(self) -> int:
@@ -112,7 +153,7 @@ class ReadableSource(Source):
     """A source whose blocks can each be read alone."""
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int) -> Matrix:
         """Those rows, flattened."""
 
     def tasks(self, block_rows: int) -> tuple[Graph, list[GraphNode]]:
@@ -121,7 +162,7 @@ class ReadableSource(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class ArraySource(ReadableSource):
-    """A NumPy array, a memory map or a sparse matrix."""
+    """A NumPy array or a memory map."""
 
     array: Any = field(repr=False)
     on_driver: ClassVar[bool] = True
@@ -130,9 +171,7 @@ class ArraySource(ReadableSource):
         return digest(self.array)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        rows = self.array[start:stop]
-        rows = rows.toarray() if scipy.sparse.issparse(rows) else np.asarray(rows)
-        return rows.reshape(stop - start, self.n_features)
+        return np.asarray(self.array[start:stop]).reshape(stop - start, self.n_features)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +222,7 @@ class SpanSource(ReadableSource):
         values = self.whole.fingerprint()
         return values and digest(values, self.first, self.n_rows)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int) -> Matrix:
         return self.whole.read(self.first + start, self.first + stop)
 
 
@@ -193,8 +232,11 @@ def rows_between(source: Source, start: int, stop: int) -> Source:
         return source
     facts: dict[str, Any] = {"shape": (stop - start, *source.shape[1:]), "dtype": source.dtype}
     facts |= {"name": source.name, "locations": source.locations}
+    if entries := source.entries:
+        most = math.ceil(entries.per_row * (stop - start))
+        facts["entries"] = entries._replace(total=min(entries.total, most))
     if isinstance(source, DaskSource):
-        return DaskSource(**facts, array=source.array[start:stop])
+        return type(source)(**facts, array=source.array[start:stop])
     assert isinstance(source, ReadableSource)
     return SpanSource(**facts, whole=source, first=start)
 
@@ -211,4 +253,4 @@ def spans(n_rows: int, block_rows: int) -> list[tuple[int, int]]:
 def _flatten(block: np.ndarray) -> np.ndarray:
     if np.ma.isMaskedArray(block):
         block = np.ma.filled(block.astype(float), np.nan)
-    return np.asarray(block).reshape(len(block), -1)
+    return np.asarray(as_dense(block)).reshape(block.shape[0], -1)

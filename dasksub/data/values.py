@@ -4,6 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    is_sparse,
+    with_values,
+)
 from dasksub.errors import BadValueError
 
 # Fill values such as 1e20 and 9.97e36 are at least this large. Data in large units may be too, but
@@ -13,8 +18,10 @@ HUGE, _MOST_FILLS, _RATIO = 1e15, 4, 1e6
 _LARGEST_FILLS = 9e36
 
 
-def unusable(rows: np.ndarray) -> np.ndarray | None:
-    """Where the rows have such values, or None if they have none."""
+def unusable(rows: Any) -> Any:
+    """Where the rows have such values, as dense or sparse as they are; None if they have none."""
+    if is_sparse(rows):
+        return _unusable_entries(rows)
     if not rows.size or not _may_be_huge(rows):
         return None
     sizes = np.abs(rows, dtype=np.result_type(rows.dtype, np.float32))
@@ -25,23 +32,46 @@ def unusable(rows: np.ndarray) -> np.ndarray | None:
     return found if found.any() else None
 
 
+def _unusable_entries(rows: Any) -> Any:
+    if not rows.nnz or not _may_be_huge(rows.data):
+        return None
+    sizes = np.abs(rows.data, dtype=np.result_type(rows.dtype, np.float32))
+    found = ~np.isfinite(sizes)
+    sizes[found] = 0
+    huge, features = sizes >= HUGE, rows.indices
+    least, most, others = (np.full(rows.shape[1], v, sizes.dtype) for v in (np.inf, 0, 0))
+    np.minimum.at(least, features[huge], sizes[huge])
+    np.maximum.at(most, features[huge], sizes[huge])
+    np.maximum.at(others, features[~huge], sizes[~huge])
+    few = most > 0
+    few[features[huge & (sizes != least[features]) & (sizes != most[features])]] = False
+    found |= huge & _have_fills(least, most, others.astype(float), few)[features]
+    return with_values(rows, found) if found.any() else None
+
+
 def _fill_values(sizes: np.ndarray) -> np.ndarray:
-    """Huge values that dwarf their feature's others or, if it has none, are round."""
     huge = sizes >= HUGE
     least, most = sizes.min(axis=0, where=huge, initial=np.inf), sizes.max(axis=0)
     others = sizes.max(axis=0, where=~huge, initial=0).astype(float)
     few = (~huge | (sizes == least) | (sizes == most)).all(axis=0)
+    return huge & _have_fills(least, most, others, few)
+
+
+def _have_fills(
+    least: np.ndarray, most: np.ndarray, others: np.ndarray, few: np.ndarray
+) -> np.ndarray:
+    """The features whose `few` huge values dwarf their others or, if they have none, are round."""
     suspects = few & (least > _RATIO * others)
     if len(magnitudes := np.unique(most[suspects])) > _MOST_FILLS:
-        return np.zeros_like(huge)
-    return huge & suspects & ((others > 0) | np.isin(most, [*filter(_is_round, magnitudes)]))
+        return np.zeros_like(few)
+    return suspects & ((others > 0) | np.isin(most, [*filter(_is_round, magnitudes)]))
 
 
 def _is_round(size: Any) -> bool:
     return float(size) >= _LARGEST_FILLS or size in (type(size)(f"{size:.3g}"), 2.0**63)
 
 
-def require_usable(rows: np.ndarray, start: int, name: str) -> None:
+def require_usable(rows: Matrix, start: int, name: str) -> None:
     if (found := unusable(rows)) is None:
         return
     row, feature = divmod(int(found.argmax()), rows.shape[1])

@@ -19,6 +19,7 @@ from dasksub.data.alignment import (
 from dasksub.data.axes import dims_of
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.source import Source
+from dasksub.data.sparse_zarr import is_sparse_group
 from dasksub.errors import InputError
 
 
@@ -123,7 +124,7 @@ def _views_in(group: Any) -> dict[str, Any]:
     # Asking by name also works on servers that cannot list a folder.
     numbered = {}
     for name in map("view{}".format, itertools.count()):
-        if not isinstance(array := group.get(name), zarr.Array):
+        if not (isinstance(array := group.get(name), zarr.Array) or is_sparse_group(array)):
             break
         numbered[name] = array
     if not numbered:

@@ -19,8 +19,8 @@ from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.holes import Index
 from dasksub.data.location import Location, anchored, redact
-from dasksub.data.nodes import MARK
-from dasksub.data.retries import is_refusal, is_store_error, retrying
+from dasksub.data.nodes import MARK, parent_of
+from dasksub.data.retries import is_store_error, retrying
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
@@ -63,7 +63,7 @@ class ZarrSource(ChunkedSource):
             if is_store_error(error) or isinstance(error, MemoryError | InputError):
                 raise
             raise InputError(
-                f"{self.name} is damaged or half copied in rows {start} to {stop - 1}: "
+                f"{self.name} is damaged or half copied in {self.row_word} {start} to {stop - 1}: "
                 + redact(str(error))
             ) from error
         return rows
@@ -131,7 +131,7 @@ def from_zarr(
     path, location = anchored(array.store_path), Location.of_store(array.store_path)
     dims = dims_of(array)
     axes = sample_axes(axis, array.ndim, dims)
-    group = cache(partial(_group_of, array, options))
+    group = cache(partial(parent_of, array, options))
     attrs = _attributes(array, group)
     packing = packing_of(attrs, array.shape, array.dtype, axes)
 
@@ -202,12 +202,12 @@ def _beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> coor
             if values.shape == tuple(lengths[dim] for dim in along):
                 # A whole chunk of an index is never its fill value.
                 is_index = name in dims and values.nchunks > 1 and values.chunks[0] > 1
-                rows = _Checked(values) if is_index or is_written_whole(values) else values
+                rows = CheckedCoordinate(values) if is_index or is_written_whole(values) else values
                 found[name] = coordinates.Coordinate(along, rows, coordinates.plain(attrs))
     return found
 
 
-class _Checked:
+class CheckedCoordinate:
     """A coordinate whose runs of rows are read with the checks of any input."""
 
     def __init__(self, array: zarr.Array) -> None:
@@ -218,17 +218,3 @@ class _Checked:
         start, stop, _ = rows.indices(self.shape[0])
         assert isinstance(self._source, ZarrSource)
         return self._source.read(start, stop).reshape(-1, *self.shape[1:])
-
-
-def _group_of(array: zarr.Array, options: dict[str, Any] | None) -> zarr.Group | None:
-    path = array.store_path
-    if path.path:
-        path = StorePath(path.store, path.path.rpartition("/")[0])
-    elif location := Location.of_store(path):
-        path = Location(location.parent.url, options or location.options).store()
-    try:
-        return zarr.open_group(path, mode="r", use_consolidated=False)
-    except Exception as error:
-        if isinstance(error, ValueError) or is_refusal(error):  # the array stands alone
-            return None
-        raise

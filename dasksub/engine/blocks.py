@@ -9,6 +9,11 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.utils import funcname
 
 from dasksub.data.columns import Column
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+    stacked,
+)
 from dasksub.data.source import Graph, Source, spans
 from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer
@@ -113,12 +118,12 @@ class Blocks:
         arrays = {name: np.concatenate([part[name] for part, _ in done]) for name in names}
         return Mapped(arrays, tally.combine([*earlier.values(), *(found for _, found in done)]))
 
-    def sample(self, size: int, seed: int, **odds: Any) -> np.ndarray:
+    def sample(self, size: int, seed: int, **odds: Any) -> Matrix:
         """One pass that draws rows, whatever the blocks. `odds` are those of a `Lottery`."""
         lottery = Lottery.among(self.engine.sources[0].n_rows, size, seed)._replace(**odds)
         return self.reduce(SAMPLE, lottery).rows
 
-    def take(self, numbers: np.ndarray) -> np.ndarray:
+    def take(self, numbers: np.ndarray) -> Matrix:
         """The rows that have these numbers, read from only the blocks that hold them."""
         distinct, order = np.unique(numbers, return_inverse=True)
         holders, firsts = np.unique(distinct // self.plan.block_rows, return_index=True)
@@ -128,8 +133,14 @@ class Blocks:
             for at, own in zip(holders, np.split(distinct, firsts[1:]), strict=True)
         ]
         key = engine.checkpoint.key(self.identity, "take", distinct)
-        rows = np.concatenate(engine.compute(graph, keys, (), key))
+        rows = stacked(engine.compute(graph, keys, (), key))
         return rows if np.array_equal(distinct, numbers) else rows[order]
+
+    def dense(self) -> Blocks:
+        """The same blocks, which are read, sent and kept as they are, and made dense when used."""
+        if not any(source.is_sparse for source in self.engine.sources):
+            return self
+        return replace(self, nodes=Rebuilt(dense_nodes(self.nodes), dense_nodes, self.nodes))
 
     def derive(self, kernel: Kernel, state: Any) -> Blocks:
         """The kernel's rows for each block, worked out again whenever a pass needs them."""
@@ -185,7 +196,7 @@ class Blocks:
         return found
 
 
-def checked_block(start: int, *views: np.ndarray) -> Block:
+def checked_block(start: int, *views: Matrix) -> Block:
     for at, view in enumerate(views):
         require_usable(view, start, f"view {at}" if len(views) > 1 else "the data")
     return Block.of(start, *views)
@@ -209,6 +220,14 @@ def block_nodes(
         Task(None, make, at * block_rows, *views)
         for at, views in enumerate(zip(*columns, strict=True))
     ]
+
+
+def dense_nodes(nodes: Sequence[Any]) -> list[Any]:
+    return [Task(None, dense_block, node) for node in nodes]
+
+
+def dense_block(block: Block) -> Block:
+    return Block.of(block.start, *map(as_dense, block.arrays))
 
 
 def map_block(block: Block, state: Any, kernel: Kernel, columns: Mapping[str, Column]) -> Results:
@@ -253,7 +272,7 @@ def _nothing(*_: Any) -> int:
     return 0
 
 
-def _take(block: Block, numbers: np.ndarray) -> np.ndarray:
+def _take(block: Block, numbers: np.ndarray) -> Matrix:
     return block.rows[numbers - block.start]
 
 

@@ -48,7 +48,7 @@ class Engine:
     ) -> None:
         self.sources, self.output = sources, output
         self.progress = Progress(title)
-        self.data_bytes = sum(source.n_rows * source.row_bytes for source in sources)
+        self.data_bytes = sum(source.nbytes for source in sources)
         small = all(source.on_driver for source in sources) and self.data_bytes < _WORTH_SENDING
         self._client = client if client is not None or small else current_client()
         release = None if self._client is None else dasksub.__version__
@@ -93,7 +93,8 @@ class Engine:
         `checked`, they may hold NaN, infinity and fill values.
         """
         self.require_on_driver(needs.driver, needs.advice)
-        row_bytes = self.sources[0].n_rows * needs.row
+        dense = 0 if needs.sparse else sum(s.dense_row_bytes for s in self.sources if s.is_sparse)
+        row_bytes = self.sources[0].n_rows * (needs.row + dense)
         workers = self.runner.workers(self.data_bytes + needs.task + row_bytes)
         plan = self._plan(needs, workers, cache, block_rows)
         sent = self.runner.remote and any(source.on_driver for source in self.sources)
@@ -105,10 +106,12 @@ class Engine:
         where = f"{len(workers)} worker(s)" if self.runner.remote else "this process"
         self.progress.note(
             f"{self.sources[0].name}, {' x '.join(map(str, self.sources[0].shape))} "
-            f"{self.sources[0].dtype}: {plan.n_blocks} block(s) on {where}"
+            f"{'sparse ' * self.sources[0].is_sparse}{self.sources[0].dtype}: "
+            f"{plan.n_blocks} block(s) on {where}"
             + (f", {len(plan.homes)} kept in memory" if cache else "")
         )
-        return Blocks.of(self, plan, workers, checked)
+        blocks = Blocks.of(self, plan, workers, checked)
+        return blocks if needs.sparse else blocks.dense()
 
     def require_on_driver(self, nbytes: int, advice: str = "") -> None:
         driver = this_process(1, nbytes)

@@ -6,27 +6,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    read_only,
+)
+
 
 class Block(NamedTuple):
-    """Rows `start` onward of each source, read-only: a cached block is used again."""
+    """Rows `start` onward of each source, read-only: a cached block is used again.
+
+    Each array is NumPy's or, only in a job whose `Needs` say `sparse`, may be a `csr_array`.
+    """
 
     start: int
-    arrays: tuple[np.ndarray, ...]
+    arrays: tuple[Matrix, ...]
 
     @classmethod
-    def of(cls, start: int, *arrays: np.ndarray) -> Block:
-        arrays = tuple(array.view() for array in arrays)
-        for array in arrays:
-            array.flags.writeable = False
-        return cls(start, arrays)
+    def of(cls, start: int, *arrays: Matrix) -> Block:
+        return cls(start, tuple(map(read_only, arrays)))
 
     @property
-    def rows(self) -> np.ndarray:
+    def rows(self) -> Matrix:
         return self.arrays[0]
 
     @property
+    def n_rows(self) -> int:
+        return self.rows.shape[0]
+
+    @property
     def stop(self) -> int:
-        return self.start + len(self.rows)
+        return self.start + self.n_rows
 
 
 # A module-level function of a block and a shared state, which changes neither.
@@ -72,6 +81,8 @@ class Needs:
     driver: int = 0
     operations: int = 0  # for each row, in float32, if they are many enough to plan for
     advice: str = ""  # what else the user could do if it does not fit
+    # Whether its kernels take sparse rows. If not, each block is short, and is made dense for them.
+    sparse: bool = False
 
 
 # A function of some rows and, for each earlier stage, of the results of its shards in order.

@@ -12,7 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dasksub.data.columns import Column
 from dasksub.data.compat import ORIGIN_LAYER
 from dasksub.data.source import Source, spans
-from dasksub.engine.blocks import block_nodes, map_block
+from dasksub.engine.blocks import block_nodes, dense_nodes, map_block
 from dasksub.engine.kernels import Block, Kernel, Needs, Results
 from dasksub.engine.plan import plan_blocks
 from dasksub.engine.runners import local_threads, this_process
@@ -28,15 +28,18 @@ def lazy_columns(
     columns: Mapping[str, Column],
     *,
     checked: bool = True,
+    sparse: bool = False,
 ) -> dict[str, Array]:
     """What `Blocks.map` gives, with nothing read until it is computed."""
     from dask.array import Array  # slow to import
 
     n_rows, token = sources[0].n_rows, uuid.uuid4().hex
-    needs = Needs(row=sum(column.row_bytes for column in columns.values()))
+    needs = Needs(row=sum(column.row_bytes for column in columns.values()), sparse=sparse)
     size = n_rows * (needs.row + sum(source.row_bytes for source in sources))
     plan = plan_blocks(sources, needs, [this_process(local_threads(), size)], cache=False)
     graph, nodes = block_nodes(sources, plan.block_rows, checked, remote=True)
+    if not sparse and any(source.is_sparse for source in sources):
+        nodes = dense_nodes(nodes)
 
     shared, mapped = f"shared-{token}", f"{kernel.__name__.strip('_')}-{token}"
     graph[shared] = DataNode(shared, state)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dask.utils import format_bytes, parse_bytes
@@ -68,6 +68,9 @@ def plan_blocks(
     """Choose blocks that fit every worker and keep all threads busy, or refuse the job."""
     n_rows, row_bytes = sources[0].n_rows, sum(source.row_bytes for source in sources)
     fixed = needs.task + max(source.read_overhead for source in sources)
+    if not needs.sparse:
+        dense = sum(source.dense_row_bytes for source in sources if source.is_sparse)
+        needs = replace(needs, row=needs.row + dense)
     per_row = _READ_COPIES * row_bytes + needs.row
     tightest = min(workers, key=_room_per_thread)
     fitting = (_room_per_thread(tightest) - fixed) // per_row
@@ -76,7 +79,8 @@ def plan_blocks(
         raise NotEnoughMemoryError(_refusal(sources[0], needs, tightest, wanted))
 
     if block_rows is None:
-        grain = max(sources, key=lambda source: source.row_bytes).grain
+        widest = max(sources, key=lambda source: source.row_bytes)
+        grain = 1 if widest.is_sparse else widest.grain  # its chunks end anywhere in a row
         slots = sum(worker.threads for worker in workers)
         block_bytes = int(_BLOCK_BYTES * min(max(1, slots / _SLOTS_PER_SCHEDULER), _MOST_GROWTH))
         ideal = max(1, min(block_bytes // max(row_bytes, needs.row), fitting // 2))

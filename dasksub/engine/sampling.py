@@ -5,6 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    is_sparse,
+    side_by_side,
+    stacked,
+)
 from dasksub.engine.kernels import Block, Reduction
 
 
@@ -13,7 +19,7 @@ class Draw(NamedTuple):
 
     size: int
     priorities: np.ndarray
-    rows: np.ndarray
+    rows: Matrix
 
 
 class Lottery(NamedTuple):
@@ -22,9 +28,9 @@ class Lottery(NamedTuple):
     size: int
     seed: int
     cutoff: float  # no row of a greater priority will be needed
-    weight: Callable[[np.ndarray], np.ndarray] | None = None
+    weight: Callable[[Matrix], np.ndarray] | None = None
     # Which rows may be drawn. It sees only those within the cutoff, so it may be costly.
-    eligible: Callable[[np.ndarray], np.ndarray] | None = None
+    eligible: Callable[[Matrix], np.ndarray] | None = None
 
     @classmethod
     def among(cls, n_rows: int, size: int, seed: int) -> Lottery:
@@ -64,20 +70,21 @@ def draw(rows: np.ndarray, priorities: np.ndarray, size: int) -> Draw:
 def draw_block(block: Block, lottery: Lottery, weights: np.ndarray | None = None) -> Draw:
     """Several views are drawn side by side. A pass that has the weights already gives them."""
     if weights is None:
-        weights = lottery.weight(block.rows) if lottery.weight else np.ones(len(block.rows))
+        weights = lottery.weight(block.rows) if lottery.weight else np.ones(block.n_rows)
     near, priorities = lottery.entrants(block.start, weights)
     if lottery.eligible:
         allowed = lottery.eligible(block.rows[near])
         near, priorities = near[allowed], priorities[allowed]
     size, priorities, chosen = draw(near, priorities, lottery.size)
-    views = [view[chosen] for view in block.arrays]
-    return Draw(size, priorities, np.hstack(views) if len(views) > 1 else views[0])
+    return Draw(size, priorities, side_by_side([view[chosen] for view in block.arrays]))
 
 
 def merge_draws(parts: Sequence[Draw]) -> Draw:
     """Copies only the rows that are kept, since wide rows make the parts large."""
     priorities = np.concatenate([part.priorities for part in parts])
     size, priorities, chosen = draw(np.arange(len(priorities)), priorities, parts[0].size)
+    if is_sparse(parts[0].rows):
+        return Draw(size, priorities, stacked([part.rows for part in parts])[chosen])
     dtype = np.result_type(*(part.rows for part in parts))
     rows, start = np.empty((len(chosen), *parts[0].rows.shape[1:]), dtype), 0
     for part in parts:

@@ -8,6 +8,10 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task
 from dask.utils import format_bytes
 
+from dasksub.data.matrices import (
+    is_sparse,
+    with_values,
+)
 from dasksub.data.source import Graph
 from dasksub.engine.blocks import extended, unchanged
 from dasksub.engine.core import Engine
@@ -104,9 +108,11 @@ class Shards:
 
 
 def _call(step: Step, block: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
-    rows = block.rows
+    rows: Any = block.rows
     if rows.dtype.kind == "f":  # the kernel that gets the scores knows which rows to ignore
-        rows = np.where(np.isfinite(rows), rows, 0)
+        values = rows.data if is_sparse(rows) else rows
+        values = np.where(np.isfinite(values), values, 0)
+        rows = with_values(rows, values) if is_sparse(rows) else values
     return step(rows, [[result for worker in stage for result in worker] for stage in earlier])
 
 
