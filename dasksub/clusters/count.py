@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from dasksub.clusters.graphs import Graph, NeighborGraph
+from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.graph.communities import Pieces, eigenvalues_of
 from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.metrics import adjusted_rand
@@ -82,14 +82,14 @@ def likeliest_count(graphs: Sequence[Graph]) -> int:
     return int(counts[np.argmax(merits - _FEWNESS_PRICE / counts)])
 
 
-def is_one_cloud(graph: NeighborGraph, members: np.ndarray) -> bool:
+def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     """Whether those landmarks split no more easily than a Gaussian cloud of the same shape."""
     points = graph.points[members[:_CLOUD_ROWS]]
     if len(points) <= 2 * _CLUSTER_ROWS:
         return True
     cloud = graph.geometry.cloud_like(points, graph.seed)
     found, null = (
-        NeighborGraph.of(graph.geometry, each, 1, graph.seed).spectrum(_SPLITS_COMPARED + 1)
+        PointGraph.of(graph.geometry, each, 1, graph.seed).spectrum(_SPLITS_COMPARED + 1)
         for each in (points, cloud)
     )
     splits, by_chance = found.eigenvalues.cumsum(), null.eigenvalues.cumsum()
@@ -120,7 +120,7 @@ def _agreement(pieces: Sequence[Pieces], orders: Sequence[np.ndarray], count: in
 
 def _likeness(graph: Graph, pieces: Pieces) -> np.ndarray | float:
     """Weak links between pieces that look alike, without which every tight clump would count."""
-    if not isinstance(graph, NeighborGraph) or graph.geometry.metric == "abs_cosine":
+    if not isinstance(graph, PointGraph) or graph.geometry.metric == "abs_cosine":
         return 0.0
     means = cluster_sums(graph.points, pieces.labels) / np.bincount(pieces.labels)[:, None]
     directions, volumes = unit_rows(means - graph.points.mean(axis=0)), pieces.links.sum(axis=1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,6 +30,9 @@ _START_CENTRES, _SPARE_CENTRES, _START_STEPS = 4, 20, 3
 @dataclass(frozen=True)
 class Graph:
     """Subclasses say what links the landmarks."""
+
+    # What another graph's cut must gain in score to be preferred to one of this graph's.
+    head_start: ClassVar[float] = 0.0
 
     name: str
     description: str
@@ -58,7 +62,7 @@ class Graph:
                 yield name, cut(n_clusters)
 
     @property
-    def by_neighbors(self) -> NeighborGraph:
+    def by_neighbors(self) -> PointGraph:
         """This graph, or one of the same landmarks that has points."""
         raise NotImplementedError
 
@@ -103,7 +107,7 @@ class Graph:
 
 
 @dataclass(frozen=True)
-class NeighborGraph(Graph):
+class PointGraph(Graph):
     """Links each point to its nearest others."""
 
     geometry: Geometry
@@ -112,7 +116,7 @@ class NeighborGraph(Graph):
     @classmethod
     def of(
         cls, geometry: Geometry, points: np.ndarray, n_clusters: int | None, seed: int
-    ) -> NeighborGraph:
+    ) -> PointGraph:
         size = len(points) / (n_clusters or TYPICAL_CLUSTERS)
         decay = decay_for(size)
         nearest = ranked_neighbors(points, geometry.metric, decay)
@@ -132,11 +136,11 @@ class NeighborGraph(Graph):
         return self.name != "lrr" and self.points.shape[1] > FEW_DIMENSIONS
 
     @property
-    def by_neighbors(self) -> NeighborGraph:
+    def by_neighbors(self) -> PointGraph:
         return self
 
-    def among(self, members: np.ndarray, n_clusters: int) -> NeighborGraph:
-        return NeighborGraph.of(self.geometry, self.points[members], n_clusters, self.seed)
+    def among(self, members: np.ndarray, n_clusters: int) -> PointGraph:
+        return PointGraph.of(self.geometry, self.points[members], n_clusters, self.seed)
 
     def _k_means(self, n_clusters: int) -> np.ndarray:
         points = self.points
@@ -150,14 +154,14 @@ class NeighborGraph(Graph):
 
 
 @dataclass(frozen=True)
-class DenseGraph(NeighborGraph):
+class DenseGraph(PointGraph):
     """The LRR paper's. It holds together a subspace that is sampled in patches."""
 
     power: float
     as_published: bool
 
     @classmethod
-    def beside(cls, near: NeighborGraph, power: float, as_published: bool) -> DenseGraph:
+    def beside(cls, near: PointGraph, power: float, as_published: bool) -> DenseGraph:
         affinity = power_graph(near.points, power)
         if not as_published:  # a row that resembles only itself would be a perfect cluster
             np.fill_diagonal(affinity, 0)

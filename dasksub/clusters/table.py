@@ -73,7 +73,9 @@ class Table(NamedTuple):
 
         cohesions, savings = np.array(list(map_ahead(measure, candidates, n_threads))).T
         savings /= max(savings.max(), _LEAST_SAVING)
-        scores = cohesions + _SAVING_WEIGHT * savings
+        scores = (
+            cohesions + _SAVING_WEIGHT * savings + [each.graph.head_start for each in candidates]
+        )
         # Rounding must not decide between cuts that are the same.
         order = np.argsort(-scores.round(4), kind="stable")
         tried = [
@@ -162,6 +164,8 @@ def fill_table(
     if n_clusters is None and all(is_one_cloud(each.by_neighbors, everyone) for each in witnesses):
         whole = Table.of_whole(best.graph)
         return whole._replace(tried=whole.tried + table.tried)
+    if best.graph.head_start:  # the other graphs would outvote it
+        return table
     agreed = best._replace(labels=_consensus([each.labels for each in table.candidates[:_VOTERS]]))
     return table._replace(candidates=[agreed, *table.candidates[1:]])
 

@@ -30,14 +30,14 @@ def rank_bound(atoms: Source, max_rank: int | None) -> int:
     return min(atoms.n_rows, atoms.n_features, (max_rank or atoms.n_rows) + SPARE_AXES)
 
 
-def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
+def reduction_needs(atoms: Source, max_rank: int | None, tile: int = 0) -> Needs:
     n, d, r = atoms.n_rows, atoms.n_features, rank_bound(atoms, max_rank)
     if route_of(atoms, max_rank) == "wide":  # all the rows on one worker, and their basis
         factorising = 2 * n * atoms.row_bytes + 3 * 8 * n * d
     else:  # partial products being combined
         factorising = 6 * 8 * d * r
     return Needs(
-        task=max(factorising, _DRAW_COPIES * landmark_rows(atoms) * atoms.row_bytes),
+        task=max(factorising + tile, _DRAW_COPIES * landmark_rows(atoms) * atoms.row_bytes),
         row=64,
         # The solver's curvature pairs and eigenvectors, and the bases.
         driver=8 * (40 * r * r + 4 * d * r),
@@ -48,12 +48,12 @@ def reduction_needs(atoms: Source, max_rank: int | None) -> Needs:
 def fit_needs(
     source: Source, atoms: Source, max_rank: int | None, affine: bool, keeps_results: bool
 ) -> Needs:
-    reducing = reduction_needs(atoms, max_rank)
     drawn = landmark_rows(source) * source.row_bytes
     tile = 8 * min(source.n_rows, TILE_ROWS) * (source.n_features + 2 * rank_bound(atoms, max_rank))
+    reducing = reduction_needs(atoms, max_rank, tile)
     results = keeps_results * _RESULT_BYTES * source.n_rows
     return Needs(
-        task=max(reducing.task + tile, _DRAW_COPIES * drawn),
+        task=max(reducing.task, _DRAW_COPIES * drawn),
         row=reducing.row
         + 8 * (affine * source.n_features + (atoms is not source) * rank_bound(atoms, max_rank)),
         driver=reducing.driver + 3 * drawn + _GRAPH_BYTES * landmark_rows(source) + results,

@@ -245,7 +245,8 @@ class LRR(Clusterer, FeatureMaker):
         clusters = results.Clusters(fitted["lift_"], cut.labeller, _rule_of(fitted))
         gaps = [None if np.isnan(gap) else gap for gap in fitted["gaps_"].tolist()]
         work = results.assess_block, clusters, _COLUMNS
-        return self._label(blocks, *work, fitted, tol=float(self.tol), gaps=gaps)
+        unit = "no units" if clusters.rule.detector else "length of the error"
+        return self._label(blocks, *work, fitted, tol=float(self.tol), gaps=gaps, outlier_unit=unit)
 
     def _keep_results(self, cut: CutFit, found: Applied, census: CensusFit) -> None:
         self.labels_, self.outlier_scores_, self.outliers_ = (found[name] for name in _COLUMNS)

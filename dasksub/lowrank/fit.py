@@ -25,7 +25,7 @@ from dasksub.lowrank.flats.search import search_flats
 from dasksub.lowrank.lift import Lift
 from dasksub.lowrank.select.lam import choose_lam
 from dasksub.lowrank.select.rule import OutlierRule
-from dasksub.lowrank.select.segmentation import Segmentation, segment
+from dasksub.lowrank.select.segmentation import Segmentation, inliers_of, segment
 from dasksub.lowrank.settings import Settings
 from dasksub.lowrank.solvers import on_blocks
 from dasksub.lowrank.solvers.coder import Coder
@@ -226,7 +226,7 @@ def _segment(
     blocks.engine.progress.step("cutting the graph")
     # The paper's graph has every sample in it.
     if settings.affinity_power == "auto" or len(rows) > MAX_DENSE_ROWS:
-        inliers = rule.scores(rows) <= rule.threshold
+        inliers = inliers_of(rows, rule)
         rows = rows[inliers] if inliers.sum() >= (settings.n_clusters or 1) else rows
     with blas_threads(1):
         return segment(rows, rule.coder.projection, settings, seed, local_threads())

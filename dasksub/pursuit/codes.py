@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from dasksub.clusters.graphs import Graph, NeighborGraph
+from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.engine.kernels import Block
 from dasksub.pursuit.bank import Recipe
 
@@ -28,17 +28,20 @@ class Edges(NamedTuple):
 
 @dataclass(frozen=True)
 class CodeGraph(Graph):
-    nearest: Callable[[], NeighborGraph]
+    # These codes also label all other samples, and withstand gross errors.
+    head_start: ClassVar[float] = 0.02
+
+    nearest: Callable[[], PointGraph]
 
     @classmethod
     def of(
-        cls, edges: Edges, recipe: Recipe, nearest: Callable[[], NeighborGraph], seed: int
+        cls, edges: Edges, recipe: Recipe, nearest: Callable[[], PointGraph], seed: int
     ) -> CodeGraph:
         others = f"the {recipe.n_neighbors} nearest" if recipe.n_neighbors else "all others"
         return cls("srmp", f"codes on {others}", edges.affinity, *edges, seed, nearest)
 
     @property
-    def by_neighbors(self) -> NeighborGraph:
+    def by_neighbors(self) -> PointGraph:
         return self.nearest()
 
     def among(self, members: np.ndarray, n_clusters: int) -> CodeGraph:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.clusters.geometries import Axes, Footing, geometries_of
-from dasksub.clusters.graphs import Graph, NeighborGraph
+from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.clusters.table import Table, decisive_cut, fill_table
 from dasksub.data.source import spans
 from dasksub.data.views import Views
@@ -77,9 +77,9 @@ def cluster_landmarks(
         return rows, Axes(rows, Footing.plain(rows))
 
     @cache
-    def by_neighbors() -> NeighborGraph:
+    def by_neighbors() -> PointGraph:
         *_, fullest = plain()[1].closed_forms(n_clusters)
-        return NeighborGraph.of(*fullest, n_clusters, seed)
+        return PointGraph.of(*fullest, n_clusters, seed)
 
     coded = []
     for recipe in recipes:
@@ -94,7 +94,7 @@ def cluster_landmarks(
     with blas_threads(1):
         makers: list[Callable[[], Graph]] = [partial(_itself, each[2]) for each in coded]
         placed = () if codes_only else geometries_of(*plain(), n_clusters)
-        makers += [partial(NeighborGraph.of, *each, n_clusters, seed) for each in placed]
+        makers += [partial(PointGraph.of, *each, n_clusters, seed) for each in placed]
         table = fill_table(makers, plain()[1].half_white, n_clusters, local_threads())
     return Attempt(*max(coded, key=lambda each: each[2].kept(table.best.labels).mean()), table)
 

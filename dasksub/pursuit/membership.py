@@ -54,6 +54,9 @@ class ClusterScorer(Scorer):
         if new.any():
             offered = nearest[new] if gallery.n_neighbors else None
             scores[new] = self._explained(points[new], offered)
+        if self.own_scores is not None:  # a sample between clusters has neighbours in both
+            alike = self.owners[nearest] == scores.argmax(axis=1)[:, None]
+            scores *= (1 + alike.sum(axis=1, keepdims=True)) / (1 + nearest.shape[1])
         scores[~points.any(axis=1)] = np.nan
         return scores
 

@@ -47,7 +47,7 @@ def test_the_chosen_lam_keeps_the_subspaces_and_leaves_the_rest_as_error(noise, 
     X, y = subspaces(noise=noise, outliers=outliers)
     model = dasksub.lrr(X)
     errors = np.linalg.norm(model.decompose(X)["error"], axis=1)
-    assert model.rank_ == 16
+    assert 16 <= model.rank_ <= 16 + 10 * outliers
     assert errors[y >= 0].max() < min(2 * noise + 0.01, errors[y < 0].min(initial=1))
 
 

@@ -14,7 +14,7 @@ from dasksub.clusters.geometries import (
     Geometry,
     geometries_of,
 )
-from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, NeighborGraph
+from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, PointGraph
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.stability import stability_of
 from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_table
@@ -23,10 +23,14 @@ from dasksub.graph.spectral.affinity import power_graph
 from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
 from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.flats.densities import Flats
+from dasksub.lowrank.select.rule import OutlierRule
 from dasksub.lowrank.settings import Settings
 
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
+# The nearest rows that show whether a doubtful one lies among outliers.
+_COMPANY = 8
+# Up to this rank, and share of the features, the rows are taken to fit the paper's model.
 _LOW_RANK, _LOW_RANK_SHARE = 12, 0.25
 
 
@@ -58,8 +62,8 @@ def segment(
     geometry = Geometry.of_embedding(projection)
     points = geometry.points(rows)
 
-    def graph_among(members: np.ndarray | slice) -> NeighborGraph:
-        return NeighborGraph.of(geometry, points[members], count, seed)
+    def graph_among(members: np.ndarray | slice) -> PointGraph:
+        return PointGraph.of(geometry, points[members], count, seed)
 
     if settings.affinity_power != "auto":
         table = _as_published(graph_among(slice(None)), count, settings)
@@ -83,17 +87,33 @@ def segment(
     return Segmentation(labeller, stability_of(table, seed, n_threads), table.tried)
 
 
+def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
+    """Which rows are neither outliers nor, among the next worst, mostly beside outliers.
+
+    Where outliers are many, the few that pass for ordinary would be a cluster of their own.
+    """
+    scores = rule.scores(rows)
+    kept = scores <= rule.threshold
+    n_outliers = np.count_nonzero(~kept)
+    doubtful = np.argsort(-scores, kind="stable")[n_outliers : 2 * n_outliers]
+    if len(doubtful) and len(rows) > _COMPANY and rule.coder.projection.size:
+        points = Geometry.of_embedding(rule.coder.projection).points(rows)
+        company = nearest_neighbors(points[doubtful], points, _COMPANY + 1, "abs_cosine").indices
+        kept[doubtful] = kept[company[:, 1:]].mean(axis=1) > 0.5
+    return kept
+
+
 def _first_landmarks(points: np.ndarray) -> np.ndarray:
     """The first points, and those far from them but near each other, as a rare cluster's are."""
     first, rest = points[:FIRST_LANDMARKS], points[FIRST_LANDMARKS:]
     distances = nearest_neighbors(rest, first, 3, "abs_cosine").distances[:, -1]
     suspects = np.argsort(-distances, kind="stable")[: int(_SUSPECTS * len(first))]
     among = nearest_neighbors(rest[suspects], rest[suspects], 3, "abs_cosine", query_start=0)
-    overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 2])
+    overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 4])
     return np.concatenate([np.arange(FIRST_LANDMARKS), FIRST_LANDMARKS + overlooked])
 
 
-def _count_at_low_rank(near: NeighborGraph, n_features: int) -> int | None:
+def _count_at_low_rank(near: PointGraph, n_features: int) -> int | None:
     """The dense graph's count, if Z's rank is low. Neighbours would count patches."""
     if near.points.shape[1] > min(_LOW_RANK, _LOW_RANK_SHARE * n_features):
         return None
@@ -103,14 +123,14 @@ def _count_at_low_rank(near: NeighborGraph, n_features: int) -> int | None:
     return count if count > 1 else None
 
 
-def _as_published(near: NeighborGraph, count: int | None, settings: Settings) -> Table:
+def _as_published(near: PointGraph, count: int | None, settings: Settings) -> Table:
     graph = DenseGraph.beside(near, settings.affinity_power, as_published=True)
     count = count or count_by_threshold(graph.affinity, settings.eigenvalue_threshold, near.seed)[0]
     return Table.of_one(Candidate(graph, "normalised", graph.cuts["normalised"](count)))
 
 
 def _graph_makers(
-    rows: np.ndarray, solved: NeighborGraph, plain: Axes, count: int | None, settings: Settings
+    rows: np.ndarray, solved: PointGraph, plain: Axes, count: int | None, settings: Settings
 ) -> Iterator[Callable[[], Graph]]:
     def wanted(name: str) -> bool:
         return settings.affinity in ("auto", name)
@@ -122,4 +142,4 @@ def _graph_makers(
     for geometry, points in geometries_of(rows, plain, count):
         # A given lam means that problem's embedding, and no other's.
         if wanted(geometry.name) and (geometry.name != "lrr" or settings.lam == "auto"):
-            yield partial(NeighborGraph.of, geometry, points, count, solved.seed)
+            yield partial(PointGraph.of, geometry, points, count, solved.seed)
