@@ -11,6 +11,7 @@ from dasksub.clusters.count import decisive_count, ends_at, is_one_cloud, likeli
 from dasksub.clusters.graphs import DenseGraph, Graph
 from dasksub.clusters.judge import Coding, cohesion
 from dasksub.engine.pool import map_ahead
+from dasksub.graph.metrics import matched_share
 from dasksub.graph.spectral.kmeans import lloyd, renumbered
 from dasksub.linalg.dense import unit_rows
 
@@ -19,6 +20,10 @@ _SAVING_WEIGHT, _LEAST_SAVING = 0.6, 1e-3
 _VOTERS = 7
 # A cluster that splits more easily than this may be several patches, or a part of one cluster.
 _WELL_KNIT = 0.01
+# No other graph could improve much on a cut that keeps this share of the neighbours together.
+_FLAWLESS = 0.99
+# Cuts that agree on this share of the landmarks show the same clusters.
+_SAME_CUT = 0.98
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,20 @@ class Candidate(NamedTuple):
     @property
     def n_clusters(self) -> int:
         return int(self.labels.max()) + 1
+
+    @property
+    def giant(self) -> np.ndarray:
+        """The members of a cluster that is nearer to holding all than its even share, if any is.
+
+        Clumps of near-copies come off as cleanly as clusters do, and leave all else joined.
+        """
+        sizes = np.bincount(self.labels)
+        is_giant = sizes > len(self.labels) * (1 + 1 / len(sizes)) / 2
+        return np.flatnonzero(is_giant[self.labels])
+
+    @property
+    def is_flawless(self) -> bool:
+        return bool(self.graph.kept(self.labels).mean() >= _FLAWLESS)
 
     @property
     def description(self) -> str:
@@ -115,14 +134,13 @@ def decisive_cut(graph: Graph, n_clusters: int | None) -> Candidate | None:
         return None
     if graph.may_fall_apart and graph.spectrum(count + 1).eigenvalues[count] < _WELL_KNIT:
         return None
-    labels = graph.cuts["spectral"](count)
-    sizes = np.bincount(labels)
-    # A few clumps of near-copies come off as cleanly as clusters do, and leave all else joined.
-    if sizes.max() > len(labels) * (1 + 1 / count) / 2 and not is_one_cloud(
-        graph.by_neighbors, np.flatnonzero(labels == sizes.argmax())
-    ):
-        return None
-    return Candidate(graph, "spectral", labels, decisive=True)
+    return Candidate(graph, "spectral", graph.cuts["spectral"](count), decisive=True)
+
+
+def final_cut(graph: Graph, n_clusters: int | None) -> Candidate | None:
+    """A decisive cut that no other graph need confirm."""
+    cut = decisive_cut(graph, n_clusters)
+    return cut if cut and not len(cut.giant) else None
 
 
 def fill_table(
@@ -145,8 +163,16 @@ def fill_table(
     graphs, found = zip(*map_ahead(begin, makers, n_threads), strict=True)
     # A dense graph is judged on the neighbours of one that is already there.
     judges = [graph for graph in graphs if not isinstance(graph, DenseGraph)] or list(graphs)
-    candidates, count = [each for each in found if each], n_clusters or 0
-    if not candidates:
+
+    def is_whole(members: np.ndarray, graph: Graph, witness: str) -> bool:
+        heard = [graph, *(other for other in graphs if other.name == witness)]
+        return all(is_one_cloud(each.by_neighbors, members) for each in heard)
+
+    candidates = [each for each in found if each and is_whole(each.giant, each.graph, "angle")]
+    count = n_clusters or 0
+    if candidates:
+        candidates += _variants(candidates, graphs)
+    else:
         count = n_clusters or suggested or likeliest_count(judges)
 
         def cut_all(graph: Graph) -> list[Candidate]:
@@ -160,14 +186,27 @@ def fill_table(
     best, everyone = table.best, np.arange(len(directions))
     if best.decisive:
         return table
-    witnesses = [best.graph, *(graph for graph in graphs if graph.name == "distance")]
-    if n_clusters is None and all(is_one_cloud(each.by_neighbors, everyone) for each in witnesses):
+    if n_clusters is None and is_whole(everyone, best.graph, "distance"):
         whole = Table.of_whole(best.graph)
         return whole._replace(tried=whole.tried + table.tried)
     if best.graph.head_start:  # the other graphs would outvote it
         return table
     agreed = best._replace(labels=_consensus([each.labels for each in table.candidates[:_VOTERS]]))
     return table._replace(candidates=[agreed, *table.candidates[1:]])
+
+
+def _variants(decisive: Sequence[Candidate], graphs: Sequence[Graph]) -> list[Candidate]:
+    """The same clusters in the other graphs, which may draw their boundaries better."""
+    if any(each.is_flawless for each in decisive):
+        return []
+    first = decisive[0]
+    others = (graph for graph in graphs if all(graph is not each.graph for each in decisive))
+    cuts = ((graph, *next(graph.cheap_cuts(first.n_clusters))) for graph in others)
+    return [
+        Candidate(graph, name, labels, decisive=True)
+        for graph, name, labels in cuts
+        if labels.max() == first.labels.max() and matched_share(first.labels, labels) >= _SAME_CUT
+    ]
 
 
 def _consensus(cuts: Sequence[np.ndarray]) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dasksub.clusters.geometries import Axes, Footing, geometries_of
 from dasksub.clusters.graphs import Graph, PointGraph
-from dasksub.clusters.table import Table, decisive_cut, fill_table
+from dasksub.clusters.table import Table, fill_table, final_cut
 from dasksub.data.source import spans
 from dasksub.data.views import Views
 from dasksub.engine.blas import blas_threads
@@ -89,7 +89,7 @@ def cluster_landmarks(
         with blas_threads(1):
             if len(graph) == 1 or n_clusters == 1:
                 return Attempt(*coded[-1], Table.of_whole(graph))
-            if cut := decisive_cut(graph, n_clusters):
+            if cut := final_cut(graph, n_clusters):
                 return Attempt(*coded[-1], Table.of_one(cut))
     with blas_threads(1):
         makers: list[Callable[[], Graph]] = [partial(_itself, each[2]) for each in coded]

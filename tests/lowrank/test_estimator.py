@@ -244,7 +244,7 @@ def test_data_too_big_both_ways_is_refused_before_any_of_it_is_made(client):
 
 
 @pytest.mark.parametrize(
-    ("name", "accuracy"), [("yale_caltech_rebuilt", 0.995), ("yaleb10_lrr", 0.95), ("mnist", 0.85)]
+    ("name", "accuracy"), [("yale_caltech_rebuilt", 0.9965), ("yaleb10_lrr", 0.95), ("mnist", 0.85)]
 )
 def test_real_data_with_only_k_given(real_data, name, accuracy):
     data = real_data(name)

@@ -17,7 +17,7 @@ from dasksub.clusters.geometries import (
 from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, PointGraph
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.stability import stability_of
-from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_table
+from dasksub.clusters.table import Candidate, Table, Tried, fill_table, final_cut
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.graph.spectral.affinity import power_graph
 from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
@@ -29,7 +29,7 @@ from dasksub.lowrank.settings import Settings
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
 # The nearest rows that show whether a doubtful one lies among outliers.
-_COMPANY = 8
+_COMPANY = 16
 # Up to this rank, and share of the features, the rows are taken to fit the paper's model.
 _LOW_RANK, _LOW_RANK_SHARE = 12, 0.25
 
@@ -61,30 +61,39 @@ def segment(
         rows = rows[: max(MAX_DENSE_ROWS, count or 0)]
     geometry = Geometry.of_embedding(projection)
     points = geometry.points(rows)
-
-    def graph_among(members: np.ndarray | slice) -> PointGraph:
-        return PointGraph.of(geometry, points[members], count, seed)
-
-    if settings.affinity_power != "auto":
-        table = _as_published(graph_among(slice(None)), count, settings)
-    else:
-        tries: list[np.ndarray | slice] = [slice(None)]
-        if len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS:
-            tries.insert(0, _first_landmarks(points))
-        settles = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
-        for members in tries if settles else tries[-1:]:
-            graph = graph_among(members)
-            if cut := settles and decisive_cut(graph, count):
-                rows, table = rows[members], Table.of_one(cut)
-                break
-        else:
-            plain = Axes(rows, Footing.plain(rows))
-            makers = _graph_makers(rows, graph, plain, count, settings)
-            suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
-            table = fill_table(makers, plain.half_white, count, n_threads, suggested)
+    # In few dimensions, different clusters may share a line, which this graph would never show.
+    may_settle = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
+    many = len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS
+    table = None
+    if may_settle and many and settings.affinity_power == "auto":
+        first = _first_landmarks(points)
+        if cut := final_cut(PointGraph.of(geometry, points[first], count, seed), count):
+            rows, table = rows[first], Table.of_one(cut)
+    if table is None:
+        graph = PointGraph.of(geometry, points, count, seed)
+        table = _table_of(rows, graph, count, may_settle, settings, n_threads)
     one = table.best.n_clusters == 1
     labeller = Labeller.single(rows.shape[1]) if one else Labeller.of(table.best, rows)
     return Segmentation(labeller, stability_of(table, seed, n_threads), table.tried)
+
+
+def _table_of(
+    rows: np.ndarray,
+    graph: PointGraph,
+    count: int | None,
+    may_settle: bool,
+    settings: Settings,
+    n_threads: int,
+) -> Table:
+    if settings.affinity_power != "auto":
+        return _as_published(graph, count, settings)
+    cut = final_cut(graph, count) if may_settle else None
+    if cut and cut.is_flawless:
+        return Table.of_one(cut)
+    plain = Axes(rows, Footing.plain(rows))
+    makers = _graph_makers(rows, graph, plain, count, settings)
+    suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
+    return fill_table(makers, plain.half_white, count, n_threads, suggested)
 
 
 def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
@@ -99,7 +108,8 @@ def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
     if len(doubtful) and len(rows) > _COMPANY and rule.coder.projection.size:
         points = Geometry.of_embedding(rule.coder.projection).points(rows)
         company = nearest_neighbors(points[doubtful], points, _COMPANY + 1, "abs_cosine").indices
-        kept[doubtful] = kept[company[:, 1:]].mean(axis=1) > 0.5
+        while (strays := kept[doubtful] & (kept[company[:, 1:]].mean(axis=1) <= 0.5)).any():
+            kept[doubtful[strays]] = False
     return kept
 
 
