@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,6 +18,9 @@ from dasksub.base.scorer import Scorer
 from dasksub.clusters.census import census_of, merge_censuses
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
+from dasksub.data.matrices import (
+    as_dense,
+)
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.kernels import Kernel, Tally
 from dasksub.errors import UnclearClustersWarning
@@ -85,8 +89,9 @@ class Clusterer(ClusterMixin, Model):
         facts |= plain_facts(fitted) | {"eigenvalues": fitted["eigenvalues_"].tolist()}
         found = apply(blocks, kernel, scorer, columns, attrs=facts, tally=tally)
         census = found.tally
-        ends = np.cumsum([source.n_features for source in engine.sources])
-        scores = scorer.scores(*np.split(census.rows, ends[:-1], axis=1))
+        ends = np.cumsum([0, *(source.n_features for source in engine.sources)])
+        rows = census.rows if scorer.takes_sparse else as_dense(census.rows)
+        scores = scorer.scores(*(rows[:, start:stop] for start, stop in pairwise(ends)))
         exemplars = census.exemplars(scores[np.arange(len(scores)), census.labels])
         with np.errstate(invalid="ignore"):
             means = census.sums / census.sizes[:, None]

@@ -15,6 +15,7 @@ from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.alignment import require_same_features
 from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 
@@ -36,13 +37,15 @@ class Foreign(Model):
         return {"n_features_in": self.n_features_in_} if self.n_features_in_ else {}
 
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
-        source = open_samples(X, **reading)
+        names = getattr(self.estimator, "feature_names_in_", None)
+        source = in_order_of(
+            open_samples(X, **reading), names, reading.get("allow_missing_features", False)
+        )
         if self.n_features_in_ not in (0, source.n_features):
             raise InputError(
                 f"X has {source.n_features} features, but {self.name} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        names = getattr(self.estimator, "feature_names_in_", None)
         require_same_features(source.feature_labels, [names], "in fit")
         return [source]
 

@@ -16,6 +16,7 @@ from dasksub.base.transformer import Transformer
 from dasksub.data.alignment import require_same_features
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import PathLike
+from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
 from dasksub.engine.kernels import Needs
 from dasksub.errors import InputError
@@ -58,15 +59,17 @@ class Model(BaseEstimator):
         """New samples, as one source for each view, checked against those of the fit."""
         if "n_features_in_" not in vars(self):
             check_is_fitted(self, "n_features_in_")
-        source = open_samples(X, **reading)
+        named = getattr(self, "feature_names_in_", None)
+        source = in_order_of(
+            open_samples(X, **reading), named, reading.get("allow_missing_features", False)
+        )
         if source.n_features != self.n_features_in_:
             raise InputError(
                 f"X has {source.n_features} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
         self._require_same_axes(source)
-        names = [getattr(self, "feature_names_in_", None)]  # all that format 1 need hold
-        expected = getattr(self, "feature_labels_in_", names)
+        expected = getattr(self, "feature_labels_in_", [named])  # all that format 1 need hold
         require_same_features(source.feature_labels, expected, "in fit")
         return [source]
 

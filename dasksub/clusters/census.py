@@ -5,6 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+    side_by_side,
+    stacked,
+)
 from dasksub.engine.kernels import Block, Results, add
 from dasksub.engine.sampling import uniform_at
 from dasksub.graph.spectral.kmeans import cluster_sums
@@ -23,7 +29,7 @@ class Census(NamedTuple):
     quota: int  # of nominees for each cluster
     numbers: np.ndarray  # the nominees' row numbers, clusters and rows
     labels: np.ndarray
-    rows: np.ndarray
+    rows: Matrix
 
     def exemplars(self, scores: np.ndarray) -> np.ndarray:
         """Clusters x EXEMPLARS: the numbers of the nominees that score best, and then -1."""
@@ -40,20 +46,20 @@ def census_of(n_clusters: int, block: Block, results: Results) -> Census:
     slots = np.where(labels < 0, n_clusters, labels)
     sums = [np.zeros((n_clusters + 1, view.shape[1])) for view in block.arrays]
     for view, total in zip(block.arrays, sums, strict=True):
-        for span, tile in tiles(view, np.float64):
-            found = cluster_sums(tile, slots[span])
+        for span, tile in tiles(view, np.float64, sparse=True):
+            found = as_dense(cluster_sums(tile, slots[span]))
             total[: len(found)] += found
     quota = int(np.clip(_NOMINEE_BYTES // (4 * width * n_clusters), 2 * EXEMPLARS, _NOMINEES))
     labelled = np.flatnonzero(labels >= 0)
     drawn = labelled[_nominees(block.start + labelled, labels[labelled], quota)]
-    rows = np.hstack([view[drawn] for view in block.arrays])
+    rows = side_by_side([view[drawn] for view in block.arrays])
     sizes = np.bincount(labels[labelled], minlength=n_clusters)
     return Census(sizes, np.hstack(sums)[:-1], quota, block.start + drawn, labels[drawn], rows)
 
 
 def merge_censuses(parts: Sequence[Census]) -> Census:
     sizes, sums, quotas, *draws = zip(*parts, strict=True)
-    numbers, labels, rows = map(np.concatenate, draws)
+    numbers, labels, rows = map(stacked, draws)
     drawn = _nominees(numbers, labels, quotas[0])
     return Census(add(sizes), add(sums), quotas[0], numbers[drawn], labels[drawn], rows[drawn])
 

@@ -3,12 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+    is_sparse,
+    with_values,
+)
 from dasksub.graph.neighbors.nearest import Metric
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows, working_dtype
+from dasksub.linalg.products import product, without_mean
 from dasksub.linalg.rowspace import gram
 
 AFFINITIES = ("lrr", "dense", "angle", "whitened", "distance", "standardized")
@@ -33,30 +41,41 @@ class Footing:
     scale: np.ndarray
 
     @classmethod
-    def plain(cls, rows: np.ndarray) -> Footing:
+    def plain(cls, rows: Matrix) -> Footing:
         width = rows.shape[1]
         return cls(False, np.zeros(width), np.full(width, 1 / _typical_length(rows)))
 
     @classmethod
-    def even(cls, rows: np.ndarray) -> Footing:
+    def even(cls, rows: Any) -> Footing:
         """Standard scores or, for sparse rows, damped counts that weigh rare features more."""
-        n, used = len(rows), np.count_nonzero(rows, axis=0)
-        if used.sum() <= (1 - SPARSE_SHARE) * rows.size:
+        n, width = rows.shape
+        used = (
+            np.bincount(rows.indices, minlength=width)
+            if is_sparse(rows)
+            else np.count_nonzero(rows, axis=0)
+        )
+        if used.sum() <= (1 - SPARSE_SHARE) * n * width:
             rarity = np.log((1 + n) / (1 + used)) + 0.1
             return cls(True, np.zeros(len(used)), rarity / _typical_length(rows) ** 0.5)
+        rows = as_dense(rows)  # which is no larger
         mean = rows.mean(axis=0, dtype=float)
         offsets = (tile - mean for _, tile in tiles(rows))
         spread = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in offsets) / n)
         varies = spread > np.finfo(np.float32).eps * np.abs(mean)
         return cls(False, mean, varies / np.where(varies, spread, 1))
 
-    def apply(self, rows: np.ndarray) -> np.ndarray:
+    def apply(self, rows: Any) -> Matrix:
+        """Sparse rows stay sparse unless they are shifted."""
         dtype = working_dtype(rows.dtype, float(self.scale.max()))
         shift: np.ndarray = self.shift.astype(dtype)
         scale: np.ndarray = self.scale.astype(dtype)
+        if is_sparse(rows) and not shift.any():
+            values = rows.data.astype(dtype, copy=False)
+            values = (_signed_roots(values) if self.root else values) * scale[rows.indices]
+            return unit_rows(with_values(rows, values)).astype(np.float32, copy=False)
         out = np.empty(rows.shape, np.float32)
         for span, tile in tiles(rows, dtype, max(1, (1 << 16) // rows.shape[1])):
-            tile = np.copysign(np.sqrt(np.abs(tile)), tile) if self.root else tile - shift
+            tile = _signed_roots(tile) if self.root else tile - shift
             out[span] = unit_rows(tile * scale)
         return out
 
@@ -74,7 +93,7 @@ class Geometry:
     def of_embedding(cls, projection: np.ndarray) -> Geometry:
         return cls("lrr", "the LRR embedding", projection, np.zeros(projection.shape[1]))
 
-    def points(self, rows: np.ndarray) -> np.ndarray:
+    def points(self, rows: Matrix) -> np.ndarray:
         return embed(rows, self.footing, self.projection, self.centre)
 
     def cloud_like(self, points: np.ndarray, seed: int) -> np.ndarray:
@@ -91,23 +110,23 @@ Placed = tuple[Geometry, np.ndarray]
 
 
 def embed(
-    rows: np.ndarray, footing: Footing | None, projection: np.ndarray, centre: np.ndarray
+    rows: Matrix, footing: Footing | None, projection: np.ndarray, centre: np.ndarray
 ) -> np.ndarray:
     """With a footing the points are directions, so the distance between two is their angle."""
     if footing is None:
-        return (rows @ projection - centre).astype(np.float32)
-    points = footing.apply(rows) @ projection.astype(np.float32) - centre.astype(np.float32)
-    return unit_rows(points)
+        return (product(rows, projection) - centre).astype(np.float32)
+    if is_sparse(rows) and footing.shift.any():
+        return np.vstack([embed(tile, footing, projection, centre) for _, tile in tiles(rows)])
+    points = product(footing.apply(rows), projection.astype(np.float32))
+    return unit_rows(points - centre.astype(np.float32))
 
 
 class Axes:
     """The principal axes of rows on one footing, from which several geometries follow cheaply."""
 
-    def __init__(self, rows: np.ndarray, footing: Footing) -> None:
-        self.footing, directions = footing, footing.apply(rows)
-        mean = directions.mean(axis=0, dtype=float)
+    def __init__(self, rows: Matrix, footing: Footing) -> None:
         # Without their mean, rows far from the origin keep their differences in float32.
-        directions -= mean.astype(np.float32)
+        self.footing, (directions, mean) = footing, without_mean(footing.apply(rows), _MOST_AXES)
         span = np.column_stack([mean.astype(np.float32), _leading_axes(directions)])
         self._basis = scipy.linalg.qr(span, mode="economic", check_finite=False)[0]
         self._offsets, self._mean = directions @ self._basis, mean @ self._basis
@@ -138,7 +157,7 @@ class Axes:
         )
         return geometry, self._directions(turn, centred=white)
 
-    def by_distance(self, rows: np.ndarray) -> Placed:
+    def by_distance(self, rows: Matrix) -> Placed:
         """For a plain footing, as is `closed_forms`."""
         scale = float(self.footing.scale[0])
         points = (self._offsets + self._mean) * (scale * row_norms(rows))[:, None]
@@ -176,7 +195,7 @@ class Axes:
         return unit_rows(self._offsets @ turn.astype(np.float32) + mean.astype(np.float32))
 
 
-def geometries_of(rows: np.ndarray, plain: Axes, n_clusters: int | None) -> Iterator[Placed]:
+def geometries_of(rows: Matrix, plain: Axes, n_clusters: int | None) -> Iterator[Placed]:
     yield from plain.closed_forms(n_clusters)
     yield plain.by_angle("angle", "angles", white=False)
     yield plain.by_angle("whitened", "half-whitened angles", white=True)
@@ -186,7 +205,11 @@ def geometries_of(rows: np.ndarray, plain: Axes, n_clusters: int | None) -> Iter
     yield even.by_angle("standardized", "half-whitened standardized features", white=True)
 
 
-def _typical_length(rows: np.ndarray) -> float:
+def _signed_roots(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.sqrt(np.abs(values)), values)
+
+
+def _typical_length(rows: Matrix) -> float:
     return float(row_norms(rows).mean()) or 1.0
 
 
@@ -197,13 +220,13 @@ def _principal(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(energies[:count], np.finfo(np.float32).tiny), turn[:, :count]
 
 
-def _leading_axes(rows: np.ndarray) -> np.ndarray:
+def _leading_axes(rows: Any) -> np.ndarray:
     """Columns that about span the leading principal axes, by subspace iteration."""
     n, d = rows.shape
     if min(n, d) <= _MOST_AXES:
         return np.eye(d, dtype=np.float32) if d <= n else rows.T
     products = rows @ rows.T if n < d else rows.T @ rows
-    axes = np.random.default_rng(0).standard_normal((len(products), _MOST_AXES), np.float32)
+    axes = np.random.default_rng(0).standard_normal((min(n, d), _MOST_AXES), np.float32)
     for _ in range(3):
         axes = scipy.linalg.lu(products @ axes, permute_l=True, check_finite=False)[0]
     return rows.T @ axes if n < d else axes

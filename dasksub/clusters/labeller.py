@@ -8,8 +8,12 @@ import numpy as np
 from dasksub.clusters.geometries import Footing, embed
 from dasksub.clusters.graphs import DenseGraph
 from dasksub.clusters.table import Candidate
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.graph.neighbors.nearest import Metric, nearest_neighbors
 from dasksub.linalg.dense import unit_rows
+from dasksub.linalg.products import product
 
 VOTERS = 5
 # A cluster's subspace has the directions with at least this much of the mean energy. A share of
@@ -46,7 +50,7 @@ class Labeller:
     reach: float = np.inf
 
     @classmethod
-    def of(cls, cut: Candidate, rows: np.ndarray) -> Labeller:
+    def of(cls, cut: Candidate, rows: Matrix) -> Labeller:
         """From a cut of a graph of points, and the rows that those stand for."""
         graph, count = cut.graph.by_neighbors, cut.n_clusters
         geometry, points = graph.geometry, graph.geometry.points(rows)
@@ -79,13 +83,13 @@ class Labeller:
         nothing = _subspaces(np.zeros((n_features, 1)), np.zeros(1, np.int32))
         return cls(1, "one cluster", metric="abs_cosine", eigenvalues=np.zeros(0), **nothing)
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
+    def scores(self, rows: Matrix) -> np.ndarray:
         """Each cluster's share of a row's energy or, times the voters' confidence, of its votes."""
         if not len(self.landmarks):
             return _shares(_energies(rows, self.projection, self.owners))
         voters, squares = self._voters(embed(rows, self.footing, self.projection, self.centre))
         # Weights are inverse squared distances, so a landmark outvotes all others on its own label.
-        votes, everyone = np.zeros((len(rows), self.n_clusters)), np.arange(len(rows))
+        votes, everyone = np.zeros((rows.shape[0], self.n_clusters)), np.arange(rows.shape[0])
         for choices, square in zip(self.owners[voters].T, squares.T, strict=True):
             votes[everyone, choices] += 1 / (square + np.finfo(float).eps)
         if self.support is None:
@@ -94,7 +98,7 @@ class Labeller:
         closeness = 1 / (1 + np.minimum(squares[:, -1] / self.reach, 1e6) ** 2)
         return _shares(votes) * ((agree * self.support[voters]).mean(axis=1) * closeness)[:, None]
 
-    def assign(self, rows: np.ndarray) -> np.ndarray:
+    def assign(self, rows: Matrix) -> np.ndarray:
         """The cluster of each row, as int32."""
         return self.scores(rows).argmax(axis=1).astype(np.int32)
 
@@ -137,9 +141,9 @@ def _principal_directions(members: np.ndarray) -> np.ndarray:
     return unit_rows(vectors.T @ members).T if wide else vectors
 
 
-def _energies(rows: np.ndarray, bases: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    dtype = np.result_type(rows, np.float32)
-    along = rows @ bases.astype(dtype, copy=False)
+def _energies(rows: Matrix, bases: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    dtype = np.result_type(rows.dtype, np.float32)
+    along = product(rows, bases.astype(dtype, copy=False))
     along *= along
     membership = (owners[:, None] == np.arange(owners[-1] + 1)).astype(dtype)
     return along @ membership

@@ -37,6 +37,7 @@ class Reading(TypedDict, total=False):
     # One axis or, for a cube, several. Default: those named for samples, or else the first.
     sample_axis: Axis
     allow_missing_chunks: bool  # read what a store never wrote as its fill value
+    allow_missing_features: bool  # read as zero the genes of a model that AnnData queries lack
     storage_options: dict[str, Any] | None  # for fsspec, when the input is a URL
     output_options: dict[str, Any] | None  # the same for `out`. Default: `storage_options`
 

@@ -211,6 +211,10 @@ class SpanSource(ReadableSource):
         return self.whole.on_driver
 
     @property
+    def row_bytes(self) -> int:
+        return self.whole.row_bytes
+
+    @property
     def grain(self) -> int:
         return self.whole.grain
 

@@ -47,6 +47,7 @@ class Blocks:
     graph: Graph
     nodes: list[Any]
     identity: str | None  # of their values, if the job is checkpointed and those are known
+    sparse: bool = False  # whether they hold sparse rows
 
     @classmethod
     def of(cls, engine: Engine, plan: Plan, workers: Sequence[Worker], checked: bool) -> Blocks:
@@ -69,7 +70,7 @@ class Blocks:
             graph, nodes = {}, Rebuilt(nodes, _kept_nodes, *kept)
         elif not graph and not any(source.on_driver for source in engine.sources):
             nodes = Rebuilt(nodes, _kept_and_read_nodes, kept, reading)
-        return cls(engine, plan, graph, nodes, identity)
+        return cls(engine, plan, graph, nodes, identity, any(s.is_sparse for s in engine.sources))
 
     def reduce(self, reduction: Reduction, state: Any = None) -> Any:
         """One pass: combine the blocks' results in row order, as a tree."""
@@ -138,9 +139,11 @@ class Blocks:
 
     def dense(self) -> Blocks:
         """The same blocks, which are read, sent and kept as they are, and made dense when used."""
-        if not any(source.is_sparse for source in self.engine.sources):
+        if not self.sparse:
             return self
-        return replace(self, nodes=Rebuilt(dense_nodes(self.nodes), dense_nodes, self.nodes))
+        return replace(
+            self, nodes=Rebuilt(dense_nodes(self.nodes), dense_nodes, self.nodes), sparse=False
+        )
 
     def derive(self, kernel: Kernel, state: Any) -> Blocks:
         """The kernel's rows for each block, worked out again whenever a pass needs them."""

@@ -19,7 +19,7 @@ from dasksub.engine.blocks import Blocks
 from dasksub.engine.checkpoints import SUFFIX, Checkpoint, current_checkpoint
 from dasksub.engine.graphs import SHARED, Namer
 from dasksub.engine.kernels import Needs
-from dasksub.engine.plan import Plan, Worker, plan_blocks
+from dasksub.engine.plan import Plan, Worker, densified_bytes, plan_blocks
 from dasksub.engine.progress import Meter, Progress
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
 from dasksub.errors import InputError, NotEnoughMemoryError
@@ -93,9 +93,7 @@ class Engine:
         `checked`, they may hold NaN, infinity and fill values.
         """
         self.require_on_driver(needs.driver, needs.advice)
-        dense = 0 if needs.sparse else sum(s.dense_row_bytes for s in self.sources if s.is_sparse)
-        row_bytes = self.sources[0].n_rows * (needs.row + dense)
-        workers = self.runner.workers(self.data_bytes + needs.task + row_bytes)
+        workers = self._workers(needs)
         plan = self._plan(needs, workers, cache, block_rows)
         sent = self.runner.remote and any(source.on_driver for source in self.sources)
         if sent and cache and len(plan.homes) < plan.n_blocks:
@@ -112,6 +110,15 @@ class Engine:
         )
         blocks = Blocks.of(self, plan, workers, checked)
         return blocks if needs.sparse else blocks.dense()
+
+    def fits(self, needs: Needs) -> bool:
+        """Whether the driver and the workers have room for a job with these needs."""
+        try:
+            self.require_on_driver(needs.driver)
+            plan_blocks(self.sources, needs, self._workers(needs), cache=False)
+        except NotEnoughMemoryError:
+            return False
+        return True
 
     def require_on_driver(self, nbytes: int, advice: str = "") -> None:
         driver = this_process(1, nbytes)
@@ -221,6 +228,10 @@ class Engine:
             if self.output:
                 self.output.resumable = False
             raise InputError(f"{source.name} changed while the job read it: run the job again")
+
+    def _workers(self, needs: Needs) -> list[Worker]:
+        row_bytes = self.sources[0].n_rows * (needs.row + densified_bytes(self.sources, needs))
+        return self.runner.workers(self.data_bytes + needs.task + row_bytes)
 
     def _plan(self, needs: Needs, workers: Sequence[Worker], cache: bool, rows: int | None) -> Plan:
         """A job that continues keeps its blocks if they fit, though its workers may differ."""

@@ -68,9 +68,7 @@ def plan_blocks(
     """Choose blocks that fit every worker and keep all threads busy, or refuse the job."""
     n_rows, row_bytes = sources[0].n_rows, sum(source.row_bytes for source in sources)
     fixed = needs.task + max(source.read_overhead for source in sources)
-    if not needs.sparse:
-        dense = sum(source.dense_row_bytes for source in sources if source.is_sparse)
-        needs = replace(needs, row=needs.row + dense)
+    needs = replace(needs, row=needs.row + densified_bytes(sources, needs))
     per_row = _READ_COPIES * row_bytes + needs.row
     tightest = min(workers, key=_room_per_thread)
     fitting = (_room_per_thread(tightest) - fixed) // per_row
@@ -97,6 +95,13 @@ def plan_blocks(
     )
     homes = _homes(n_blocks, block_rows * row_bytes, workers, rooms) if cache else ()
     return Plan(block_rows, n_blocks, task_bytes, rooms, homes)
+
+
+def densified_bytes(sources: Sequence[Source], needs: Needs) -> int:
+    """Of one row's dense copy, for a job that does not take sparse rows."""
+    return sum(
+        source.dense_row_bytes for source in sources if source.is_sparse and not needs.sparse
+    )
 
 
 def _room_per_thread(worker: Worker) -> int:

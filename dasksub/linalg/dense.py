@@ -20,16 +20,19 @@ from dasksub.data.matrices import (
 TILE_ROWS = 1040
 # A dense tile of sparse rows has at most this many values.
 TILE_VALUES = 1 << 21
+# A product with sparse rows goes through all of the other matrix, so their runs are longer.
+SPARSE_TILE_ROWS = 8 * TILE_ROWS
 
 
 def tiles(
-    rows: Any, dtype: DTypeLike | None = None, size: int = TILE_ROWS, *, sparse: bool = False
+    rows: Any, dtype: DTypeLike | None = None, size: int | None = None, *, sparse: bool = False
 ) -> Iterator[tuple[slice, Any]]:
     """The one way to walk rows: each run of them, and its values, valid until the next.
 
     With a `dtype` the values are of that type and contiguous, and else as they are. Sparse rows
     are made dense, in shorter runs if they are wide, unless the caller takes them `sparse`.
     """
+    size = size or (SPARSE_TILE_ROWS if sparse and is_sparse(rows) else TILE_ROWS)
     if is_sparse(rows):
         yield from _sparse_tiles(rows, dtype, size if sparse else _dense_rows([rows], size), sparse)
         return
@@ -86,7 +89,7 @@ def row_squares(rows: Any) -> np.ndarray:
     if not is_sparse(rows):
         return np.vecdot(rows, rows)
     squares = np.zeros(rows.shape[0])
-    for span, tile in tiles(rows, np.float64, sparse=True):
+    for span, tile in tiles(rows, np.float64, TILE_ROWS, sparse=True):
         filled = has_values(tile)
         squares[span][filled] = np.add.reduceat(np.square(tile.data), tile.indptr[:-1][filled])
     return squares
@@ -97,6 +100,20 @@ def row_norms(rows: Matrix) -> np.ndarray:
     if is_sparse(rows):
         return np.sqrt(row_squares(rows))
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64, casting="same_kind"))
+
+
+def column_ranges(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's least value and its greatest."""
+    if not is_sparse(rows):
+        return rows.min(axis=0), rows.max(axis=0)
+    low = np.zeros(rows.shape[1], rows.dtype)
+    # Only a feature that no row lacks may do without zero, and then the first row has it.
+    full = np.flatnonzero(np.bincount(rows.indices) == rows.shape[0])
+    low[full] = rows[:1, full].toarray()[0]
+    high = low.copy()
+    np.minimum.at(low, rows.indices, rows.data)
+    np.maximum.at(high, rows.indices, rows.data)
+    return low, high
 
 
 def unit_rows(rows: Any) -> Any:

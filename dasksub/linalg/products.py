@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
-from dasksub.data.matrices import Matrix, is_sparse, read_only
+from dasksub.data.matrices import Matrix, as_dense, is_sparse, read_only
 from dasksub.engine.compiler import compiled
 
 _loop = compiled(allocates=False, fastmath={"reassoc", "contract"})
@@ -22,6 +23,29 @@ def transposed_product(rows: Matrix, matrix: np.ndarray) -> np.ndarray:
     if not is_sparse(rows) or matrix.ndim == 1:
         return rows.T @ matrix
     return _through(_scatter, rows, matrix, *rows.shape[::-1])
+
+
+def without_mean(rows: Any, few: int) -> tuple[Any, np.ndarray]:
+    """The rows less their mean, and that mean. Dense rows are changed in place.
+
+    Sparse ones give an operator that only multiplies, unless they or their features are `few`.
+    """
+    if not is_sparse(rows) or min(rows.shape) <= few:
+        rows = as_dense(rows)
+        mean = rows.mean(axis=0, dtype=float)
+        rows -= mean.astype(rows.dtype)
+        return rows, mean
+    mean = np.bincount(rows.indices, rows.data, rows.shape[1]) / rows.shape[0]
+    shift = mean.astype(rows.dtype)
+
+    def times(matrix: np.ndarray) -> np.ndarray:
+        return product(rows, matrix) - shift @ matrix
+
+    def transposed_times(matrix: np.ndarray) -> np.ndarray:
+        return transposed_product(rows, matrix) - np.multiply.outer(shift, matrix.sum(axis=0))
+
+    steps = {"matmat": times, "rmatvec": transposed_times, "rmatmat": transposed_times}
+    return LinearOperator(rows.shape, times, dtype=rows.dtype, **steps), mean
 
 
 def _through(loop: Any, rows: Any, matrix: np.ndarray, height: int, inner: int) -> np.ndarray:

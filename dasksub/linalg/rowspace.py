@@ -7,8 +7,20 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+    is_sparse,
+)
 from dasksub.engine.kernels import Block, Reduction
-from dasksub.linalg.dense import eigh_descending, tiles, working_dtype
+from dasksub.linalg.dense import (
+    SPARSE_TILE_ROWS,
+    eigh_descending,
+    row_squares,
+    tiles,
+    working_dtype,
+)
+from dasksub.linalg.products import product, transposed_product
 
 # A float64 Gram matrix gives six digits of a singular value at this share of the largest.
 _RESOLVED = 1e-5
@@ -32,38 +44,39 @@ class RowSpace:
         return len(self.scales)
 
 
-def gram(rows: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
+def gram(rows: Matrix, directions: np.ndarray | None = None) -> np.ndarray:
     """XᵀX in float64, for X the rows or their coordinates along `directions`."""
     width = rows.shape[1] if directions is None else directions.shape[1]
     total = np.zeros((width, width))
-    for _, tile in tiles(rows, np.float64, max(1024, width)):
-        part = tile if directions is None else tile @ directions
+    size = max(SPARSE_TILE_ROWS if is_sparse(rows) else 1024, width)
+    for _, tile in tiles(rows, np.float64, size, sparse=directions is not None):
+        part = tile if directions is None else product(tile, directions)
         total += part.T @ part
     return total
 
 
-def reduce_rows(rows: np.ndarray, basis: np.ndarray, unit: float, with_rest: bool) -> np.ndarray:
+def reduce_rows(rows: Matrix, basis: np.ndarray, unit: float, with_rest: bool) -> np.ndarray:
     """The rows' coordinates in an orthonormal basis and, if asked, then the length outside it."""
     d, r = basis.shape
-    reduced = np.zeros((len(rows), r + with_rest))
-    for span, tile in tiles(rows, np.float64):
-        inside = reduced[span, :r] = tile @ basis
+    reduced = np.zeros((rows.shape[0], r + with_rest))
+    for span, tile in tiles(rows, np.float64, sparse=True):
+        inside = reduced[span, :r] = product(tile, basis)
         if with_rest and r < d:
-            squares = np.vecdot(tile, tile)
+            squares = row_squares(tile)
             rest = squares - np.vecdot(inside, inside)
             cancelled = np.flatnonzero(rest < 1e-8 * squares)
-            outside = tile[cancelled] - inside[cancelled] @ basis.T
-            rest[cancelled] = np.vecdot(outside, outside)
+            for some, values in tiles(tile[cancelled]):
+                rest[cancelled[some]] = row_squares(values - inside[cancelled[some]] @ basis.T)
             reduced[span, r] = np.sqrt(rest)
     reduced /= unit
     return reduced
 
 
-def power_step(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def power_step(rows: Matrix, directions: np.ndarray) -> np.ndarray:
     """XᵀX times the directions, in their precision, without forming XᵀX."""
     total = np.zeros_like(directions)
-    for _, tile in tiles(rows, directions.dtype):
-        total += tile.T @ (tile @ directions)
+    for _, tile in tiles(rows, directions.dtype, sparse=True):
+        total += transposed_product(tile, product(tile, directions))
     return total
 
 
@@ -84,7 +97,7 @@ GRAM, POWER_STEP = Reduction("gram", gram_block), Reduction("power", power_block
 
 def leading_row_space(
     rank: int,
-    sample: np.ndarray,
+    sample: Matrix,
     unit: float,
     seed: int,
     power_along: Callable[[np.ndarray], np.ndarray],
@@ -131,21 +144,22 @@ def tall_row_space(
     return _above(noise, basis, scales)
 
 
-def wide_row_space(rows: np.ndarray) -> RowSpace:
+def wide_row_space(rows: Matrix) -> RowSpace:
     """The row space of rows held in memory, at a cost linear in their width."""
-    X = np.asarray(rows, np.float64)
-    squares, vectors = eigh_descending(X @ X.T)
+    X = rows.astype(np.float64, copy=False)
+    squares, vectors = eigh_descending(as_dense(X @ X.T))
     # The basis is recovered by dividing by the scales, which needs them all well resolved.
     if squares[-1] > (10 * _RESOLVED) ** 2 * squares[0]:
         scales = np.sqrt(squares)
-        return RowSpace(X.T @ (vectors / scales), scales)
-    basis, scales, _ = np.linalg.svd(X.T, full_matrices=False)
+        return RowSpace(transposed_product(X, vectors / scales), scales)
+    # The basis is as large as these dense rows.
+    basis, scales, _ = np.linalg.svd(as_dense(X).T, full_matrices=False)
     return _above(_noise_level(scales, rows.dtype), basis, scales)
 
 
-def row_space(rows: np.ndarray) -> RowSpace:
+def row_space(rows: Matrix) -> RowSpace:
     """The row space of rows held in memory."""
-    if len(rows) < rows.shape[1]:
+    if rows.shape[0] < rows.shape[1]:
         return wide_row_space(rows)
     return tall_row_space(gram(rows), rows.dtype, lambda directions: gram(rows, directions))
 

@@ -21,9 +21,11 @@ from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import Location, PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.source import Source
+from dasksub.data.sparse_zarr import SparseZarrSource
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
+from dasksub.engine.kernels import Needs
 from dasksub.engine.lazy import lazy_column
 from dasksub.errors import InputError
 from dasksub.lowrank import budget, results
@@ -74,7 +76,8 @@ class LRR(Clusterer, FeatureMaker):
         Atoms as rows, of any kind that dasksub reads. None is the data itself.
     max_rank : int, None or "auto"
         Cut the dictionary down to this many leading axes, for data that is both tall and wide.
-        None keeps them all, and "auto" keeps 256 of over 512 when it also chooses `lam`.
+        None keeps them all, and "auto" keeps 256 of over 512 when it also chooses `lam`. If
+        that does not fit in memory, "auto" keeps as many of 256, 128, 64 or 32 as do, and warns.
     affine : bool
         Look for subspaces that need not pass through the origin.
     subspace_dim : int or None
@@ -115,8 +118,8 @@ class LRR(Clusterer, FeatureMaker):
         What was chosen or found. `rank_` is Z's.
     eigenvalues_ : array
         The lowest of the Laplacian of the graph that was cut.
-    row_space_share_ : float
-        The share of the dictionary's squared norm that `max_rank` kept; 1 if it is exact.
+    row_space_rank_, row_space_share_
+        The dictionary's axes that were kept, and their share of its squared norm: 1 if exact.
     objective_, gap_, converged_, n_passes_, gaps_
         The solver's certificate, its passes, and the gap after each.
 
@@ -194,12 +197,12 @@ class LRR(Clusterer, FeatureMaker):
         """
         self._check_options()
         inputs = self._fit_inputs(X, **reading)
-        settings = self._settings(inputs[-1])
+        choices = self._choices(inputs[-1])
         source, dictionary = inputs[0], inputs[1] if inputs[1:] else None
-        settings.require_shape(source.n_rows, source.n_features)
+        choices[0].require_shape(source.n_rows, source.n_features)
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
-            blocks = open_blocks(engine, dictionary, settings)
+            blocks, settings = open_blocks(engine, dictionary, choices)
             solved, cut = fit_lrr(blocks, dictionary, settings, client)
             assessed = self._assess(blocks, attributes_of(solved), cut)
         self.__dict__.pop("lone_length_", None)
@@ -226,12 +229,12 @@ class LRR(Clusterer, FeatureMaker):
         (source,) = self._open_queries(data, **reading)
         dictionary = self._open_dictionary(source, reading)
         inputs = [source, dictionary] if dictionary else [source]
-        settings = model._settings(inputs[-1])
-        settings.require_shape(source.n_rows, source.n_features)
+        choices = model._choices(inputs[-1])
+        choices[0].require_shape(source.n_rows, source.n_features)
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
-        needs = budget.fit_needs(source, inputs[-1], settings.max_rank, self.affine, output is None)
         with Engine(source, client=client, title="LRR", output=output) as engine:
-            blocks, rule = engine.blocks(needs, cache=True), _rule_of(vars(self))
+            blocks, settings = open_blocks(engine, dictionary, choices, solves=False)
+            rule = _rule_of(vars(self))
             cut = recut_lrr(blocks, dictionary, self.lift_, rule, self.lam_, settings, client)
             assessed = model._assess(blocks, vars(self), cut)
         model._keep_results(cut, *assessed)
@@ -260,15 +263,16 @@ class LRR(Clusterer, FeatureMaker):
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
         views, columns = self._open_queries(X, **reading), {"label": _COLUMNS["label"]}
-        return apply(views, results.label_block, self._scorer(), columns, client, title="LRR")[
-            "label"
-        ]
+        work = results.label_block, self._scorer(), columns, client
+        return apply(views, *work, title="LRR", needs=self._query_needs)["label"]
 
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Each sample's score, as in `outlier_scores_`, to compare with `outlier_threshold_`."""
         views, name = self._open_queries(X, **reading), "outlier_score"
         state, columns = (self.lift_, _rule_of(vars(self))), {name: _COLUMNS[name]}
-        return apply(views, results.score_block, state, columns, client, title="LRR")[name]
+        return apply(
+            views, results.score_block, state, columns, client, title="LRR", needs=self._query_needs
+        )[name]
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> xarray.Dataset:
         """A lazy Dataset in which ``clean + error`` is X.
@@ -293,14 +297,20 @@ class LRR(Clusterer, FeatureMaker):
         projection = coder.projection if coder.atom_projection is None else coder.atom_projection
         left_of = (self.lift_, projection)
         work = results.project_block, left_of, {"left": factor}
-        left = apply([atoms or source], *work, lazy=True)
+        left = apply([atoms or source], *work, needs=self._query_needs, lazy=True)
         if atoms:
             return parts.assign(left=(("atom", "component"), left.rows["left"]))
         return parts.assign(left=(parts["right"].dims, left["left"]))
 
-    def _settings(self, atoms: Source | None = None) -> Settings:
-        given = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-        return given.for_atoms(atoms.n_rows, atoms.n_features) if atoms else given
+    @property
+    def _query_needs(self) -> Needs:
+        return Needs(sparse=self.lift_ is None)
+
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+
+    def _choices(self, atoms: Source) -> list[Settings]:
+        return self._settings().for_atoms(atoms.n_rows, atoms.n_features)
 
     def _check_options(self) -> None:
         self._settings()
@@ -312,9 +322,7 @@ class LRR(Clusterer, FeatureMaker):
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         inputs = self._fit_inputs(X, **reading)
         source, atoms = inputs[0], inputs[-1]
-        needs = budget.fit_needs(
-            source, atoms, self._settings(atoms).max_rank, self.affine, keeps_results=False
-        )
+        needs = budget.fit_needs(source, atoms, self._choices(atoms)[0], keeps_results=False)
         return Footprint([source], needs, "2 or 3, and the solver's: usually 2 to 10", caches=True)
 
     def _transformer(self) -> results.Embedding:
@@ -330,7 +338,7 @@ class LRR(Clusterer, FeatureMaker):
             options["dictionary"] = str(Location.of(self.dictionary))
         elif self.dictionary is not None:
             atoms = open_samples(self.dictionary)
-            stored = isinstance(atoms, ZarrSource) and atoms.locations
+            stored = isinstance(atoms, ZarrSource | SparseZarrSource) and atoms.locations
             options["dictionary"] = str(atoms.locations[0]) if stored else lazy_column(atoms)
         return options
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,9 @@ from dasksub.base.model import seed_of
 from dasksub.clusters.geometries import MAX_DENSE_ROWS
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.table import Tried
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.data.source import Source
 from dasksub.engine.blas import blas_threads, threads_for
 from dasksub.engine.blocks import Blocks
@@ -64,6 +68,7 @@ class LrrFit:
     outlier_threshold: float
     lam: float
     rank: int
+    row_space_rank: int
     row_space_share: float
     solver: str
     objective: float
@@ -73,13 +78,23 @@ class LrrFit:
     gaps: np.ndarray
 
 
-def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -> Blocks:
-    """The data as blocks, once it is known that the whole fit has room."""
+def open_blocks(
+    engine: Engine, dictionary: Source | None, choices: Sequence[Settings], solves: bool = True
+) -> tuple[Blocks, Settings]:
+    """The data as blocks, and the first of the settings with which the whole fit has room."""
     source, keeps_results = engine.sources[0], engine.output is None
     atoms = dictionary or source
-    needs = budget.fit_needs(source, atoms, settings.max_rank, settings.affine, keeps_results)
-    if settings.method not in ("alm", "admm"):
-        return engine.blocks(needs, cache=True)
+    options = [(each, budget.fit_needs(source, atoms, each, keeps_results)) for each in choices]
+    fitting = (option for option in options if len(options) > 1 and engine.fits(option[1]))
+    settings, needs = next(fitting, options[0])
+    if settings is not choices[0] and solves:
+        warnings.warn(
+            f"only {settings.max_rank} axes of {atoms.name} fit in memory, so the rest count as "
+            f"error: see row_space_share_, and pass max_rank={settings.max_rank} to accept that",
+            stacklevel=_CALLER - 1,
+        )
+    if settings.method not in ("alm", "admm") or not solves:
+        return engine.blocks(needs, cache=True), settings
     row_bytes = budget.iterate_row_bytes(source, atoms, settings.max_rank)
     blocks = engine.blocks(replace(needs, row=needs.row + row_bytes), cache=True)
     wanted, room = engine.data_bytes + source.n_rows * row_bytes, sum(blocks.plan.cache_bytes)
@@ -89,7 +104,7 @@ def open_blocks(engine: Engine, dictionary: Source | None, settings: Settings) -
             f"{source.shape}), but the workers can keep {format_bytes(room)}. Add workers, or use "
             "the default solver with error='l21' or 'fro', which keeps nothing per sample"
         )
-    return blocks
+    return blocks, settings
 
 
 def fit_lrr(
@@ -102,7 +117,7 @@ def fit_lrr(
     with threads_for(budget.rank_bound(atoms, settings.max_rank)):
         sample, atom_scale, share = _reduce(blocks, dictionary, lift, settings, seed, client)
         rows, screening = sample.drawn, None
-        if settings.lam == "auto" or sample.n_samples > len(rows):
+        if settings.lam == "auto" or sample.n_samples > rows.shape[0]:
             blocks.engine.progress.step("looking for outliers")
             screening = screen_blocks(blocks, rows, sample.n_samples, seed)
         lam, start, found = _choose(blocks, sample, screening, settings, atom_scale, seed)
@@ -129,6 +144,7 @@ def fit_lrr(
         outlier_threshold=threshold,
         lam=lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
         rank=rank,
+        row_space_rank=sample.space.rank,
         row_space_share=share,
         solver=settings.method,
         objective=float(solution.objective * atom_scale),
@@ -158,7 +174,7 @@ def recut_lrr(
         else:
             rows, n_samples = row_space.draw_rows(blocks, seed)
             settings.require_samples(n_samples, _NOT_ZERO)
-            if n_samples > len(rows):
+            if n_samples > rows.shape[0]:
                 rescued = screen_blocks(blocks, rows, n_samples, seed).rescued
                 rows = with_rescued(rows, rescued, seed)
             found = _segment(blocks, rows, rule, settings, seed)
@@ -221,11 +237,11 @@ def _find_flats(
 
 
 def _segment(
-    blocks: Blocks, rows: np.ndarray, rule: OutlierRule, settings: Settings, seed: int
+    blocks: Blocks, rows: Matrix, rule: OutlierRule, settings: Settings, seed: int
 ) -> Segmentation:
     blocks.engine.progress.step("cutting the graph")
     # The paper's graph has every sample in it.
-    if settings.affinity_power == "auto" or len(rows) > MAX_DENSE_ROWS:
+    if settings.affinity_power == "auto" or rows.shape[0] > MAX_DENSE_ROWS:
         inliers = inliers_of(rows, rule)
         rows = rows[inliers] if inliers.sum() >= (settings.n_clusters or 1) else rows
     with blas_threads(1):

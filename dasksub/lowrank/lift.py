@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+)
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import tiles
 
@@ -44,9 +48,9 @@ class Lift:
     def of(cls, spread: Spread) -> Lift:
         return cls(spread.mean, float(np.sqrt(spread.scatter / spread.n)) or 1.0)
 
-    def apply(self, rows: np.ndarray) -> np.ndarray:
-        lifted = np.full((len(rows), len(self.centre) + 1), self.height)
-        np.subtract(rows, self.centre, out=lifted[:, :-1], casting="same_kind")
+    def apply(self, rows: Matrix) -> np.ndarray:
+        lifted = np.full((rows.shape[0], len(self.centre) + 1), self.height)
+        np.subtract(as_dense(rows), self.centre, out=lifted[:, :-1], casting="same_kind")
         return lifted
 
     def undo(self, lifted: np.ndarray) -> np.ndarray:

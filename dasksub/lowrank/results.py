@@ -8,6 +8,9 @@ import numpy as np
 from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.clusters.labeller import Labeller
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import TILE_ROWS, tiles, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
@@ -19,7 +22,7 @@ from dasksub.lowrank.solvers.coder import Coder
 _LABEL_TILE = 4 * TILE_ROWS
 
 
-def _lifted(rows: np.ndarray, lift: Lift | None) -> np.ndarray:
+def _lifted(rows: Matrix, lift: Lift | None) -> np.ndarray:
     return rows if lift is None else lift.apply(rows)
 
 
@@ -32,6 +35,10 @@ class Clusters(Scorer):
     @property
     def n_classes(self) -> int:
         return self.labeller.n_clusters
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.lift is None
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
         rows = _lifted(views[0], self.lift)
@@ -49,17 +56,18 @@ class Clusters(Scorer):
 
 
 def label_block(block: Block, clusters: Clusters) -> Results:
-    labels = np.empty(len(block.rows), np.int32)
+    labels = np.empty(block.n_rows, np.int32)
     for span, rows in _lifted_tiles(block, clusters.lift):
         labels[span] = _labels(rows, clusters.labeller)
     return {"label": labels}
 
 
 def _lifted_tiles(block: Block, lift: Lift | None) -> Iterator[tuple[slice, np.ndarray]]:
-    return ((span, _lifted(rows, lift)) for span, rows in tiles(block.rows, size=_LABEL_TILE))
+    runs = tiles(block.rows, size=_LABEL_TILE, sparse=lift is None)
+    return ((span, _lifted(rows, lift)) for span, rows in runs)
 
 
-def _labels(rows: np.ndarray, labeller: Labeller | Flats) -> np.ndarray:
+def _labels(rows: Matrix, labeller: Labeller | Flats) -> np.ndarray:
     labels = labeller.assign(rows)
     labels[zero_rows(rows)] = -1
     return labels
@@ -71,7 +79,7 @@ def score_block(block: Block, state: tuple[Lift | None, OutlierRule]) -> Results
 
 
 def assess_block(block: Block, clusters: Clusters) -> Results:
-    labels, scores = np.empty(len(block.rows), np.int32), np.empty(len(block.rows))
+    labels, scores = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
     for span, rows in _lifted_tiles(block, clusters.lift):
         labels[span], scores[span] = _labels(rows, clusters.labeller), clusters.rule.scores(rows)
     return {"label": labels, **_outliers(scores, clusters.rule)}
@@ -95,7 +103,11 @@ class Embedding(Transformer):
     def n_outputs(self) -> int:
         return self.projection.shape[1]
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
+    @property
+    def takes_sparse(self) -> bool:
+        return self.lift is None
+
+    def features(self, rows: Matrix) -> np.ndarray:
         points = reduce_rows(_lifted(rows, self.lift), self.projection, 1, with_rest=False)
         return unit_rows(points)
 

@@ -6,13 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.data.source import Source
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.sampling import Lottery
 from dasksub.errors import InputError
 from dasksub.linalg.dense import row_norms
-from dasksub.linalg.rowspace import GRAM, POWER_STEP, RowSpace, leading_row_space, tall_row_space
+from dasksub.linalg.rowspace import (
+    GRAM,
+    POWER_STEP,
+    RowSpace,
+    leading_row_space,
+    power_step,
+    tall_row_space,
+)
 from dasksub.lowrank import budget
 from dasksub.lowrank.lift import SPREAD, Lift, lift_block
 from dasksub.lowrank.solvers.sample import Sample
@@ -53,6 +63,8 @@ def reduce_own(blocks: Blocks, max_rank: int | None, seed: int) -> ReducedDictio
         return ReducedDictionary(Sample(rows, space, found.n_samples, found.total_norm), 1.0, 1.0)
     assert max_rank is not None
     power_along = partial(blocks.reduce, POWER_STEP)
+    if budget.draw_gives_axes(source, blocks.sparse):
+        power_along = partial(power_step, rows)
     space = leading_row_space(
         max_rank, rows[:_FIRST_STEP_ROWS], unit, seed, power_along, gram_along
     )
@@ -74,7 +86,7 @@ def reduce_separate(
     """Only the dictionary's row space matters, so it is read here and not again."""
     try:
         with Engine(dictionary, client=client, title="LRR dictionary") as engine:
-            atoms = engine.blocks(budget.reduction_needs(dictionary, max_rank))
+            atoms = engine.blocks(budget.reduction_needs(dictionary, max_rank, sparse=lift is None))
             atoms_sample, _, share = reduce_own(lifted(atoms, lift), max_rank, seed)
     except InputError as error:
         raise type(error)(f"in the dictionary, {error}") from None
@@ -85,7 +97,7 @@ def reduce_separate(
     return ReducedDictionary(replace(sample, space=space, atoms="separate"), scale, share)
 
 
-def draw_rows(blocks: Blocks, seed: int) -> tuple[np.ndarray, int]:
+def draw_rows(blocks: Blocks, seed: int) -> tuple[Matrix, int]:
     """The rows that a reduction would draw, and how many there are that are not zero."""
     found = _survey(blocks, "truncated", seed)
     return found.sample.rows, found.n_samples
@@ -93,7 +105,7 @@ def draw_rows(blocks: Blocks, seed: int) -> tuple[np.ndarray, int]:
 
 def _survey(blocks: Blocks, route: str, seed: int) -> Survey:
     source = blocks.engine.sources[0]
-    size, wide = budget.landmark_rows(source), route == "wide"
+    size, wide = budget.landmark_rows(source, blocks.sparse), route == "wide"
     wanted = source.n_rows if wide else size
 
     def survey_among(n_rows: int) -> Survey:
@@ -101,7 +113,7 @@ def _survey(blocks: Blocks, route: str, seed: int) -> Survey:
         return blocks.reduce(WIDE_SURVEY if wide else SURVEY, questions)
 
     found = survey_among(source.n_rows)
-    if len(found.sample.rows) < min(size, found.n_samples):  # many rows are zero
+    if found.sample.rows.shape[0] < min(size, found.n_samples):  # many rows are zero
         found = survey_among(found.n_samples)
     if not found.n_samples:
         raise InputError(f"every sample of {source.name} is zero")

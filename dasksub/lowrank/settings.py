@@ -11,6 +11,8 @@ from dasksub.options import require_choice, require_count, require_positive, req
 _MOST_PASSES = {"factored": 300, "alm": 2000, "admm": 2000}
 # The solver's work grows as the cube of the rank, and a chosen lam needs far fewer axes than these.
 _AUTO_AXES, _EXACT_AXES = 256, 512
+# Where memory is short, these are tried in turn.
+_FEWER_AXES = 256, 128, 64, 32
 
 
 @dataclass(frozen=True)
@@ -113,16 +115,26 @@ class Settings:
         return self.lam == self.outlier_threshold == "auto" and self.dictionary is None
 
     @property
+    def takes_sparse(self) -> bool:
+        """Centred rows are dense, and so are the errors by which flats are judged."""
+        return not self.affine and self.subspace_dim is None
+
+    @property
     def pass_limit(self) -> int:
         return self.max_passes or _MOST_PASSES.get(self.method, _MOST_PASSES["admm"])
 
-    def for_atoms(self, n_atoms: int, n_features: int) -> Settings:
-        """With `max_rank` settled. Only a problem that is ours to choose is made smaller."""
+    def for_atoms(self, n_atoms: int, n_features: int) -> list[Settings]:
+        """With `max_rank` settled, and then with each smaller one to try if that does not fit.
+
+        Only a problem that is ours to choose is made smaller for the sake of speed.
+        """
         if self.max_rank != "auto":
-            return self
+            return [self]
         ours = self.lam == "auto" and self.dictionary is None and self.error != "l1"
-        slow = min(n_atoms, n_features) > _EXACT_AXES
-        return replace(self, max_rank=_AUTO_AXES if ours and slow else None)
+        exact = min(n_atoms, n_features)
+        first = _AUTO_AXES if ours and exact > _EXACT_AXES else None
+        fewer = [axes for axes in _FEWER_AXES if axes < (first or exact) and self.lam != math.inf]
+        return [replace(self, max_rank=axes) for axes in (first, *fewer)]
 
     def require_shape(self, n_samples: int, n_features: int) -> None:
         self.require_samples(n_samples, "sample(s)")

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.engine.compiler import compiled
 from dasksub.linalg.dense import tiles
 from dasksub.outliers.cells import distances_into
@@ -38,9 +41,9 @@ class Detector:
     group_thicknesses: np.ndarray
     group_least_scores: np.ndarray
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
+    def scores(self, rows: Matrix) -> np.ndarray:
         """Each row's score, which has no units. Outliers score above `THRESHOLD`."""
-        scores = np.empty(len(rows))
+        scores = np.empty(rows.shape[0])
         for span, points, residuals, distances in self.measures(rows):
             scores[span] = np.maximum(
                 residuals / self.residual_limit, distances / self.distance_limit
@@ -58,23 +61,22 @@ class Detector:
                 )
         return scores
 
-    def measures(
-        self, rows: np.ndarray
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    def measures(self, rows: Matrix) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
         """For each tile, its centred points, their residuals and their distances."""
         # Products are always of a whole tile, since BLAS rounds those of a few rows differently.
         points = np.zeros((_TILE_ROWS, len(self.mean)), np.float32)
         coordinates = np.empty_like(points)
         leading = coordinates[:, : self.cell_centres.shape[1]]
-        for span, tile in tiles(rows, float_type(rows), _TILE_ROWS):
-            residuals, distances = np.empty((2, len(tile)))
+        for span, tile in tiles(rows, float_type(rows), _TILE_ROWS, sparse=True):
+            count = tile.shape[0]
+            residuals, distances = np.empty((2, count))
             scale_into(tile, self.centre, self.weights, points)
-            points[: len(tile)] -= self.mean
+            points[:count] -= self.mean
             np.matmul(points, self.axes, out=coordinates)
             _residuals_into(coordinates, self.unexplained, residuals)
             products = leading @ self.cell_centres.T
             distances_into(coordinates, products, self.cell_energies, self.cell_shares, distances)
-            yield span, points[: len(tile)], residuals, distances
+            yield span, points[:count], residuals, distances
 
 
 @compiled(allocates=False, fastmath={"reassoc", "contract"})

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import Matrix, has_values
 from dasksub.linalg.copies import distinct_rows, first_copies
-from dasksub.linalg.dense import row_norms
+from dasksub.linalg.dense import row_norms, tiles
 from dasksub.outliers.blobs import find_blobs
 from dasksub.outliers.cells import cells_of
 from dasksub.outliers.detector import THRESHOLD, Detector
@@ -36,10 +37,10 @@ class Screening(NamedTuple):
     #: Which of the sample's rows score at most the threshold.
     inliers: np.ndarray
     #: Rows of rare clusters, from the second look.
-    rescued: np.ndarray
+    rescued: Matrix
 
 
-def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -> Screening:
+def screen(rows: Matrix, seed: int, second_look: SecondLook | None = None) -> Screening:
     """Find the outliers among a uniform sample of rows, which must be in random order.
 
     `second_look(eligible, size)` draws at most `size` rows of the whole data among those that
@@ -58,21 +59,23 @@ def screen(rows: np.ndarray, seed: int, second_look: SecondLook | None = None) -
         bulk = _with_limits(bulk, measures, ~grouped | (scores[:_BULK_ROWS] <= THRESHOLD))
     rescued = rows[:0]
     if second_look is not None:
-        groups, rescued = _with_rare_groups(bulk, groups, points, second_look)
+        row_bytes = 8 * max(1, rows.size // rows.shape[0])  # of its entries, if it is sparse
+        size = min(_SECOND_LOOK_ROWS, max(1, _SECOND_LOOK_BYTES // row_bytes))
+        groups, rescued = _with_rare_groups(bulk, groups, points, second_look, size)
     detector = replace(bulk, **_group_fields(groups, points.shape[1]))
     return Screening(detector, THRESHOLD, detector.scores(rows) <= THRESHOLD, rescued)
 
 
-def _without_copies(rows: np.ndarray) -> np.ndarray:
+def _without_copies(rows: Matrix) -> np.ndarray:
     distinct = distinct_rows(rows)
-    if len(distinct) == len(rows):
+    if len(distinct) == rows.shape[0]:
         return rows
     # A majority of copies of one row hides how large a difference is only rounding.
-    return _without_copies(rows[distinct]) if 2 * len(distinct) < len(rows) else rows[distinct]
+    return _without_copies(rows[distinct]) if 2 * len(distinct) < rows.shape[0] else rows[distinct]
 
 
 def _fit_bulk(
-    rows: np.ndarray, points: np.ndarray, centre: np.ndarray, weights: np.ndarray
+    rows: Matrix, points: np.ndarray, centre: np.ndarray, weights: np.ndarray
 ) -> tuple[Detector, Measures]:
     lengths = row_norms(points)
     typical = float(np.median(lengths))
@@ -83,9 +86,10 @@ def _fit_bulk(
     no_groups = _group_fields([], len(mean))
     bulk = Detector(centre, weights, mean, axes, unexplained, *cells, 0.0, 0.0, **no_groups)
     distances = np.concatenate([distances for *_, distances in bulk.measures(rows)])
-    is_sparse = np.mean(rows[:_SPARSE_ROWS] != centre) < _SPARSE_SHARE
+    unusual = [np.mean(tile != centre, axis=1) for _, tile in tiles(rows[:_SPARSE_ROWS])]
+    is_sparse = np.concatenate(unusual).mean() < _SPARSE_SHARE
     measures = Measures(span.residuals, distances, points - mean, bool(is_sparse))
-    return _with_limits(bulk, measures, np.ones(len(rows), bool)), measures
+    return _with_limits(bulk, measures, np.ones(rows.shape[0], bool)), measures
 
 
 def _with_limits(bulk: Detector, measures: Measures, ungrouped: np.ndarray) -> Detector:
@@ -103,12 +107,12 @@ def _with_rare_groups(
     groups: list[Group],
     points: np.ndarray,
     second_look: SecondLook,
+    size: int,
 ) -> tuple[list[Group], np.ndarray]:
     """The groups, with the rare ones sought again among more suspects, and some of their rows."""
     is_common = [np.count_nonzero(group.scores(points) <= 1) >= _RARE_ROWS for group in groups]
     common = [group for group, keep in zip(groups, is_common, strict=True) if keep]
     known = replace(bulk, **_group_fields(common, points.shape[1]))
-    size = min(_SECOND_LOOK_ROWS, max(1, _SECOND_LOOK_BYTES // (8 * len(bulk.centre))))
     fetched = second_look(partial(_is_suspect, known), size)
     fetched = _without_copies(fetched)
     more = scaled(fetched, bulk.centre, bulk.weights) - bulk.mean
@@ -121,8 +125,8 @@ def _with_rare_groups(
     return [*groups, *rare], fetched[np.unique(np.concatenate([np.zeros(0, int), *members]))]
 
 
-def _is_suspect(detector: Detector, rows: np.ndarray) -> np.ndarray:
-    return (detector.scores(rows) > THRESHOLD) & rows.any(axis=1)
+def _is_suspect(detector: Detector, rows: Matrix) -> np.ndarray:
+    return (detector.scores(rows) > THRESHOLD) & has_values(rows)
 
 
 def _group_fields(groups: list[Group], width: int) -> dict:

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.linalg.dense import row_norms, tiles
+from dasksub.linalg.products import product
 
 # Degrees of freedom of the Student densities. Tails this heavy let each row have its own noise.
 TAIL = 4.0
@@ -28,18 +32,18 @@ class Flats:
     noise: np.ndarray  # clusters: the squared scale across the flat
     shares: np.ndarray  # clusters: the part of the rows that each holds
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
+    def scores(self, rows: Matrix) -> np.ndarray:
         """The log-likelihood of each row in each cluster, up to one constant."""
-        scores = np.empty((len(rows), self.n_clusters))
-        for span, tile in tiles(rows, np.float64):
-            points = tile @ self.projection
+        scores = np.empty((rows.shape[0], self.n_clusters))
+        for span, tile in tiles(rows, np.float64, sparse=True):
+            points = product(tile, self.projection)
             if self.by_direction:
                 lengths = row_norms(tile)
                 points /= np.where(lengths > 0, lengths, 1)[:, None]
             scores[span] = self.log_densities(*self.distances(points))
         return scores
 
-    def assign(self, rows: np.ndarray) -> np.ndarray:
+    def assign(self, rows: Matrix) -> np.ndarray:
         """The cluster of each row, as int32."""
         return self.scores(rows).argmax(axis=1).astype(np.int32)
 

@@ -4,9 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+)
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.copies import distinct_rows
-from dasksub.linalg.dense import row_norms
+from dasksub.linalg.dense import (
+    row_norms,
+    tiles,
+)
+from dasksub.linalg.products import product
+from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.solvers.coder import LONE_LEVERAGE
 from dasksub.lowrank.solvers.factor import Factor
 
@@ -38,19 +47,20 @@ MIN_ALIGNED_ROWS, MIN_ALIGNED_SHARE = 5, 0.02
 MAX_CLUSTER_MISFIT, MIN_OWN_NEIGHBOURS = 0.35, 0.8
 
 
-def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float:
+def threshold_for(rows: Matrix, errors: np.ndarray, factor: Factor) -> float:
     """`outlier_threshold` for a sample of rows and their errors, given what the rows look like.
 
     The rows must be distinct: copies of one would pass for the peak of ordinary errors.
     """
     # An offset that all rows share, such as a constant column, says nothing about their errors.
-    spreads = row_norms(rows - np.median(rows[:CENTRE_ROWS], axis=0))
+    centre = np.median(as_dense(rows[:CENTRE_ROWS]), axis=0)
+    spreads = np.concatenate([row_norms(tile - centre) for _, tile in tiles(rows)])
 
     def is_a_cluster(threshold: float) -> bool:
         beyond = np.flatnonzero(errors > threshold)
         if np.median(errors[beyond] - MAX_CLUSTER_MISFIT * spreads[beyond]) > 0:
             return False
-        points = rows @ factor.projection
+        points = product(rows, factor.projection)
         # A row's nearest neighbour is itself, so the second is the one that counts.
         nearest = nearest_neighbors(points[beyond], points, 2, "abs_cosine").indices[:, 1]
         return bool(np.mean(errors[nearest] > threshold) >= MIN_OWN_NEIGHBOURS)
@@ -61,7 +71,7 @@ def threshold_for(rows: np.ndarray, errors: np.ndarray, factor: Factor) -> float
         alone = factor.coder.leverages(rows[errors > threshold]) > LONE_LEVERAGE
         if 2 * axes.shape[1] > factor.space.rank or alone.mean() > 0.1:
             return False
-        outside = row_norms(rows - rows @ axes @ axes.T)
+        outside = reduce_rows(rows, axes, 1, with_rest=True)[:, -1]
         beyond, within = outside[errors > threshold], outside[errors <= threshold]
         return bool(np.quantile(beyond, 0.9) < MIN_CONTRAST * np.median(within))
 

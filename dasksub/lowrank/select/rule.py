@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    has_values,
+    is_sparse,
+)
 from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.select.outliers import threshold_for
 from dasksub.lowrank.settings import Settings
@@ -24,7 +29,7 @@ class OutlierRule:
 
     @classmethod
     def of(
-        cls, factor: Factor, detector: Detector | None, rows: np.ndarray, settings: Settings
+        cls, factor: Factor, detector: Detector | None, rows: Matrix, settings: Settings
     ) -> OutlierRule:
         """The rule that the scores of a sample of rows suggest, whatever `contamination` is."""
         if settings.uses_detector:
@@ -34,19 +39,21 @@ class OutlierRule:
         rows = rows[distinct_rows(rows)]
         return cls(factor.coder, None, threshold_for(rows, factor.error_norms(rows), factor))
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
+    def scores(self, rows: Matrix) -> np.ndarray:
         if self.detector is None:
             return self.coder.outlier_scores(rows, self.lone_length)
         scores = self.detector.scores(rows)
         scores[zero_rows(rows)] = 0
         return scores
 
-    def flagging(self, share: float, rows: np.ndarray) -> OutlierRule:
+    def flagging(self, share: float, rows: Matrix) -> OutlierRule:
         """The same scores, with a threshold that this share of the rows exceed."""
         return replace(self, threshold=float(np.quantile(self.scores(rows), 1 - share)))
 
 
-def zero_rows(rows: np.ndarray) -> np.ndarray:
+def zero_rows(rows: Matrix) -> np.ndarray:
     """The rows that lie in every subspace. Few even begin with a zero, so only those are tested."""
+    if is_sparse(rows):
+        return np.flatnonzero(~has_values(rows))
     suspects = np.flatnonzero(rows[:, 0] == 0)
     return suspects[~rows[suspects].any(axis=1)]

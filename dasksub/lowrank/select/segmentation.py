@@ -18,6 +18,9 @@ from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, PointGrap
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.stability import stability_of
 from dasksub.clusters.table import Candidate, Table, Tried, fill_table, final_cut
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.graph.spectral.affinity import power_graph
 from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
@@ -41,7 +44,7 @@ class Segmentation(NamedTuple):
 
 
 def segment(
-    rows: np.ndarray, projection: np.ndarray, settings: Settings, seed: int, n_threads: int = 1
+    rows: Matrix, projection: np.ndarray, settings: Settings, seed: int, n_threads: int = 1
 ) -> Segmentation:
     """Cluster as few of the rows as give a decisive cut, or else all of them.
 
@@ -54,16 +57,16 @@ def segment(
         The map to LRR's embedding.
     """
     rows = rows[distinct_rows(rows)]  # copies would be each other's only neighbours
-    if len(rows) < 2 or not projection.size or settings.n_clusters == 1:
+    if rows.shape[0] < 2 or not projection.size or settings.n_clusters == 1:
         return Segmentation(Labeller.single(rows.shape[1]), np.ones(1), ())
-    count = settings.n_clusters and min(settings.n_clusters, len(rows))
+    count = settings.n_clusters and min(settings.n_clusters, rows.shape[0])
     if settings.affinity_power != "auto" or settings.affinity == "dense":
         rows = rows[: max(MAX_DENSE_ROWS, count or 0)]
     geometry = Geometry.of_embedding(projection)
     points = geometry.points(rows)
     # In few dimensions, different clusters may share a line, which this graph would never show.
     may_settle = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
-    many = len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS
+    many = rows.shape[0] > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS
     table = None
     if may_settle and many and settings.affinity_power == "auto":
         first = _first_landmarks(points)
@@ -78,7 +81,7 @@ def segment(
 
 
 def _table_of(
-    rows: np.ndarray,
+    rows: Matrix,
     graph: PointGraph,
     count: int | None,
     may_settle: bool,
@@ -96,7 +99,7 @@ def _table_of(
     return fill_table(makers, plain.half_white, count, n_threads, suggested)
 
 
-def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
+def inliers_of(rows: Matrix, rule: OutlierRule) -> np.ndarray:
     """Which rows are neither outliers nor, among the next worst, mostly beside outliers.
 
     Where outliers are many, the few that pass for ordinary would be a cluster of their own.
@@ -105,7 +108,7 @@ def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
     kept = scores <= rule.threshold
     n_outliers = np.count_nonzero(~kept)
     doubtful = np.argsort(-scores, kind="stable")[n_outliers : 2 * n_outliers]
-    if len(doubtful) and len(rows) > _COMPANY and rule.coder.projection.size:
+    if len(doubtful) and rows.shape[0] > _COMPANY and rule.coder.projection.size:
         points = Geometry.of_embedding(rule.coder.projection).points(rows)
         company = nearest_neighbors(points[doubtful], points, _COMPANY + 1, "abs_cosine").indices
         while (strays := kept[doubtful] & (kept[company[:, 1:]].mean(axis=1) <= 0.5)).any():
@@ -140,14 +143,14 @@ def _as_published(near: PointGraph, count: int | None, settings: Settings) -> Ta
 
 
 def _graph_makers(
-    rows: np.ndarray, solved: PointGraph, plain: Axes, count: int | None, settings: Settings
+    rows: Matrix, solved: PointGraph, plain: Axes, count: int | None, settings: Settings
 ) -> Iterator[Callable[[], Graph]]:
     def wanted(name: str) -> bool:
         return settings.affinity in ("auto", name)
 
     if wanted("lrr"):
         yield lambda: solved
-    if settings.affinity == "dense" or (wanted("dense") and len(rows) <= MAX_DENSE_ROWS):
+    if settings.affinity == "dense" or (wanted("dense") and rows.shape[0] <= MAX_DENSE_ROWS):
         yield partial(DenseGraph.beside, solved, DENSE_POWER, as_published=False)
     for geometry, points in geometries_of(rows, plain, count):
         # A given lam means that problem's embedding, and no other's.

@@ -11,6 +11,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    as_dense,
+)
 from dasksub.engine.compiler import compiled
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, tiles
@@ -90,11 +94,11 @@ class Evidence(NamedTuple):
     conjugate: float
 
 
-def update(rows: np.ndarray, old: Iterate | None, constants: Constants, step: Step) -> Iterate:
+def update(rows: Matrix, old: Iterate | None, constants: Constants, step: Step) -> Iterate:
     """One iteration for a block of rows."""
     B, squares, lam, error = constants
     directions, gains, mu, nu = step
-    (d, r), m = B.shape, len(rows)
+    (d, r), m = B.shape, rows.shape[0]
     shapes = (m, r), (m, r), (m, d), (m, d), (m,)
     old = old or Iterate._make(map(np.zeros, shapes))
     new = Iterate._make(map(np.empty, shapes))
@@ -171,8 +175,8 @@ def step_sums(iterate: Iterate, mu: float) -> StepSums:
     return StepSums(gram, int(np.count_nonzero(iterate.violation)))
 
 
-def evidence(rows: np.ndarray, iterate: Iterate, constants: Constants) -> Evidence:
-    X, W, Y1 = rows.astype(np.float64), iterate.W, iterate.Y1
+def evidence(rows: Matrix, iterate: Iterate, constants: Constants) -> Evidence:
+    X, W, Y1 = as_dense(rows).astype(np.float64), iterate.W, iterate.Y1
     pull = Y1 @ constants.B
     return Evidence(
         W.T @ W,
@@ -210,7 +214,7 @@ class Iterates(Protocol):
 
 @dataclass
 class InMemory:
-    rows: np.ndarray
+    rows: Matrix
     constants: Constants
     iterate: Iterate | None = None
 

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    is_sparse,
+)
 from dasksub.linalg.dense import row_norms, tiles
+from dasksub.linalg.products import product
+from dasksub.linalg.rowspace import reduce_rows
 from dasksub.lowrank.solvers.norms import multipliers
 from dasksub.lowrank.solvers.sweep import solve_shifts
 
@@ -33,18 +39,18 @@ class Coder:
     unit: float
     lam: float
 
-    def error_norms(self, rows: np.ndarray) -> np.ndarray:
+    def error_norms(self, rows: Matrix) -> np.ndarray:
         """The length of each sample's error: the paper's outlier score."""
-        norms = np.empty(len(rows))
-        for span, tile in tiles(rows, np.float64):
+        norms = np.empty(rows.shape[0])
+        for span, tile in tiles(rows, np.float64, sparse=self.error != "l1"):
             norms[span] = self._split(tile)[1]
         return norms
 
-    def leverages(self, rows: np.ndarray) -> np.ndarray:
+    def leverages(self, rows: Matrix) -> np.ndarray:
         """Each row's share in its own representation: for a training sample, Z's diagonal."""
-        return row_norms(rows @ self.projection) ** 2
+        return row_norms(product(rows, self.projection)) ** 2
 
-    def outlier_scores(self, rows: np.ndarray, lone_length: float) -> np.ndarray:
+    def outlier_scores(self, rows: Matrix, lone_length: float) -> np.ndarray:
         """The `error_norms`, but the whole length of any row above `lone_length` that stands alone.
 
         For a very long outlier a direction of its own costs Z less than an error, so it has none.
@@ -57,11 +63,11 @@ class Coder:
             scores[lone] = np.maximum(scores[lone], lengths[lone])
         return scores
 
-    def codes(self, rows: np.ndarray) -> np.ndarray:
+    def codes(self, rows: Matrix) -> np.ndarray:
         """Each sample's z: its row of Z's right factor."""
-        codes = np.empty((len(rows), len(self.stiffness)))
+        codes = np.empty((rows.shape[0], len(self.stiffness)))
         gain = np.sqrt(self.stiffness * self.lam * self.unit)
-        for span, tile in tiles(rows, np.float64):
+        for span, tile in tiles(rows, np.float64, sparse=self.error != "l1"):
             codes[span] = self._split(tile)[0] * gain
         return codes
 
@@ -69,23 +75,29 @@ class Coder:
         """The samples without their errors, from their codes."""
         return (codes * np.sqrt(self.stiffness * self.unit / self.lam)) @ self.axes.T
 
-    def _split(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _split(self, tile: Matrix) -> tuple[np.ndarray, np.ndarray]:
         """The clean part's coordinates over the stiffness (m x q), and the error's length."""
         if self.error == "l1":
             return self._split_entrywise(tile / self.unit)
-        P = self.axes.T @ tile.T
-        if self.error == "l21" and self.shift > _CANCELLATION_FLOOR:
-            rest = np.maximum(np.vecdot(tile, tile) - np.einsum("ij,ij->j", P, P), 0)
-        else:
-            residual = tile - P.T @ self.axes.T
-            rest = np.vecdot(residual, residual)
+        P, rest = self._along_and_across(tile)
         P /= self.unit
         rest /= self.unit**2
-        t = np.full(len(tile), self.shift)
+        t = np.full(len(rest), self.shift)
         if self.error == "l21":
             solve_shifts(P, rest, self.stiffness, self.shift, t)
         P /= self.stiffness[:, None] + t
         return P.T, self.unit * np.sqrt(rest + np.einsum("ij,ij->j", P * t, P * t))
+
+    def _along_and_across(self, tile: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' coordinates as columns, and their squared lengths off the axes."""
+        if is_sparse(tile):
+            reduced = reduce_rows(tile, self.axes, 1, with_rest=True)
+            return np.ascontiguousarray(reduced[:, :-1].T), reduced[:, -1] ** 2
+        P = self.axes.T @ tile.T
+        if self.error == "l21" and self.shift > _CANCELLATION_FLOOR:
+            return P, np.maximum(np.vecdot(tile, tile) - np.einsum("ij,ij->j", P, P), 0)
+        residual = tile - P.T @ self.axes.T
+        return P, np.vecdot(residual, residual)
 
     def _split_entrywise(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Alternate between z and e, since l1 has no one-dimensional shortcut."""

@@ -79,7 +79,7 @@ def _by_factor(
     start: Factor | None,
     report: Report,
 ) -> Solution:
-    if sample.n_samples > _WARM_START_RATIO * len(sample.rows):
+    if sample.n_samples > _WARM_START_RATIO * sample.rows.shape[0]:
         start = sample.solve(lam, 3e-2, start).factor
     reduced = _coordinates(blocks, sample, reused=True)
     sweep = partial((reduced or blocks).reduce, SWEEP)

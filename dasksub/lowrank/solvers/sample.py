@@ -6,6 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
 from dasksub.lowrank.solvers.factor import Factor, Solution
@@ -20,7 +23,7 @@ _SOLVED_ROWS = 4000
 
 @dataclass(frozen=True)
 class Sample:
-    drawn: np.ndarray  # in random order
+    drawn: Matrix  # in random order
     space: RowSpace  # of the whole dictionary
     n_samples: int
     total_norm: float  # the lengths of all samples added up; lam times this has no units
@@ -34,7 +37,7 @@ class Sample:
         return cls(X[drawn], row_space(X), len(X), float(row_norms(X).sum()))
 
     @property
-    def rows(self) -> np.ndarray:
+    def rows(self) -> Matrix:
         """Those that are solved on."""
         return self.drawn[:_SOLVED_ROWS]
 
@@ -51,7 +54,7 @@ class Sample:
 
     @cached_property
     def problem(self) -> Problem:
-        weight, coverage = self.n_samples / len(self.rows), None
+        weight, coverage = self.n_samples / self.rows.shape[0], None
         coordinates = reduce_rows(self.rows, self.space.basis, self.unit, self.atoms != "same")
         if self.atoms != "same":
             energies = weight * np.vecdot(coordinates.T, coordinates.T)

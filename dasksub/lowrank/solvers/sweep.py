@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+)
 from dasksub.engine.compiler import compiled
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, tiles
@@ -117,13 +120,13 @@ def _shrink(
         totals[4] += error * (1 - np.sqrt(square))
 
 
-def sweep(rows: np.ndarray, eigenbasis: Eigenbasis) -> Sums:
+def sweep(rows: Matrix, eigenbasis: Eigenbasis) -> Sums:
     """One GEMM, the scalar solves and one SYRK for each tile of the rows."""
     axes, stiffness, floor = eigenbasis
     r = len(axes)
     gram, part = np.zeros((r, r)), np.empty((r, r), axes.dtype)
     curvature, totals = np.zeros(len(stiffness) + 1), np.zeros(5)
-    buffer = np.empty(r * min(TILE_ROWS, len(rows)), axes.dtype)
+    buffer = np.empty(r * min(TILE_ROWS, rows.shape[0]), axes.dtype)
     for _, tile in tiles(rows, axes.dtype):
         P = np.matmul(axes, tile.T, out=buffer[: r * len(tile)].reshape(r, len(tile)))
         _shrink(P, stiffness, floor, curvature, totals)
