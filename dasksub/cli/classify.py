@@ -11,6 +11,7 @@ from dasksub.cli.common import (
     NumberOrAuto,
     cluster_options,
     connect,
+    missing_features_option,
     reading_options,
     show,
     weight_options,
@@ -121,6 +122,7 @@ def dsl(**options: Any) -> None:
     help="Print the accuracy against these labels, or against the array y beside the queries.",
 )
 @click.option("--unlabelled", metavar="LABEL", help="Leave this label out of the accuracy.")
+@missing_features_option
 @reading_options
 @cluster_options
 def score(

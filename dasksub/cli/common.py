@@ -97,6 +97,11 @@ reading_options = _together(
 )
 
 
+missing_features_option = click.option(
+    "--allow-missing-features", is_flag=True, help="Read as zero the genes that AnnData lacks."
+)
+
+
 weight_options = _together(
     click.option(
         "--class-weight",

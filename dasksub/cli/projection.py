@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import dasksub
-from dasksub.cli.common import NumberOrAuto, cluster_options, connect, reading_options, show
+from dasksub.cli.common import (
+    NumberOrAuto,
+    cluster_options,
+    connect,
+    missing_features_option,
+    reading_options,
+    show,
+)
 from dasksub.cli.groups import fit, main
 from dasksub.errors import InputError
 
@@ -84,6 +91,7 @@ def fit_2dlpp(
 @click.argument("data")
 @click.option("--out", metavar="STORE", required=True, help="Write the features to this group.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+@missing_features_option
 @reading_options
 @cluster_options
 def transform(model: str, data: str, out: str, overwrite: bool, **reading: Any) -> None:

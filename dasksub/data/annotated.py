@@ -10,7 +10,7 @@ import zarr
 
 from dasksub.data.coordinates import Coordinate, Coordinates, labels_of
 from dasksub.data.location import Location
-from dasksub.data.nodes import encoding_of, parent_of
+from dasksub.data.nodes import encoding_of, open_node, parent_of
 from dasksub.data.source import ReadableSource, Source
 from dasksub.data.zarr_source import CheckedCoordinate, from_zarr
 from dasksub.errors import InputError
@@ -18,6 +18,11 @@ from dasksub.errors import InputError
 _NULLABLE = ("nullable-boolean", "nullable-integer", "nullable-string-array")
 # Within these, the tables that name the rows and the columns of an array.
 _TABLES = {"layers": ("obs", "var"), "obsm": ("obs", None), "varm": ("var", None)}
+# Where a table or a mapping whose members are numbered keeps their names, and how it keys them.
+_NUMBERED = {
+    ("dataframe", "0.3.0"): ("df:columns", "columns", "column"),
+    ("dict", "0.2.0"): ("dict:keys", "keys", "item"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +44,22 @@ class ColumnSource(ReadableSource):
                 f"{self.name} has the code {wrong[0]}, but {len(self.categories)} categories"
             )
         return np.array([*self.categories.tolist(), None], object)[values]
+
+
+def numbered_location(location: Location) -> Location:
+    """Where a path such as `obs/kind` leads, in the layout that stores members by number."""
+    above = location.parent
+    if above.name not in ("obs", "var", *_TABLES) or location.exists():
+        return location
+    try:
+        holder: Any = open_node(above)
+    except InputError:
+        return location
+    if (keys := _NUMBERED.get((encoding_of(holder), holder.attrs.get("encoding-version")))) is None:
+        return location
+    attribute, array, prefix = keys
+    names = list(holder.attrs[attribute] if attribute in holder.attrs else holder[array][:])
+    return above / f"{prefix}_{names.index(location.name)}" if location.name in names else location
 
 
 def is_column_group(node: Any) -> bool:

@@ -10,7 +10,7 @@ import zarr
 from zarr.abc.store import Store
 from zarr.storage import StorePath
 
-from dasksub.data.annotated import is_column_group
+from dasksub.data.annotated import is_column_group, numbered_location
 from dasksub.data.axes import dims_of
 from dasksub.data.location import Location
 from dasksub.data.nodes import MARK, encoding_of, open_node
@@ -32,7 +32,7 @@ def opened(data: Any, options: dict[str, Any] | None) -> Any:
     if isinstance(data, str | os.PathLike):
         data = Location.of(data, options)
     if isinstance(data, Location):
-        return open_node(data)
+        return open_node(numbered_location(data))
     return zarr.open(data, mode="r") if isinstance(data, Store | StorePath) else data
 
 

@@ -28,6 +28,8 @@ _RESOLVED = 1e-5
 _TAIL = 1e-3
 # Two rounds resolve everything above this share.
 _NEGLIGIBLE = 1e-10
+# By the bytes of a float: a difference of squares under this share of them is mostly rounding.
+_CANCELLED = {4: 1e-3, 8: 1e-8}
 # Iterating on more axes than are wanted makes the wanted ones converge sooner.
 SPARE_AXES = 16
 
@@ -49,8 +51,9 @@ def gram(rows: Matrix, directions: np.ndarray | None = None) -> np.ndarray:
     width = rows.shape[1] if directions is None else directions.shape[1]
     total = np.zeros((width, width))
     size = max(SPARSE_TILE_ROWS if is_sparse(rows) else 1024, width)
-    for _, tile in tiles(rows, np.float64, size, sparse=directions is not None):
-        part = tile if directions is None else product(tile, directions)
+    dtype = np.float64 if directions is None else _precision(rows)
+    for _, tile in tiles(rows, dtype, size, sparse=directions is not None):
+        part = tile if directions is None else _along(tile, directions)
         total += part.T @ part
     return total
 
@@ -59,17 +62,26 @@ def reduce_rows(rows: Matrix, basis: np.ndarray, unit: float, with_rest: bool) -
     """The rows' coordinates in an orthonormal basis and, if asked, then the length outside it."""
     d, r = basis.shape
     reduced = np.zeros((rows.shape[0], r + with_rest))
-    for span, tile in tiles(rows, np.float64, sparse=True):
-        inside = reduced[span, :r] = product(tile, basis)
+    for span, tile in tiles(rows, _precision(rows), sparse=True):
+        inside = reduced[span, :r] = _along(tile, basis)
         if with_rest and r < d:
             squares = row_squares(tile)
             rest = squares - np.vecdot(inside, inside)
-            cancelled = np.flatnonzero(rest < 1e-8 * squares)
+            cancelled = np.flatnonzero(rest < _CANCELLED[tile.dtype.itemsize] * squares)
             for some, values in tiles(tile[cancelled]):
                 rest[cancelled[some]] = row_squares(values - inside[cancelled[some]] @ basis.T)
             reduced[span, r] = np.sqrt(rest)
     reduced /= unit
     return reduced
+
+
+def _precision(rows: Matrix) -> type:
+    """A sparse product is as slow as its bytes are many, so float32 rows are not made longer."""
+    return np.float32 if is_sparse(rows) and rows.dtype == np.float32 else np.float64
+
+
+def _along(tile: Matrix, directions: np.ndarray) -> np.ndarray:
+    return product(tile, directions.astype(tile.dtype, copy=False)).astype(float, copy=False)
 
 
 def power_step(rows: Matrix, directions: np.ndarray) -> np.ndarray:

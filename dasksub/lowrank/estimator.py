@@ -76,8 +76,8 @@ class LRR(Clusterer, FeatureMaker):
         Atoms as rows, of any kind that dasksub reads. None is the data itself.
     max_rank : int, None or "auto"
         Cut the dictionary down to this many leading axes, for data that is both tall and wide.
-        None keeps them all, and "auto" keeps 256 of over 512 when it also chooses `lam`. If
-        that does not fit in memory, "auto" keeps as many of 256, 128, 64 or 32 as do, and warns.
+        None keeps them all, and "auto" keeps 256 of over 512 when it also chooses `lam`, or
+        128 of many wide sparse rows. Where memory is short, "auto" keeps fewer and warns.
     affine : bool
         Look for subspaces that need not pass through the origin.
     subspace_dim : int or None
@@ -310,7 +310,9 @@ class LRR(Clusterer, FeatureMaker):
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
 
     def _choices(self, atoms: Source) -> list[Settings]:
-        return self._settings().for_atoms(atoms.n_rows, atoms.n_features)
+        given = self._settings()
+        drawn = budget.draw_gives_axes(atoms, given.takes_sparse)
+        return given.for_atoms(atoms.n_rows, atoms.n_features, drawn)
 
     def _check_options(self) -> None:
         self._settings()

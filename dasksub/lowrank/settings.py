@@ -11,6 +11,8 @@ from dasksub.options import require_choice, require_count, require_positive, req
 _MOST_PASSES = {"factored": 300, "alm": 2000, "admm": 2000}
 # The solver's work grows as the cube of the rank, and a chosen lam needs far fewer axes than these.
 _AUTO_AXES, _EXACT_AXES = 256, 512
+# Of axes that the landmarks alone give, the later ones are their noise, and each costs the same.
+_DRAWN_AXES = 128
 # Where memory is short, these are tried in turn.
 _FEWER_AXES = 256, 128, 64, 32
 
@@ -123,16 +125,18 @@ class Settings:
     def pass_limit(self) -> int:
         return self.max_passes or _MOST_PASSES.get(self.method, _MOST_PASSES["admm"])
 
-    def for_atoms(self, n_atoms: int, n_features: int) -> list[Settings]:
+    def for_atoms(self, n_atoms: int, n_features: int, drawn: bool) -> list[Settings]:
         """With `max_rank` settled, and then with each smaller one to try if that does not fit.
 
-        Only a problem that is ours to choose is made smaller for the sake of speed.
+        Only a problem that is ours to choose is made smaller for the sake of speed. `drawn` is
+        whether the axes would come from the landmarks.
         """
         if self.max_rank != "auto":
             return [self]
         ours = self.lam == "auto" and self.dictionary is None and self.error != "l1"
         exact = min(n_atoms, n_features)
-        first = _AUTO_AXES if ours and exact > _EXACT_AXES else None
+        usual = _DRAWN_AXES if drawn else _AUTO_AXES
+        first = usual if ours and exact > _EXACT_AXES else None
         fewer = [axes for axes in _FEWER_AXES if axes < (first or exact) and self.lam != math.inf]
         return [replace(self, max_rank=axes) for axes in (first, *fewer)]
 

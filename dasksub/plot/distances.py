@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from dasksub.clusters.geometries import embed
-from dasksub.linalg.dense import unit_rows
+from dasksub.data.matrices import (
+    as_dense,
+)
+from dasksub.linalg.dense import row_squares, unit_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.pursuit.clustering import SRMPClustering
 
 
-def squared_distances(model: Any, views: Sequence[np.ndarray]) -> np.ndarray:
+def squared_distances(model: Any, views: Sequence[Matrix]) -> np.ndarray:
     if isinstance(model, SRMPClustering):
+        views = views if model._scorer().takes_sparse else list(map(as_dense, views))
         points = model.gallery_.prepare(views)
         return _between_points(points) if model.n_neighbors_ else _between_lines(points)
     labeller = model.labeller_
@@ -29,12 +33,12 @@ def squared_distances(model: Any, views: Sequence[np.ndarray]) -> np.ndarray:
     return _between_points(unit_rows(fits)) + _between_lines(within) / 2
 
 
-def _between_lines(points: np.ndarray) -> np.ndarray:
+def _between_lines(points: Matrix) -> np.ndarray:
     directions = unit_rows(points).astype(np.float32)
-    return 2 - 2 * np.abs(directions @ directions.T)
+    return 2 - 2 * np.abs(as_dense(directions @ directions.T))
 
 
-def _between_points(points: np.ndarray) -> np.ndarray:
-    points = (points - points.mean(axis=0)).astype(np.float32)
-    lengths = np.vecdot(points, points)
-    return lengths[:, None] - 2 * (points @ points.T) + lengths
+def _between_points(points: Matrix) -> np.ndarray:
+    points = (points if is_sparse(points) else points - points.mean(axis=0)).astype(np.float32)
+    lengths = row_squares(points).astype(np.float32)
+    return lengths[:, None] - 2 * as_dense(points @ points.T) + lengths

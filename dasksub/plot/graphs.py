@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.inputs import Reading
 from dasksub.errors import InputError
 from dasksub.graph.spectral.affinity import power_graph
 from dasksub.options import require_count
@@ -72,13 +72,13 @@ def _lrr_affinity(
         raise results.lacks(model, "affinity")
     if data is None:
         raise InputError("the affinity of an LRR needs the data too (--data)")
-    source = open_samples(data, **reading)
+    (source,) = model._open_queries(data, **reading)
     rows = take(source, choose(source, n_samples))
     groups = groups_of(model, [rows])
     order = _by_cluster(groups)
     weights = power_graph(np.asarray(model.transform(rows[order])), _POWER)
     np.fill_diagonal(weights, 0)
-    return weights, groups[order], f"LRR's affinity of {sampled(len(rows), source.n_rows)}"
+    return weights, groups[order], f"LRR's affinity of {sampled(len(groups), source.n_rows)}"
 
 
 def _stored_graph(model: Any, side: int) -> tuple[np.ndarray, np.ndarray, str]:

@@ -8,7 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.inputs import Reading
+from dasksub.data.matrices import (
+    as_dense,
+)
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.options import require_count
@@ -40,7 +43,7 @@ def decomposition(
     if not hasattr(model, "decompose"):
         raise InputError("only a fitted LRR splits samples into clean and error (--model saves it)")
     results.required_fact(model, "rank")
-    source = open_samples(data, **reading)
+    (source,) = model._open_queries(data, **reading)
     shape = tuple(image_shape or source.shape[1:])
     if math.prod(shape) != source.n_features:
         raise InputError(f"{source.n_features} features are not {times(shape)} pixels")
@@ -78,7 +81,7 @@ def _given(source: Source, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]
         if not isinstance(row, int | np.integer) or not 0 <= row < source.n_rows:
             raise InputError(f"row {row} is not between 0 and {source.n_rows - 1}")
     distinct, at = np.unique(rows, return_inverse=True)
-    return distinct[at], take(source, distinct)[at]
+    return distinct[at], as_dense(take(source, distinct)[at])
 
 
 def _spread(model: Any, source: Source, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +93,7 @@ def _spread(model: Any, source: Source, count: int) -> tuple[np.ndarray, np.ndar
     count = min(count, len(order))
     shares = 1 - 0.9 * np.linspace(0, 1, count)[::-1] ** 1.5
     chosen = order[np.arange(count) + (shares * (len(order) - count)).round().astype(int)]
-    return numbers[chosen], values[chosen]
+    return numbers[chosen], as_dense(values[chosen])
 
 
 def _draw_images(axes: Sequence[Axes], three: list[np.ndarray], limit: float) -> Any:

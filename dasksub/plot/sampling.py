@@ -1,7 +1,15 @@
 """A few rows of a source of any size, at a cost that stops growing with it."""
 
+from typing import Any
+
+import dask
 import numpy as np
 
+from dasksub.data.matrices import (
+    Matrix,
+    side_by_side,
+    stacked,
+)
 from dasksub.data.source import DaskSource, ReadableSource, Source
 
 # A store above this size is sampled in evenly spaced chunks, but never in fewer than so many.
@@ -27,16 +35,30 @@ def choose(source: Source, size: int) -> np.ndarray:
     return starts[chunk] + offset
 
 
-def take(source: Source, rows: np.ndarray) -> np.ndarray:
+def take(source: Source, rows: np.ndarray) -> Matrix:
     """Those rows, flattened. Their numbers must ascend."""
     if isinstance(source, DaskSource):
+        if source.is_sparse:
+            return _take_sparse(source.array, rows)
         return np.asarray(source.array[rows]).reshape(len(rows), -1)
     assert isinstance(source, ReadableSource)
     # Rows in the same chunk, or close together, are read at once.
     dense = len(rows) * source.grain * 1000 > source.n_rows and source.row_bytes < 64
     run = source.grain * max(1, dense * _RUN_BYTES // (source.grain * source.row_bytes))
     groups = np.split(rows, np.flatnonzero(np.diff(rows // run)) + 1)
-    return np.concatenate([source.read(g[0], g[-1] + 1)[g - g[0]] for g in groups])
+    return stacked([source.read(g[0], g[-1] + 1)[g - g[0]] for g in groups])
+
+
+def _take_sparse(array: Any, rows: np.ndarray) -> Matrix:
+    """Dask's own indexing does not keep SciPy's chunks in order."""
+    tops = np.cumsum([0, *array.chunks[0]])
+    lines, firsts = np.unique(np.searchsorted(tops, rows, "right") - 1, return_index=True)
+    chunks, groups = array.to_delayed(), np.split(rows, firsts[1:])
+    parts = [
+        [chunk[own - tops[at]] for chunk in chunks[at]]
+        for at, own in zip(lines, groups, strict=True)
+    ]
+    return stacked([side_by_side(strips) for strips in dask.compute(*parts)])
 
 
 def take_values(source: Source, positions: np.ndarray) -> np.ndarray:

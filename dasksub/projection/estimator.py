@@ -201,7 +201,7 @@ class TwoDLPP(FeatureMaker):
             )
         if source.shape == self.image_shape_ and source.n_features != self.n_features_in_:
             raise InputError(f"X is one image of {fitted}, not a stack: pass X[None]")
-        return super()._open_queries(source)
+        return super()._open_queries(source, **reading)
 
     def _check_options(self) -> None:
         require_choice("project", self.project, *_SIDES)

@@ -55,11 +55,13 @@ def annotated():
     )
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[(2, False), (3, False), (3, True)])
 def cells(request, tmp_path_factory):
     path, data = tmp_path_factory.mktemp("cells") / "cells.zarr", annotated()
     data.raw = data
-    anndata.io.write_elem(zarr.open_group(path, zarr_format=request.param), "/", data)
+    zarr_format, numbered = request.param
+    layout = {"compat": anndata.WriteFeatures.INDEXED_KEYS} if numbered else {}
+    anndata.io.write_elem(zarr.open_group(path, zarr_format=zarr_format), "/", data, **layout)
     return path
 
 
