@@ -9,6 +9,9 @@ from dasksub.clusters.graphs import Graph
 
 # No single graph is believed: one of few dimensions keeps the neighbours of almost any cut.
 _GRAPHS_HEARD = 2
+# About the origin, opposite clusters would cost what their union does. About their means, the
+# halves of a subspace would cost less than it.
+_CENTRING = 0.75
 # One over the squared error to which directions are coded, and the rows that suffice for that.
 _PRECISION, _CODED_ROWS, _CODED_PER_CLUSTER = 600, 3000, 30
 
@@ -46,7 +49,7 @@ def _rate(rows: np.ndarray, sizes: np.ndarray) -> float:
     """The mean log-determinant of the covariances of runs of these sizes, to the precision."""
     total = 0.0
     for members in np.split(rows, np.cumsum(sizes[sizes > 0])[:-1]):
-        n, width = members.shape
+        members, (n, width) = members - _CENTRING * members.mean(axis=0), members.shape
         gram = members.T @ members if n > width else members @ members.T
         gram *= _PRECISION / n
         gram.flat[:: len(gram) + 1] += 1
