@@ -141,7 +141,7 @@ def test_a_store_is_clustered_where_it_lies(tmp_path, anywhere, small_blocks, mo
     data = data[::-1].copy()
     data.obs["cluster"] = scores["label"].to_series()
     np.testing.assert_array_equal(data.obs["cluster"], model.labels_[::-1])
-    assert dasksub.clustering_accuracy(path / "obs/kind", scores["label"]) == 1
+    assert dasksub.clustering_accuracy(data.obs["kind"], scores["label"]) == 1
 
 
 def test_sparse_chunks_stay_lazy(model):
@@ -195,7 +195,7 @@ def test_commands_read_a_store_and_its_labels(tmp_path, model, monkeypatch):
     scored = CliRunner().invoke(main, f"{scoring} --allow-missing-features")
     assert json.loads(scored.stdout)["accuracy"] == 1
     facts = json.loads(CliRunner().invoke(main, "info cells.zarr --json").stdout)
-    assert (facts["samples"], facts["sparse_entries"]) == (240, str(X[:, 1:].nnz))
+    assert (facts["samples"], facts["sparse_entries"]) == (240, f"{X[:, 1:].nnz:,}")
 
 
 def test_methods_that_need_dense_rows_take_sparse_ones(model):
