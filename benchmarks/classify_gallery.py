@@ -6,9 +6,9 @@ Each checkout runs in a process of its own, on one thread, and times are process
 measured if it can be imported.
 """
 
+import ast
 import importlib.util
 import os
-import pickle
 import subprocess
 import sys
 import time
@@ -194,11 +194,16 @@ def speed(is_release):
     return found
 
 
+def agreement(labels, others):
+    return np.mean(np.equal(labels, others))
+
+
 def show_speed(now, release):
     for (name, kind), row in now.items():
         was, title = release[name, kind], f"{kind} on {name}"
-        new, old = (100 * np.mean(each["labels"] == row["truth"]) for each in (row, was))
-        measured = f"{new:.2f}% (release {old:.2f}%), {np.mean(row['labels'] == was['labels']):.2%}"
+        new, old = (100 * agreement(each["labels"], row["truth"]) for each in (row, was))
+        same = agreement(row["labels"], was["labels"])
+        measured = f"{new:.2f}% (release {old:.2f}%), {same:.2%}"
         report(title, f"{measured} the release's labels", "-0.3", new >= old - 0.3)
         for call, target in ("predict", 5), ("score", 2.5):
             if call in row:
@@ -210,7 +215,7 @@ def show_speed(now, release):
             report("  the labels of scoring every class", row["exact"])
         if "faiss" in row:
             rate, labels = row["faiss"]
-            report("  FAISS, exact", f"{rate:,.0f}/s, {np.mean(labels == row['truth'][:1000]):.1%}")
+            report("  FAISS, exact", f"{rate:,.0f}/s, {agreement(labels, row['truth'][:1000]):.1%}")
 
 
 def enrolment(is_release):
@@ -242,14 +247,21 @@ PARTS = {
 }
 
 
+def plain(value):
+    """Without NumPy's types, so that its text is a literal."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
 def measure_with(checkout, role, parts):
     path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     command, env = [sys.executable, __file__, role, *parts], {**os.environ, **threads}
-    done = subprocess.run(
-        command, env=env | {"PYTHONPATH": path}, stdout=subprocess.PIPE, check=True
-    )
-    return pickle.loads(done.stdout)
+    printed = subprocess.check_output(command, env=env | {"PYTHONPATH": path}, text=True)
+    return ast.literal_eval(printed)
 
 
 if __name__ == "__main__":
@@ -257,7 +269,7 @@ if __name__ == "__main__":
     parts = parts or list(PARTS)
     if first in ("--as-release", "--as-current"):
         warnings.simplefilter("ignore")
-        pickle.dump([PARTS[part][0](first == "--as-release") for part in parts], sys.stdout.buffer)
+        print(plain([PARTS[part][0](first == "--as-release") for part in parts]))
     else:
         release = measure_with(Path(first).resolve(), "--as-release", parts)
         now = measure_with(Path(__file__).resolve().parent.parent, "--as-current", parts)

@@ -105,6 +105,14 @@ class EnrollingClassifier(Classifier):
         option = None if self.class_weight == "auto" and not self._balances() else self.class_weight
         return class_weights(option, classes, masses, totals)
 
+    def _weighs_otherwise(self, masses: np.ndarray, weights: np.ndarray | None) -> bool:
+        """Whether `class_weight` has been set to something that does not give those weights."""
+        if weights is None:
+            return False
+        return not np.allclose(
+            self._class_weights(self.classes_, masses, masses * weights), weights, atol=0
+        )
+
     def _doubts_balancing(self, masses: np.ndarray, sizes: np.ndarray) -> bool:
         return (
             self.class_weight == "auto" and self._balances() and is_slightly_uneven(masses, sizes)

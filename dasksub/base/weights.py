@@ -1,6 +1,6 @@
 """How much each training sample, and each class, counts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +28,11 @@ def check_class_weight(option: Any) -> None:
 def codes_of(labels: Iterable[Any], classes: np.ndarray) -> np.ndarray:
     """Each label's place among the classes, or -1. The command line knows one only as text."""
     are_dates = classes.dtype.kind == "M"
-    known = {
-        key: code for code, label in enumerate(classes.tolist()) for key in (str(label), label)
-    }
+    known = {key: code for code, label in enumerate(classes.tolist()) for key in _names(label)}
 
     def code_of(label: Any) -> int:
         if not are_dates:
-            return known.get(label, -1)
+            return known.get(label, -1) if isinstance(label, Hashable) else -1
         try:
             return next(iter(np.flatnonzero(classes == np.datetime64(label)).tolist()), -1)
         except ValueError:
@@ -43,12 +41,18 @@ def codes_of(labels: Iterable[Any], classes: np.ndarray) -> np.ndarray:
     return np.array([code_of(label) for label in labels], int)
 
 
+def _names(label: Any) -> tuple[Any, ...]:
+    text = str(label)
+    return label, text, text.removesuffix(".0") if isinstance(label, float) else text.encode()
+
+
 def class_weights(
     option: Any, classes: np.ndarray, masses: np.ndarray, totals: np.ndarray | None = None
 ) -> np.ndarray:
     """One for each class. Balancing brings their masses to the mean, or to earlier `totals`."""
     if isinstance(option, str):
-        if option == "auto" and totals is not None:  # it may have left them a little uneven
+        # "auto" may have left them a little uneven.
+        if option == "auto" and totals is not None and totals.max() <= _SLIGHT_RATIO * totals.min():
             return np.clip(masses, totals.min(), totals.max()) / masses
         return (masses if totals is None else totals).mean() / masses
     given, weights = option or {}, np.ones(len(classes) + 1)

@@ -95,7 +95,8 @@ class CRC(_Collaborative):
     regularized_residual : bool
         A class's score is ``-|y - X_c a_c|``, divided by ``|a_c|`` if this is true.
     class_weight : "auto", "balanced", None or mapping
-        Each sample counts as that many copies. "auto" is "balanced" unless `lam` is a number.
+        Each sample counts as that many copies. "auto" is "balanced" unless `lam` is a number, or
+        a small gallery is nearly even and gains nothing by it.
     keep_rows : bool
         Keep the samples of large classes too, for `explain`.
 
@@ -156,7 +157,8 @@ class AbsCRC(_Collaborative):
     abs_only : bool
         The paper's ABS rule: the score is the sum alone, unscaled, and `b` is ignored.
     class_weight : "auto", "balanced", None or mapping
-        Each sample counts as that many copies. "auto" is "balanced" unless `lam` is a number.
+        Each sample counts as that many copies. "auto" is "balanced" unless `lam` is a number, or
+        a small gallery is nearly even and gains nothing by it.
     keep_rows : bool
         Keep the samples of large classes too, for `explain`.
 

@@ -89,7 +89,8 @@ class DSL(GalleryClassifier):
         of them. None is exact, and refuses a class of more than 5,000.
     class_weight : "auto", "balanced", None or mapping
         A class's distance is scaled towards what it would be with that many times the samples.
-        "auto" is "balanced" unless `mu` is a number.
+        "auto" is "balanced" unless `mu` is a number, or a small gallery is nearly even and gains
+        nothing by it.
     keep_rows : bool
         Keep the samples of a linear model's large classes too, for `explain`.
 
@@ -227,15 +228,18 @@ class DSL(GalleryClassifier):
     ) -> Settled:
         kernel_with = partial(Kernel, self.kernel, degree=int(self.degree), coef0=float(self.coef0))
         gamma, mu, power = settings.get("gamma", 1.0), settings["mu"], self._size_power()
-        rows = kernel_trial_rows(gallery.rows)
+        # The trial's rows have no weights, so its mu is for samples that weigh 1.
+        rows, unit = kernel_trial_rows(gallery.rows), gallery.unit_weight
         if tune:
             each = reader.engine.each if reader else _each_here
-            trial = gallery, rows, kernel_with, gamma, mu, self.anchor, each
-            gamma, mu, power = choose_gamma_and_mu(*trial)
+            trial = gallery, rows, kernel_with, gamma, mu and mu / unit, self.anchor, each
+            gamma, chosen, power = choose_gamma_and_mu(*trial)
+            mu = mu or chosen * unit
         if reader and not gallery.has_every_row:
             features = LandmarkFeatures.of(kernel_with(gamma), gallery.rows)
             gallery = replace(gallery, moments=reader.moments(features))
-        curve = SizeCurve.of(kernel_energies(rows, kernel_with(gamma), self.anchor), mu, power)
+        energies = kernel_energies(rows, kernel_with(gamma), self.anchor)
+        curve = SizeCurve.of(energies, mu / unit, power)
         gamma = gamma if "gamma" in settings else None
         degree, coef0 = settings.get("degree"), settings.get("coef0")
         fit = DslFit(gallery, self.kernel, mu, gamma, degree, coef0, self.anchor, curve)

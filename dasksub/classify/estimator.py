@@ -187,7 +187,9 @@ class GalleryClassifier(EnrollingClassifier):
         """Whether enrolment is to work out the settings again."""
         n_tuned = vars(self).get("n_samples_tuned_", 0)
         has_grown = gallery.counts.sum() >= RETUNING_GROWTH * n_tuned and gallery.can_be_tuned
-        return not n_tuned or has_grown or self._was_changed()
+        if not n_tuned or has_grown or self._was_changed():
+            return True
+        return self._weighs_otherwise(self.gallery_.masses, self.gallery_.class_weights)
 
     def _was_changed(self) -> bool:
         """Whether an option has been set to something other than the value in use."""

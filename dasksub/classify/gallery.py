@@ -230,6 +230,11 @@ class Gallery:
         return np.maximum(self.masses, self.counts)
 
     @property
+    def unit_weight(self) -> float:
+        """The weight of one of those. It is under 1 if the weights are shares and not copies."""
+        return float(self.masses.sum() / self.sizes.sum())
+
+    @property
     def emphases(self) -> np.ndarray:
         """The class weights, in any format."""
         return np.ones(len(self.counts)) if self.class_weights is None else self.class_weights

@@ -101,7 +101,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         Clip, centre and scale the features of views that are not sparse. "auto", here and for
         `ridge`, takes the best leave-one-out accuracy on the training samples.
     class_weight : "auto", "balanced", None or mapping
-        A class's score is multiplied by its weight to the power 0.4. "auto" is "balanced".
+        A class's score is multiplied by its weight to the power 0.4. "auto" is "balanced", unless
+        a small gallery is nearly even and gains nothing by it.
 
     Attributes
     ----------
@@ -303,7 +304,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         """Whether an option has been set to something other than the value in use."""
         offered = None if self.n_neighbors == "auto" else fit.n_neighbors
         used = fit.standardize, offered, fit.ridge, fit.n_nonzero, fit.gallery.coder.settings.loss
-        return Recipe(*used) not in self._recipes_for(fit.n_atoms)
+        is_offered = Recipe(*used) in self._recipes_for(fit.n_atoms)
+        return not is_offered or self._weighs_otherwise(fit.masses, fit.class_weight)
 
     def _check_options(self) -> None:
         super()._check_options()

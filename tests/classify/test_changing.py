@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -135,7 +136,7 @@ def test_appending_copies_only_the_new_rows_and_changes_no_earlier_array():
 def test_the_name_of_a_forgotten_class_is_gone_too(model):
     weights = {"aardvark": 2, "bee": 3}
     model = clone(model).set_params(class_weight=weights).fit(X, np.where(CODES, Y, "aardvark"))
-    model.forget(dasksub.score(model, X)["label"][0])
+    model.forget(xr.DataArray("aardvark"))  # as one item of a result's labels is
     assert b"aardvark" not in pickle.dumps(model)
     assert (model.class_weight, model.classes_.dtype, len(weights)) == ({"bee": 3}, "U3", 2)
 

@@ -159,3 +159,22 @@ def test_a_mapping_may_name_dates(unit, tmp_path):
     days = np.arange("2020-01-01", "2020-01-05", dtype="M8[D]").astype(f"M8[{unit}]")
     CRC(class_weight={days[0]: 3, date(2020, 1, 3): 2}).fit(X, days[Y]).save(tmp_path / "model")
     assert dasksub.load(tmp_path / "model").forget(days[1]).class_weight_.tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_auto_does_not_mind_weights_that_are_tiny(model):
+    tiny, plain = clone(model).fit(X, Y, np.full(len(Y), 2.0**-30)), clone(model).fit(X, Y)
+    assert_array_equal(tiny.predict(QUERIES), plain.predict(QUERIES))
+
+
+@pytest.mark.parametrize("model", [CRC(), SRMPClassifier(standardize=False)], ids=repr)
+def test_another_class_weight_holds_in_full_from_the_next_enrolment(model):
+    enrolled = clone(model).set_params(class_weight=None).fit(X[:-1], Y[:-1])
+    enrolled.set_params(class_weight="auto").partial_fit(X[-1:], Y[-1:])
+    expected = clone(model).fit(X, Y).predict_proba(QUERIES)
+    assert_allclose(enrolled.predict_proba(QUERIES), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("labels", "name"), [(Y * 1.0, "1"), (Y.astype("S"), b"1")])
+def test_a_label_is_known_as_it_is_typed_or_was_given(labels, name):
+    assert CRC(class_weight={name: 2}).fit(X, labels).class_weight_.tolist() == [1, 2, 1, 1]

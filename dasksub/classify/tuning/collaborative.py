@@ -37,7 +37,7 @@ _FLOAT32_LEVERAGE = 0.9
 class _Trials:
     def __init__(self, dictionary: Dictionary, gallery: Gallery, rule: Collaboration) -> None:
         self._scorer = dictionary.scorer(rule)
-        self._rule = rule
+        self._rule, self._unit = rule, gallery.unit_weight
         n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
         self.probes = probes_for(gallery, 3 * n_weights)
         self._copies = self.probes.copies * gallery.emphases[self.probes.codes]
@@ -69,17 +69,17 @@ class _Trials:
             yield own, distances, sums
 
     def best_lam(self, trial: Callable[[float], float]) -> float:
-        most = math.ceil(2 * math.log10(max(self._rule.spectrum[-1], 1)))
+        spectrum = self._rule.spectrum / self._unit
+        most = math.ceil(2 * math.log10(max(spectrum[-1], 1)))
         # Far below the least eigenvalue every lam is alike.
-        least = min(
-            max(_LEAST_STEP, math.floor(2 * math.log10(max(self._rule.spectrum[0], 1e-30))) - 4), -2
-        )
+        least = min(max(_LEAST_STEP, math.floor(2 * math.log10(max(spectrum[0], 1e-30))) - 4), -2)
 
         def worth(step: int) -> float:
             lam = 10 ** (step / 2)
-            return trial(lam) - float(penalty(lam / _USUAL_LAM, self.probes))
+            return trial(lam * self._unit) - float(penalty(lam / _USUAL_LAM, self.probes))
 
-        return 10 ** (climb(worth, range(least + least % 2, most + 1, 2), least, most) / 2)
+        step = climb(worth, range(least + least % 2, most + 1, 2), least, most)
+        return 10 ** (step / 2) * self._unit
 
 
 def _own_and_rival(costs: np.ndarray, own: tuple) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ def choose_lam(dictionary: Dictionary, gallery: Gallery, regularized: bool) -> f
             margins.append(lead(*_own_and_rival(rule.costs(costs, sums), own)))
         return float(merit(np.concatenate(margins), trials.probes.shares))
 
-    return trials.best_lam(trial) if len(trials.probes.codes) else _USUAL_LAM
+    return trials.best_lam(trial) if len(trials.probes.codes) else _USUAL_LAM * gallery.unit_weight
 
 
 def choose_lam_and_b(
@@ -107,7 +107,7 @@ def choose_lam_and_b(
     """Whichever is None is chosen."""
     trials = _Trials(dictionary, gallery, ResidualAndMagnitude(dictionary.spectrum, 1.0, 0.0))
     if not len(trials.probes.codes):
-        return lam or _USUAL_LAM, _USUAL_B if b is None else b
+        return lam or _USUAL_LAM * gallery.unit_weight, _USUAL_B if b is None else b
     weights: Sequence[float] = _B_GRID if b is None else [b]
     best_b = {}
 

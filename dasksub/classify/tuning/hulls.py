@@ -140,12 +140,12 @@ def choose_mu(hulls: Hulls, gallery: Gallery, mu: float | None, anchor: str) -> 
     operations = 1 + sum(part.directions.size for part in hulls.spectra) / 2
     probes = probes_for(gallery, operations)
     if not len(probes.codes) or (mu and _is_about_even(gallery)):
-        return mu or _USUAL_MU * hulls.unit**2, USUAL_POWER
+        return mu or _USUAL_MU * gallery.unit_weight * hulls.unit**2, USUAL_POWER
     points = (probes.values - hulls.centre) / hulls.unit
     lengths = np.vecdot(points, points)
     # A few wild values can be nearly all of the total variance.
     typical = float(np.median(np.square(points - np.median(points, axis=0)).sum(axis=1)))
-    mus = _LINEAR_MUS * (typical if 0 < typical < _WILD_SHARE else 1)
+    mus = _LINEAR_MUS * gallery.unit_weight * (typical if 0 < typical < _WILD_SHARE else 1)
     grid = _Grid.of(
         np.array([mu / hulls.unit**2]) if mu else mus, gallery, hulls.sizes, hulls.largest
     )
