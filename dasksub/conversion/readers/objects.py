@@ -117,7 +117,7 @@ def _read_table(table: Any, options: Options) -> Contents:
     def as_arrow(part: Any) -> pa.Table:
         try:
             if isinstance(part, pd.DataFrame):
-                return pa.Table.from_pandas(part, preserve_index=has_ids)
+                return pa.Table.from_pandas(_plain(part), preserve_index=has_ids)
             return pa.table(part)
         except (ValueError, TypeError) as error:
             raise InputError(f"cannot read the table: {listed(error.args)}") from None
@@ -133,3 +133,9 @@ def _read_table(table: Any, options: Options) -> Contents:
     batch_rows = max(256, BATCH_BYTES // (8 * max(1, len(table.columns))))
     tables = (batch for part in parts for batch in as_arrow(part).to_batches(batch_rows))
     return typed_contents(tables, n_rows, options, f"a {type(table).__name__}")
+
+
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    """Arrow takes no sparse columns, which AnnData's `to_df` gives."""
+    kinds = table.dtypes.items()
+    return table.astype({name: k.subtype for name, k in kinds if isinstance(k, pd.SparseDtype)})
