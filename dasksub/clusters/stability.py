@@ -19,8 +19,7 @@ def stability_of(table: Table, seed: int, n_threads: int) -> np.ndarray:
         rival = rivals[turn % len(rivals)]
         return rival.graph.among(members, count).cuts[rival.cut](count)
 
-    # A decisive cut has no rival, and its draws hardly differ.
-    draws = 1 if table.best.decisive else _DRAWS
+    draws = 1 if table.best.decisive else len(rivals)
     return overlaps(table.best.labels, cut_again, seed, draws, n_threads)
 
 

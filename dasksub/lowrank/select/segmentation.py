@@ -28,8 +28,8 @@ from dasksub.lowrank.settings import Settings
 
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
-# The nearest rows that show whether a doubtful one lies among outliers.
-_COMPANY = 16
+# A row is doubtful at this many times the median score, and so many of its nearest then decide.
+_DOUBT, _COMPANY = 1.1, 16
 # Up to this rank, and share of the features, the rows are taken to fit the paper's model.
 _LOW_RANK, _LOW_RANK_SHARE = 12, 0.25
 
@@ -105,6 +105,7 @@ def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
     kept = scores <= rule.threshold
     n_outliers = np.count_nonzero(~kept)
     doubtful = np.argsort(-scores, kind="stable")[n_outliers : 2 * n_outliers]
+    doubtful = doubtful[scores[doubtful] > _DOUBT * np.median(scores)]
     if len(doubtful) and len(rows) > _COMPANY and rule.coder.projection.size:
         points = Geometry.of_embedding(rule.coder.projection).points(rows)
         company = nearest_neighbors(points[doubtful], points, _COMPANY + 1, "abs_cosine").indices
