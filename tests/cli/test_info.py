@@ -73,7 +73,7 @@ def test_the_least_memory_is_where_the_job_itself_starts_to_refuse(monkeypatch):
         worker = Worker("a worker", 1, int(limit), 250 << 20)
         monkeypatch.setattr("dasksub.engine.runners.this_process", lambda *_: worker)
         with Engine(source, title="test") as engine:
-            engine.blocks(fit_needs(source, source, 256, False, False))
+            engine.blocks(fit_needs(source, source, dasksub.LRR(max_rank=256)._settings(), False))
 
     plan_with(least)
     with pytest.raises(dasksub.NotEnoughMemoryError):
