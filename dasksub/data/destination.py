@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from dasksub.data import folders
@@ -43,6 +44,16 @@ def mark_of(group: Location) -> dict[str, Any]:
     """What dasksub noted on the group that is there, or nothing."""
     mark = attributes_of(group).get(MARK)
     return mark if isinstance(mark, dict) else {}
+
+
+def nodes_of(arrays: Iterable[str]) -> set[str]:
+    """An output's arrays, and the groups within it that hold them.
+
+    >>> sorted(nodes_of(["obs/y/codes", "id"]))
+    ['id', 'obs', 'obs/y', 'obs/y/codes']
+    """
+    paths = map(PurePosixPath, arrays)
+    return {str(node) for path in paths for node in (path, *path.parents[:-1])}
 
 
 def require_apart(location: Location, inputs: Iterable[Location]) -> None:
@@ -100,16 +111,17 @@ def _require_replaceable(
 
 
 def _additions(group: Location, entries: set[str], mark: Mapping[str, Any]) -> Iterator[str]:
-    arrays = mark.get("arrays", [])
-    yield from sorted(name for name in entries - {"zarr.json", *arrays} if not is_litter(name))
-    for path in sorted(folders.files_in(group)):
-        if not re.fullmatch(r"([^/]+/)?zarr\.json|[^/]+/c(/\d+)*", path) and not is_litter(path):
+    nodes = nodes_of(mark.get("arrays", []))
+    yield from sorted(name for name in entries - {"zarr.json", *nodes} if not is_litter(name))
+    for path in sorted(folders.files_in(group).keys() - {"zarr.json"}):
+        of_node = re.fullmatch(r"(.+)/(zarr\.json|c(/\d+)*)", path)
+        if not (of_node and of_node[1] in nodes) and not is_litter(path):
             yield path
     for name, facts in mark.get("shapes", {}).items():
         found = _metadata_of(group / name)
         if found and (found.get("shape") != facts or MARK not in found.get("attributes", {})):
             yield f"rows or values of {name}"
-    for node in "", *arrays:
+    for node in "", *sorted(nodes):
         names = list(attributes_of(group / node))
         written = mark.get("attributes", {}).get(node, _written_by_release(names))
         for name in names:

@@ -26,7 +26,7 @@ import dasksub
 from dasksub.data import folders, permissions, staging
 from dasksub.data.columns import Column, SampleAxes
 from dasksub.data.coordinates import Coordinates, storable
-from dasksub.data.destination import WORKING, check_destination, mark_of, require_apart
+from dasksub.data.destination import WORKING, check_destination, mark_of, nodes_of, require_apart
 from dasksub.data.identity import code_digest, digest, digest_if_known
 from dasksub.data.inputs import Reading, open_source
 from dasksub.data.location import Location, PathLike
@@ -174,6 +174,10 @@ class Output:
         self._arrays[name] = array
         return array
 
+    def create_group(self, name: str, attrs: Mapping[str, Any]) -> zarr.Group:
+        """Add a group, to hold the arrays that are then created as `name/member`."""
+        return self._group.create_group(name, attributes=dict(attrs))
+
     @property
     def begun_rows(self) -> int | None:
         """The rows in each block of an earlier run, whose results only the same blocks can join."""
@@ -274,17 +278,17 @@ class Output:
         `zarr.consolidate_metadata` would be a second write, and an identical job could move the
         folder in between the two.
         """
-        arrays = {
+        nodes = {
             name: json.loads((self.staging / name / "zarr.json").read())
-            for name in sorted(self._arrays)
+            for name in sorted(nodes_of(self._arrays))
         }
-        written = {"": self.attrs} | {name: array["attributes"] for name, array in arrays.items()}
+        written = {"": self.attrs} | {name: node["attributes"] for name, node in nodes.items()}
         listed = {node: [name for name in names if name != MARK] for node, names in written.items()}
-        shapes = {name: array["shape"] for name, array in arrays.items()}
+        shapes = {name: node["shape"] for name, node in nodes.items() if name in self._arrays}
         mark = self._mark(True) | {"attributes": listed, "shapes": shapes}
         self._describe(
             attributes={**self.attrs, MARK: mark},
-            consolidated_metadata={"kind": "inline", "must_understand": False, "metadata": arrays},
+            consolidated_metadata={"kind": "inline", "must_understand": False, "metadata": nodes},
         )
 
     def _describe(self, **fields: Any) -> None:

@@ -13,7 +13,7 @@ import psutil
 import zarr
 
 from dasksub.data import folders, permissions
-from dasksub.data.destination import COPYING, is_litter, mark_of
+from dasksub.data.destination import COPYING, is_litter, mark_of, nodes_of
 from dasksub.data.identity import digest
 from dasksub.data.location import Location, redact
 from dasksub.data.retries import is_store_error
@@ -39,7 +39,7 @@ def move_in(
         discard(staging)
         return
     folders.remove_files(staging, found - files - {"zarr.json"})
-    for working in folders.names_in(staging) - {"zarr.json", *arrays}:
+    for working in folders.names_in(staging) - {"zarr.json", *nodes_of(arrays)}:
         folders.remove(staging / working)
     permissions.keep(location, staging)
     _rename_in(staging, location, rivals, replacing)
@@ -70,7 +70,7 @@ def finish_moving_in(location: Location) -> None:
 
 
 def _files_of(arrays: Mapping[str, zarr.Array]) -> set[str]:
-    files = {f"{name}/zarr.json" for name in arrays}
+    files = {f"{name}/zarr.json" for name in nodes_of(arrays)}
     for name, array in arrays.items():
         files.update("/".join([name, "c", *map(str, at)]) for at in np.ndindex(array.cdata_shape))
     return files
