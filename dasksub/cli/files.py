@@ -28,7 +28,7 @@ class Size(click.ParamType):
 @click.option("--labels", metavar="NAME", help="A variable, a column, a file, or none.")
 @click.option("--unlabelled", metavar="LABEL", help="The label that means no class.")
 @click.option(
-    "--variable", metavar="NAME", multiple=True, help="The array of samples; repeat it for views."
+    "--variable", metavar="NAME", multiple=True, help="An array or a layer; repeat it for views."
 )
 @click.option(
     "--sample-axis",
@@ -59,9 +59,10 @@ class Size(click.ParamType):
     "[default: by the suffix]",
 )
 @click.option("--dtype", type=click.Choice(["float32", "float64"]), help="[default: the file's]")
+@click.option("--dense", is_flag=True, help="Store a sparse matrix or AnnData as a plain array.")
 @json_option
 def convert(source: str, out: str, **options: Any) -> None:
-    """Turn a table, a file of arrays, a scene or a folder of images into Zarr."""
+    """Turn a table, a file of arrays, a sparse matrix, a scene or a folder of images into Zarr."""
     understood = dasksub.convert(source, out, quiet=True, **options).attrs["understood"]
     show(dict(understood))
 

@@ -48,6 +48,7 @@ def convert(
     encoding: str | None = None,
     format: str | None = None,
     dtype: Any = None,
+    dense: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
     storage_options: dict[str, Any] | None = None,
@@ -55,21 +56,22 @@ def convert(
 ) -> zarr.Group:
     """Store a source's samples as `X`, or `view0`, `view1`, ..., and its labels as `y`.
 
+    A sparse matrix stays sparse. It and AnnData are stored as AnnData, with the labels in `obs/y`.
     It prints what it understood, and returns the group, read-only. Where the file is ambiguous it
     raises an `InputError` that names the option to give.
 
     Parameters
     ----------
     source : path, table, array or list of views
-        A file (NumPy, MATLAB, HDF5, NetCDF, TIFF, Matrix Market, LIBSVM, ARFF, Parquet or
-        delimited text), a folder of images, or anything that the methods take as data.
+        A file (NumPy, MATLAB, HDF5, AnnData, NetCDF, TIFF, Matrix Market, LIBSVM, ARFF, Parquet or
+        delimited text), a folder of images or of 10x's files, or anything that the methods take.
     out : path or URL
     labels : str, int, path or array
         A variable, a column's name or number (from 0), a file, the labels themselves, or "none".
     unlabelled : str or int
         The label that means no class, such as a map's background.
     variable : str or list of str
-        The array that holds the samples, or one for each view.
+        The array that holds the samples, such as a layer of AnnData, or one for each view.
     sample_axis : int, str or tuple of them
         Where the samples lie: 1 for columns, (0, 1) or ("y", "x") for the pixels of a cube.
     ids : str or int
@@ -93,6 +95,8 @@ def convert(
         "libsvm", "arff", "text", "parquet" or "images".
     dtype : "float32" or "float64"
         By default the file's own type, and float64 for text.
+    dense : bool
+        Store a sparse matrix or AnnData as a plain array `X`, with `y` beside it.
     overwrite : bool
         Replace an earlier conversion.
     quiet : bool
@@ -118,6 +122,7 @@ def convert(
         out=output.location,
         variable=variable,
         labels=labels,
+        dense=dense,
         ids=ids,
         ignore=ignore,
         keep=keep,
@@ -137,6 +142,7 @@ def convert(
         progress = Progress("convert")
         progress.open()
         stack.callback(progress.close)
+        progress.step(f"reading {name}")
         with readers.blaming(path):
             if path:
                 contents = readers.read(path, format, options, stack)
@@ -148,7 +154,6 @@ def convert(
         batches = (store.prepared(batch, dtype) for batch in contents.batches)
         contents.batches = stack.enter_context(closing(read_ahead(readers.blamed(path, batches))))
         contents.label_origin = origin or contents.label_origin
-        progress.step(f"reading {name}")
         with output:
             facts = store.write(contents, output, options, unlabelled, progress)
             facts = {"source": name} | facts | contents.facts

@@ -20,7 +20,7 @@ BATCH_BYTES = 32 << 20
 TEXT = np.dtypes.StringDType()
 _FEATURE_DIMS = {1: ("feature",), 2: ("height", "width"), 3: ("height", "width", "channel")}
 
-Batch = Mapping[str, np.ndarray]
+Batch = Mapping[str, Any]  # of NumPy arrays, or for samples perhaps sparse rows
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Contents:
     labels_may_be_mistyped: bool = False
     coordinates: dict[str, Coordinate] = field(default_factory=dict)  # along the stored axes' names
     feature_names: list[str] | None = None
+    is_annotated: bool = False  # to be stored as AnnData
     # The columns that the user did not call features, by their places in X.
     unsettled: dict[int, Field] = field(default_factory=dict)
     attrs: dict[str, list[str]] = field(default_factory=dict)

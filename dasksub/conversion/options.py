@@ -12,7 +12,7 @@ from dasksub.options import require_choice, require_count
 
 # As the value of `labels` or `ids`: there are none, whatever the file suggests.
 NONE = "none"
-_FOR_ANY_SOURCE = ("out", "labels")
+_FOR_ANY_SOURCE = ("out", "labels", "dense")
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Options:
 
     out: Location
     labels: Any = None
+    dense: bool = False
     variable: Any = None
     ids: str | int | None = None
     ignore: Any = None
@@ -98,10 +99,3 @@ def option(name: str, value: Any = ...) -> str:
         return f"{name}=True ({flag})"
     typed = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return f"{name}={value!r} ({flag} {repr(typed) if ' ' in typed else typed})"
-
-
-def anndata_advice(reader: str) -> str:
-    return (
-        f"it is AnnData: in Python, take data = anndata.{reader}(path), and convert data.X with "
-        "labels=data.obs[name], or data.to_df() to keep the names"
-    )

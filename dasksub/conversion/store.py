@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from dasksub.conversion.annotations import annotate
+from dasksub.conversion.appenders import Appender, SparseAppender
 from dasksub.conversion.classes import LabelCoder
 from dasksub.conversion.contents import TEXT, Batch, Contents, feature_dims
 from dasksub.conversion.options import Options
@@ -15,6 +17,7 @@ from dasksub.data.axes import grid_dims
 from dasksub.data.coordinates import FEATURE_NAME, ID, Coordinate, Coordinates, storable
 from dasksub.data.inputs import open_source
 from dasksub.data.labels import UNLABELLED, values_for
+from dasksub.data.matrices import is_sparse, with_values
 from dasksub.data.outputs import Output
 from dasksub.data.source import spans
 from dasksub.engine.progress import Meter, Progress
@@ -23,49 +26,10 @@ from dasksub.report import times
 
 # Large enough to read at full speed, and small enough to make blocks of any size from.
 CHUNK_BYTES = 4 << 20
+# A sparse matrix's three arrays take at most about this much for each entry.
+_ENTRY_BYTES = 16
 _COLUMNS, _COLUMN_CHUNK, _COLUMN_BATCH = ("y", ID), 1 << 17, 1 << 20
 _TILE_ROWS, _TILE_COLUMNS = 1024, 32
-
-
-class _Appender:
-    """An array that grows by whole chunks, so that each is written once."""
-
-    def __init__(self, output: Output, name: str, chunk_rows: int, dims: tuple[str, ...]) -> None:
-        self._output, self._name, self._chunk_rows, self._dims = output, name, chunk_rows, dims
-        self._array: zarr.Array | None = None
-        self._held: list[np.ndarray] = []
-        self._written = 0
-
-    def add(self, values: np.ndarray) -> None:
-        # Only the chunk that straddles two batches is copied.
-        room = -sum(map(len, self._held)) % self._chunk_rows
-        if self._held:
-            self._held.append(values[:room])
-            if len(values) < room:
-                return
-            self._write(np.concatenate(self._held))
-        whole = room + (len(values) - room) // self._chunk_rows * self._chunk_rows
-        if whole > room:
-            self._write(values[room:whole])
-        self._held = [values[whole:].copy()] if whole < len(values) else []
-
-    def close(self) -> zarr.Array:
-        if self._held:
-            self._write(np.concatenate(self._held))
-        assert self._array is not None
-        self._array.resize((self._written, *self._array.shape[1:]))
-        return self._array
-
-    def _write(self, values: np.ndarray) -> None:
-        if self._array is None:
-            self._array = self._output.create(
-                self._name, values.shape, values.dtype, self._chunk_rows, self._dims
-            )
-        stop = self._written + len(values)
-        if stop > self._array.shape[0]:
-            self._array.resize((2 * stop, *values.shape[1:]))
-        self._array[self._written : stop] = values
-        self._written = stop
 
 
 def write(
@@ -76,7 +40,7 @@ def write(
     labels = LabelCoder(contents.label_origin, unlabelled, contents.label_gaps)
     if given is not None and not isinstance(given, pd.Series):
         labels.add(np.asarray(given))
-    views: dict[str, _Appender] = {}
+    views: dict[str, Any] = {}
     ids: list[np.ndarray] = []
     meter, not_finite = Meter(0, "samples"), 0
     for batch in contents.batches:
@@ -85,12 +49,13 @@ def write(
         for key, values in samples.items():
             views[key].add(values)
             if values.dtype.kind == "f":
-                not_finite += values.size - int(np.count_nonzero(np.isfinite(values)))
+                numbers = values.data if is_sparse(values) else values
+                not_finite += numbers.size - int(np.count_nonzero(np.isfinite(numbers)))
         if "y" in batch:
             labels.add(batch["y"])
         if ID in batch:
             ids.append(batch[ID])
-        meter.done += len(values)
+        meter.done += values.shape[0]
         if contents.n_samples:  # which may be an estimate, and too low
             meter.total = max(contents.n_samples, meter.done + 1)
             progress.advance(meter)
@@ -98,8 +63,8 @@ def write(
         raise InputError("there are no samples in it")
 
     arrays = [view.close() for view in views.values()]
-    X, codes, coordinates = arrays[0], None, dict(contents.coordinates)
-    features = ", ".join(f"{times(array.shape[k:])} ({array.dtype})" for array in arrays)
+    X, coded, coordinates = arrays[0], None, dict(contents.coordinates)
+    features = ", ".join(f"{times(array.shape[k:])} ({_stored_as(array)})" for array in arrays)
     facts = {"samples": times(X.shape[:k]), "features": features, "labels": "none"}
     if len(arrays) > 1:
         facts["features"] = f"{len(arrays)} views: {features}"
@@ -113,15 +78,21 @@ def write(
     if given is not None or "y" in batch:
         if contents.labels_may_be_mistyped:
             labels.refuse_case_variants()
-        codes, facts["labels"] = _write_labels(output, labels, X.shape[:k])
+        coded, facts["labels"] = _finish_labels(labels, X.shape[:k])
     elif unlabelled is not None:
         raise InputError("unlabelled was given, but there are no labels")
-    if X.ndim == k + 1:
-        if contents.unsettled:
-            facts |= examine(X, contents.unsettled, codes, seek_labels=options.labels is None)
-        if names := contents.feature_names:
+    if contents.unsettled and len(X.shape) == k + 1:
+        codes = coded[0] if coded else None
+        facts |= examine(X, contents.unsettled, codes, seek_labels=options.labels is None)
+    if contents.is_annotated:
+        index = coordinates[ID].values if ID in coordinates else None
+        annotate(output, X, index, contents.feature_names, coded)
+    else:
+        if coded:
+            _write_labels(output, *coded)
+        if (names := contents.feature_names) and len(X.shape) == k + 1:
             coordinates[FEATURE_NAME] = Coordinate(("feature",), np.array(names, TEXT))
-    _write_coordinates(output, coordinates, arrays)
+        _write_coordinates(output, coordinates, [a for a in arrays if isinstance(a, zarr.Array)])
     if not_finite:
         facts["missing"] = (
             f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
@@ -133,8 +104,15 @@ def prepared(batch: Batch, dtype: Any) -> Batch:
     return {key: batch[key] if key in _COLUMNS else _cast(batch[key], dtype) for key in batch}
 
 
-def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+def _stored_as(array: Any) -> str:
+    is_dense = isinstance(array, zarr.Array)
+    return str(array.dtype) if is_dense else f"{array.dtype}, sparse: {array.n_entries:,} entries"
+
+
+def _cast(values: Any, dtype: Any) -> Any:
     """The values in row order. Transposing a tile at a time keeps the work in the cache."""
+    if is_sparse(values):
+        return with_values(values, _cast(values.data[:, None], dtype).ravel())
     own = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
     dtype = np.dtype(dtype or own)
     if values.dtype == dtype and values.flags.c_contiguous:
@@ -151,13 +129,17 @@ def _cast(values: np.ndarray, dtype: Any) -> np.ndarray:
     return cast
 
 
-def _start_views(
-    output: Output, samples: Batch, sample_dims: tuple[str, ...]
-) -> dict[str, _Appender]:
-    """Views share their chunks' rows, so that a block of samples reads whole chunks of each."""
-    chunk_rows = max(1, CHUNK_BYTES // max(values[0].nbytes for values in samples.values()))
+def _start_views(output: Output, samples: Batch, sample_dims: tuple[str, ...]) -> dict[str, Any]:
+    """Dense views share their chunks' rows, so that a block reads whole chunks of each."""
+    dense = {key: values for key, values in samples.items() if not is_sparse(values)}
+    rows = max(1, CHUNK_BYTES // max((values[0].nbytes for values in dense.values()), default=1))
     dims = {key: feature_dims(key, samples[key].ndim - len(sample_dims)) for key in samples}
-    return {key: _Appender(output, key, chunk_rows, sample_dims + dims[key]) for key in samples}
+    return {
+        key: Appender(output, key, rows, sample_dims + dims[key])
+        if key in dense
+        else SparseAppender(output, key, CHUNK_BYTES // _ENTRY_BYTES)
+        for key in samples
+    }
 
 
 def _write_coordinates(output: Output, found: Coordinates, views: list[zarr.Array]) -> None:
@@ -172,19 +154,27 @@ def _write_coordinates(output: Output, found: Coordinates, views: list[zarr.Arra
             array.attrs["coordinates"] = " ".join(beside)
 
 
-def _write_labels(
-    output: Output, labels: LabelCoder, shape: tuple[int, ...]
-) -> tuple[np.ndarray, str]:
-    """Gives each sample's code, or -1 if it has no label, and a description."""
+def _finish_labels(
+    labels: LabelCoder, shape: tuple[int, ...]
+) -> tuple[tuple[np.ndarray, np.ndarray], str]:
+    """Each sample's code, or -1 if it has no label, with each code's label; and a description."""
     codes, table, description = labels.finish()
     if codes.shape != shape:
         hint = ": if the first is a header, delete it" if codes.size == math.prod(shape) + 1 else ""
         raise InputError(f"there are {times(shape)} samples, but {times(codes.shape)} labels{hint}")
+    if labels.has_gaps:
+        codes[(table == _blank(table))[codes]] = -1
+    return (codes, table), description
+
+
+def _write_labels(output: Output, codes: np.ndarray, table: np.ndarray) -> None:
+    shape, table = codes.shape, np.append(table, np.array(_blank(table), table.dtype))
     chunk_rows = max(1, _COLUMN_CHUNK // math.prod(shape[1:]))
-    attrs = {UNLABELLED: "" if table.dtype == object else -1} if labels.has_gaps else {}
+    attrs = {UNLABELLED: _blank(table)} if codes.min() < 0 else {}
     stored = output.create("y", shape, table.dtype, chunk_rows, grid_dims(len(shape)), attrs)
     for start, stop in spans(shape[0], chunk_rows * (_COLUMN_BATCH // _COLUMN_CHUNK)):
         stored[start:stop] = table[codes[start:stop]]
-    if attrs:
-        codes[(table == attrs[UNLABELLED])[codes]] = -1
-    return codes, description
+
+
+def _blank(table: np.ndarray) -> str | int:
+    return "" if table.dtype == object else -1

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -10,12 +11,14 @@ from typing import IO, Any
 import numpy as np
 
 from dasksub.conversion import names
-from dasksub.conversion.limits import checked, require_memory
+from dasksub.conversion.entries import compressed, turned
+from dasksub.conversion.limits import require_filled, require_memory
 from dasksub.conversion.options import NONE, option
 from dasksub.conversion.samples import read_rows
 from dasksub.data.axes import first
 from dasksub.data.grids import as_grid
 from dasksub.data.inputs import Reading, open_source
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.data.source import ReadableSource, Source
 from dasksub.errors import InputError
 from dasksub.report import listed, times
@@ -56,9 +59,19 @@ class Variable:
     """An array in a file, of any kind that dasksub reads, whose axes of samples are not known."""
 
     def __init__(self, array: Any, is_transposed: bool = False) -> None:
-        self._array, self._is_transposed = checked(array), is_transposed
+        self._array, self._is_transposed = array, is_transposed
+        self._streams_entries = isinstance(array, Source) and array.is_sparse
         self.shape: tuple[int, ...] = array.shape[::-1] if is_transposed else array.shape
         self.dtype: np.dtype = array.dtype
+        if self._streams_entries or is_sparse(array):
+            require_filled(self.shape, array.nnz if is_sparse(array) else array.entries.total)
+
+    @classmethod
+    def sparse(cls, parts: Iterable[Source], layout: str, shape: Any, name: str) -> Variable:
+        """A matrix in "csr" or "csc", from its data, indices and indptr."""
+        if layout == "csr":
+            return cls(compressed(parts, shape, name))
+        return cls(compressed(parts, shape[::-1], f"the transpose of {name}"), is_transposed=True)
 
     @property
     def long_axes(self) -> list[int]:
@@ -74,6 +87,8 @@ class Variable:
         return self.dtype.kind in "OSTU"
 
     def along(self, axes: tuple[int, ...], reading: Reading) -> Source:
+        if self._streams_entries:
+            return self._array if axes[0] == self._is_transposed else turned(self._array)
         if not self._is_transposed:
             return self._stored_along(axes, reading)
         stored = self._stored_along((len(self.shape) - 1 - axes[0],), reading)
@@ -92,7 +107,7 @@ class Variable:
         require_memory(self.shape, self.dtype)
         if self.is_text:
             return self._array[...]
-        return read_rows(self.along((0,), reading), 0, self.shape[0]).reshape(self.shape)
+        return as_dense(read_rows(self.along((0,), reading), 0, self.shape[0])).reshape(self.shape)
 
 
 @dataclass

@@ -69,6 +69,10 @@ def data_in(group: Any) -> dict[str, Any]:
 def member(group: Any, name: str) -> Any:
     """The array of that name if it is data, and else None."""
     array = group.get(name)
+    if array is None and name == "y" and encoding_of(group) == "anndata":
+        # `convert` stores labels there. A plain column of that name is more often a position.
+        column = group.get("obs/y")
+        return column if is_column_group(column) and encoding_of(column) == "categorical" else None
     if is_sparse_group(array) or is_column_group(array):
         return array
     if not hasattr(array, "dtype"):

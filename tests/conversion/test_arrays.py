@@ -225,7 +225,7 @@ def test_sparse_matrices_have_a_limit(tmp_path, convert):
     assert_array_equal(convert(tmp_path / "s.npz")["X"], X)
     scipy.sparse.save_npz(tmp_path / "s.npz", scipy.sparse.coo_array((10**6, 10**6)))
     with pytest.raises(InputError, match="GiB when dense"):
-        convert(tmp_path / "s.npz")
+        convert(tmp_path / "s.npz", dense=True)
 
 
 def test_a_cast_never_overflows(saved, convert):

@@ -89,8 +89,8 @@ def write_liars(folder):
         "declares more": ["huge.mat", "cells.mat"],
         "free": ["huge.h5", "huge.nc"],
         "of memory": ["labels.h5", "huge.tif"],
-        "when dense": ["huge.mtx", "huge.libsvm"],
-        "damaged": ["index.npz", "index.mat", "index73.mat"],
+        "drop the empty ones": ["huge.mtx", "huge.libsvm"],
+        "out of range": ["index.npz", "index.mat", "index73.mat"],
         "out of bounds": ["index.mtx"],
     }
 

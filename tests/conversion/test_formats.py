@@ -9,7 +9,6 @@ import scipy.io
 import scipy.sparse
 import tifffile
 import xarray as xr
-import zarr
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
@@ -133,15 +132,11 @@ def test_hdf5_that_was_half_written_needs_the_option(tmp_path, convert):
     assert not convert(tmp_path / "a.h5", allow_missing_chunks=True)["X"][20:].any()
 
 
-def test_anndata_is_refused_with_advice_that_works(tmp_path, convert):
+def test_the_matrix_and_the_table_of_anndata_convert_alone(tmp_path, convert):
     anndata = pytest.importorskip("anndata")
     cells = anndata.AnnData(scipy.sparse.csr_matrix(X), obsm={"X_umap": X[:, :2]})
     cells.obs["kind"] = Y
     cells.write_h5ad(tmp_path / "a.h5ad")
-    with pytest.raises(InputError, match=r"anndata\.read_h5ad"):
-        convert(tmp_path / "a.h5ad")
-    with pytest.raises(InputError, match=r"anndata\.read_zarr"):
-        convert(zarr.create_group({}, attributes={"encoding-type": "anndata"}))
     data = anndata.read_h5ad(tmp_path / "a.h5ad")
     for source in data.X, data.to_df():
         found = convert(source, labels=data.obs["kind"])

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 import xarray as xr
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
@@ -19,6 +20,7 @@ from tests.formats.answers import answers_of, queries_for
 
 X, CODES = dasksub.make_subspaces(180, 12, n_clusters=3, subspace_dim=2, outliers=0.05)
 IMAGES, NAMES = X.reshape(-1, 3, 4), np.array(["oak", "ash", "elm"])[CODES]
+SPARSE = X[:90] * (abs(X[:90]) > np.median(abs(X)))
 GROWING = ("scores.zarr", "scores.parquet", "scores.csv")
 
 
@@ -75,6 +77,13 @@ def write_outputs(folder, models, queries):
     table.unlink()
 
 
+def write_sparse(out):
+    """A converted data set in AnnData's layout, with some samples unlabelled."""
+    labels = np.where(np.arange(90) % 10, NAMES[:90], "")
+    dasksub.convert(scipy.sparse.csr_array(SPARSE), out, labels=labels, quiet=True)
+    return labels
+
+
 def record(folder):
     gallery, queries, labels = IMAGES[::2], IMAGES[1::10], NAMES[1::10]
     recorded = {"queries": queries, "labels": labels}
@@ -90,6 +99,7 @@ def record(folder):
         for key, array in xr.open_zarr(output).variables.items():
             values = array.values.astype(object) if array.dtype.kind == "T" else array.values
             recorded[f"outputs/{output.name}/{key}"] = np.array(values.tolist())
+    recorded |= {"sparse/X": SPARSE, "sparse/y": write_sparse(folder / "sparse")}
     (folder / "growing").mkdir()
     for name in GROWING:
         score_growing(folder / "models", queries[:10], folder / "growing" / name)

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import dasksub
 from dasksub.cli import main
 from dasksub.data.inputs import open_source
+from dasksub.data.labels import open_labels
 from dasksub.data.outputs import FORMAT_VERSION
 from tests.formats.answers import answers_of
 from tests.formats.record import GROWING, IMAGES, score_growing, unfitted_models
@@ -100,6 +101,17 @@ def test_released_outputs_serve_as_inputs_and_can_be_overwritten(release, tmp_pa
     scores = dasksub.score(model, outputs / "converted", out=outputs / "scores", overwrite=True)
     assert scores["id"].values.tolist() == [f"s{at}" for at in range(90)]
     assert dasksub.CRC().fit(outputs / "made").classes_.tolist() == [0, 1]
+
+
+def test_a_released_sparse_data_set_opens_and_can_be_overwritten(release, version, tmp_path):
+    if version == 1:
+        pytest.skip("a later format added it")
+    store, expected = shutil.copytree(release[0] / "sparse", tmp_path / "sparse"), release[1]
+    source = open_source(store)
+    assert_same(source.read(0, source.n_rows).toarray(), expected["sparse/X"], "X")
+    labels = open_labels(None, source, store)
+    assert_same(np.append(labels.classes, "")[labels.codes], expected["sparse/y"], "y")
+    dasksub.convert(IMAGES, store, overwrite=True, quiet=True)
 
 
 @pytest.mark.parametrize("name", GROWING)

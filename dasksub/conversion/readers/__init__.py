@@ -12,6 +12,7 @@ from dasksub.conversion.arrays import array_contents
 from dasksub.conversion.contents import Batch, Contents
 from dasksub.conversion.options import Options, option
 from dasksub.conversion.readers.files import open_bytes
+from dasksub.conversion.readers.tenx import matrices_in
 from dasksub.conversion.variables import Variables
 from dasksub.errors import InputError
 from dasksub.extras import MissingExtraError
@@ -22,18 +23,19 @@ _ARRAY_FILES = {
     "npz": "numpy_files.open_npz",
     "mat": "matlab.open_mat",
     "hdf5": "hdf5.open_hdf5",
-    "mtx": "sparse_text.open_matrix_market",
-    "libsvm": "sparse_text.open_libsvm",
     "tiff": "tiff.open_tiff",
 }
 _READERS = {
+    "hdf5": "hdf5.read_hdf5",
+    "mtx": "sparse_text.read_matrix_market",
+    "libsvm": "sparse_text.read_libsvm",
     "text": "text.read_text",
     "arff": "arff.read_arff",
     "parquet": "parquet.read_parquet",
     "netcdf": "objects.read_netcdf",
     "images": "images.read_images",
 }
-FORMATS = (*_ARRAY_FILES, *_READERS)
+FORMATS = tuple(_ARRAY_FILES | _READERS)
 _SUFFIXES = {
     **{format: format for format in ("npy", "npz", "mat", "mtx", "libsvm", "arff")},
     **dict.fromkeys(("h5", "hdf5", "hdf", "he5", "h5ad"), "hdf5"),
@@ -43,7 +45,7 @@ _SUFFIXES = {
 }
 # How the text formats that are not plain tables begin, whatever their suffix.
 _OPENINGS = {
-    "mtx": re.compile(rb"\A%%MatrixMarket", re.I),
+    "mtx": re.compile(rb"\A(\xef\xbb\xbf)?\s*%%MatrixMarket", re.I),
     "arff": re.compile(rb"^@relation\s", re.I | re.M),
     "libsvm": re.compile(rb"^[-+.,\d]+([ \t]+(\d+|qid):[-+.\deE]+)+[ \t\r]*(#|$)", re.M),
 }
@@ -58,6 +60,8 @@ _ELSEWHERE = {
 
 def format_of(path: Path) -> str:
     if path.is_dir():
+        if matrices_in(path):
+            return "mtx"
         parts = (next(path.glob(f"{depth}*.parquet"), None) for depth in ("", "*=*/", "*=*/*=*/"))
         return "parquet" if any(parts) or (path / "_delta_log").is_dir() else "images"
     suffix = path.suffix.lower().removeprefix(".")
@@ -73,9 +77,9 @@ def format_of(path: Path) -> str:
 
 def read(path: Path, format: str | None, options: Options, stack: ExitStack) -> Contents:
     format = format or format_of(path)
-    if format in _ARRAY_FILES:
-        return array_contents(_load(_ARRAY_FILES[format])(path, stack), options)
-    return _load(_READERS[format])(path, options, stack)
+    if format in _READERS:
+        return _load(_READERS[format])(path, options, stack)
+    return array_contents(_load(_ARRAY_FILES[format])(path, stack), options)
 
 
 def read_labels(path: Path, encoding: str | None) -> np.ndarray:

@@ -5,25 +5,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
+from dasksub.conversion.arrays import array_contents
+from dasksub.conversion.contents import Contents
 from dasksub.conversion.limits import require_memory
-from dasksub.conversion.options import anndata_advice
+from dasksub.conversion.options import Options
+from dasksub.conversion.readers import tenx
+from dasksub.conversion.readers.annotated import annotated_at, read_annotated, sparse_variable
 from dasksub.conversion.readers.cells import Cell, flatten
 from dasksub.conversion.variables import Variable, Variables
-from dasksub.errors import InputError
+from dasksub.data.inputs import open_source
 from dasksub.extras import needing
 
 with needing("convert", "reading HDF5 and MATLAB 7.3"):
     import h5py
 
 
+def read_hdf5(path: Path, options: Options, stack: ExitStack) -> Contents:
+    file = stack.enter_context(h5py.File(path, "r"))
+    if found := annotated_at(file, None):
+        return read_annotated(*found, options)
+    if tenx.genomes_in(file):
+        return tenx.read_genome(file, options)
+    return array_contents(open_hdf5(path, stack), options)
+
+
 def open_hdf5(path: Path, stack: ExitStack) -> Variables:
     file, found = stack.enter_context(h5py.File(path, "r")), Variables({})
 
     def visit(name: str, node: Any) -> None:
-        if "encoding-type" in node.attrs:
-            raise InputError(anndata_advice("read_h5ad"))
+        if matrix := sparse_variable(node):
+            found.arrays[name] = matrix
+        if name.rpartition("/")[0] in found.arrays:
+            return
         # A dimension's scale is a coordinate, and never data or classes.
         if not isinstance(node, h5py.Dataset) or not node.shape or node.is_scale:
             return
@@ -32,7 +46,6 @@ def open_hdf5(path: Path, stack: ExitStack) -> Variables:
         else:
             found.arrays[name] = Variable(node)
 
-    visit("", file)
     file.visititems(visit)
     return found
 
@@ -54,10 +67,11 @@ def _value(node: Any) -> Any:
     if "MATLAB_object_decode" in node.attrs:
         return None
     if "MATLAB_sparse" in node.attrs:
-        values, *places = (_whole(node.get(name, ())) for name in ("data", "ir", "jc"))
-        rows, starts = (indices.astype(np.int64) for indices in places)
-        shape = int(node.attrs["MATLAB_sparse"]), len(starts) - 1
-        return Variable(scipy.sparse.csc_array((values, rows, starts), shape))
+        if "data" in node and node["data"].dtype.names:
+            return None
+        parts = (open_source(node.get(key, np.zeros(0, int))) for key in ("data", "ir", "jc"))
+        shape = node.attrs["MATLAB_sparse"], len(node["jc"]) - 1
+        return Variable.sparse(parts, "csc", shape, node.name.strip("/"))
     if isinstance(node, h5py.Group):
         return {name: _value(member) for name, member in node.items()}
     if h5py.check_ref_dtype(node.dtype):

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -10,8 +11,10 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
+from dasksub.conversion import entries
 from dasksub.conversion.limits import require_memory
 from dasksub.conversion.variables import Streamed, Variable, Variables
+from dasksub.data.source import spans
 from dasksub.errors import InputError
 from dasksub.report import times
 
@@ -27,6 +30,8 @@ def open_npy(path: Path, stack: ExitStack) -> Variables:
 
 def open_npz(path: Path, stack: ExitStack) -> Variables:
     archive, found = stack.enter_context(zipfile.ZipFile(path)), Variables({})
+    if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+        return Variables({path.stem: _sparse_matrix(path, archive, stack)})
     for member in (m for m in archive.infolist() if m.filename.endswith(".npy")):
         name = member.filename.removesuffix(".npy")
         file = stack.enter_context(archive.open(member))
@@ -41,9 +46,38 @@ def open_npz(path: Path, stack: ExitStack) -> Variables:
             require_memory(shape, dtype)
             file.seek(0)
             found.arrays[name] = Variable(npy.read_array(file))
-    if {"format", "shape", "data"} <= found.arrays.keys():
-        return Variables({path.stem: Variable(scipy.sparse.load_npz(path))})
     return found
+
+
+def _sparse_matrix(path: Path, archive: zipfile.ZipFile, stack: ExitStack) -> Variable:
+    """As `scipy.sparse.save_npz` writes one."""
+
+    def part(name: str) -> Streamed:
+        file = stack.enter_context(archive.open(member := archive.getinfo(f"{name}.npy")))
+        shape, _, dtype = _declared(file, member.file_size)
+        return Streamed(shape=shape or (1,), dtype=dtype, file=file, offset=file.tell())
+
+    layout, shape = part("format").whole.astype(str).item(), tuple(part("shape").whole.tolist())
+    if len(shape) != 2:
+        raise InputError(f"it holds a sparse array of {times(shape)}, which is no matrix")
+    if layout in ("csr", "csc"):
+        parts = map(part, ("data", "indices", "indptr"))
+        return Variable.sparse(parts, layout, shape, "the matrix")
+    if layout != "coo":
+        matrix = scipy.sparse.load_npz(path)
+        if layout == "bsr":  # whose compiled loops trust its indices
+            matrix.check_format()
+        return Variable(matrix)
+    values, rows, columns = map(part, ("data", "row", "col"))
+
+    def pieces() -> Iterator[entries.Piece]:
+        for span in spans(values.n_rows, entries.RUN_ENTRIES):
+            data, *places = (each.read(*span).ravel() for each in (values, rows, columns))
+            if any(at.min() < 0 or at.max() >= n for at, n in zip(places, shape, strict=True)):
+                raise InputError(f"the matrix has an index out of range for {times(shape)}")
+            yield places[0], places[1], data
+
+    return Variable(entries.scattered(pieces, shape, values.dtype, values.n_rows))
 
 
 def _declared(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dasksub.conversion.contents import BATCH_BYTES, Contents
-from dasksub.conversion.limits import checked, require_disk
-from dasksub.conversion.options import Options, anndata_advice, option
-from dasksub.conversion.samples import ARRAY_OPTIONS, COLUMN_OPTIONS, sample_contents
+from dasksub.conversion.limits import require_disk
+from dasksub.conversion.options import Options, option
+from dasksub.conversion.readers.annotated import annotated_at, read_annotated
+from dasksub.conversion.samples import ARRAY_OPTIONS, COLUMN_OPTIONS, matched, sample_contents
 from dasksub.data import groups
 from dasksub.data.coordinates import counts_rows
 from dasksub.data.groups import is_a
 from dasksub.data.inputs import Reading, open_source
-from dasksub.data.labels import UNLABELLED, values_for
-from dasksub.data.source import Source
+from dasksub.data.labels import values_for
 from dasksub.data.views import open_views
 from dasksub.errors import InputError
 from dasksub.extras import needing
@@ -52,6 +51,8 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     options.allow_only("arrays", *ARRAY_OPTIONS, *COLUMN_OPTIONS)
     reading = {**reading, "allow_missing_chunks": bool(options.allow_missing_chunks)}
     data = _opened(data, reading)
+    if found := annotated_at(data, reading.get("storage_options")):
+        return read_annotated(*found, options)
     group = data if groups.is_group(data) else None
     chosen = options.variable or ()
     if chosen:
@@ -59,8 +60,6 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     elif group is not None and options.label_key in (matrices := groups.matrices_in(group)):
         chosen = [name for name in matrices if name != options.label_key]
         data = [matrices[name] for name in chosen]
-    for part in data if isinstance(data, list | tuple) else [data]:
-        checked(part)
     try:
         views = open_views(data, **{**reading, "sample_axis": options.sample_axis})
     except InputError as error:
@@ -73,7 +72,7 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
     elif group is not None and options.label_key is not None:
         labels, origin = _member(group, options.labels), options.labels
     if labels is not None:
-        options = replace(options, labels=_matched(labels, first))
+        options = replace(options, labels=matched(labels, first))
     facts = {"read": listed(names) or "one array"}
     facts["orientation"] = f"samples lie along {listed(first.sample_axes)}"
     contents = sample_contents(views.sources, options, facts)
@@ -85,15 +84,12 @@ def read_object(data: Any, options: Options, reading: Reading) -> Contents:
 
 def _opened(data: Any, reading: Reading) -> Any:
     try:
-        data = groups.opened(data, reading.get("storage_options"))
+        return groups.opened(data, reading.get("storage_options"))
     except InputError as error:
         if "://" not in str(data):
             raise
         cause = str(error).partition(" (`dasksub convert`")[0]
         raise InputError(f"{cause}; only Zarr is read from a URL, so download a file") from None
-    if groups.is_group(data) and data.attrs.get("encoding-type") == "anndata":
-        raise InputError(f"{groups.name_of(data)}: {anndata_advice('read_zarr')}")
-    return data
 
 
 def _member(group: Any, name: str) -> Any:
@@ -102,13 +98,6 @@ def _member(group: Any, name: str) -> Any:
     if (array := groups.member(group, str(name))) is None:
         raise InputError(f"there is no {name!r} in it, only {listed(groups.data_in(group))}")
     return array
-
-
-def _matched(labels: Any, samples: Source) -> np.ndarray:
-    values = values_for(samples, labels, "the labels")
-    if (blank := getattr(labels, "attrs", {}).get(UNLABELLED)) is not None:
-        values = np.where(values == blank, np.array(None), values.astype(object))
-    return samples.fold(values.ravel())
 
 
 def _read_table(table: Any, options: Options) -> Contents:
