@@ -22,8 +22,8 @@ def annotate(
     output.attrs |= encoding("anndata", "0.1.0")
     if hasattr(X, "attrs"):
         X.attrs.update(encoding("array"))
-    tables = ("obs", ids, ["y"] if labels else []), ("var", names, [])
-    for (table, index, columns), count in zip(tables, X.shape, strict=True):
+    for table, index, count in zip(("obs", "var"), (ids, names), X.shape, strict=True):
+        columns = ["y"] if labels and table == "obs" else []
         output.create_group(
             table, encoding("dataframe") | {"_index": "_index", "column-order": columns}
         )

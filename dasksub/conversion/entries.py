@@ -1,6 +1,7 @@
 """Sparse matrices in files, read as rows in bounded memory whatever the order of their entries."""
 
 import io
+import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -128,8 +129,7 @@ def turned(source: Any) -> Source:
         if isinstance(source, Scattered):
             yield from ((columns, rows, values) for rows, columns, values in source.pieces())
             return
-        step = max(1, int(RUN_ENTRIES / max(source.entries.per_row, 1)))
-        for start, stop in spans(source.n_rows, step):
+        for start, stop in _spans_of(source):
             part = source.read(start, stop).tocoo()
             yield part.col, start + part.row, part.data
 
@@ -148,6 +148,14 @@ def gathered(source: Source, out: Location, stack: ExitStack) -> Source:
 def scratch_file(out: Location) -> IO[bytes]:
     """On the output's disk if it has one, since the temporary folder may be in memory."""
     return tempfile.TemporaryFile(dir=folder_above(out) if out.is_local else None)
+
+
+def _spans_of(source: Any) -> Iterable[tuple[int, int]]:
+    """Of about a run each. A few columns may hold most of the entries."""
+    if not isinstance(source, _Compressed):
+        return spans(source.n_rows, max(1, int(RUN_ENTRIES / max(source.entries.per_row, 1))))
+    cuts = np.searchsorted(source.pointers, np.arange(0, source.pointers[-1], RUN_ENTRIES))
+    return itertools.pairwise(np.unique([*cuts, source.n_rows]).tolist())
 
 
 def _record(dtype: np.dtype) -> np.dtype:

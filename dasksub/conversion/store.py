@@ -45,7 +45,7 @@ def write(
     meter, not_finite = Meter(0, "samples"), 0
     for batch in contents.batches:
         samples = {key: batch[key] for key in batch if key not in _COLUMNS}
-        views = views or _start_views(output, samples, grid_dims(k))
+        views = views or _start_views(output, samples, contents)
         for key, values in samples.items():
             views[key].add(values)
             if values.dtype.kind == "f":
@@ -129,13 +129,14 @@ def _cast(values: Any, dtype: Any) -> Any:
     return cast
 
 
-def _start_views(output: Output, samples: Batch, sample_dims: tuple[str, ...]) -> dict[str, Any]:
+def _start_views(output: Output, samples: Batch, contents: Contents) -> dict[str, Any]:
     """Dense views share their chunks' rows, so that a block reads whole chunks of each."""
     dense = {key: values for key, values in samples.items() if not is_sparse(values)}
     rows = max(1, CHUNK_BYTES // max((values[0].nbytes for values in dense.values()), default=1))
-    dims = {key: feature_dims(key, samples[key].ndim - len(sample_dims)) for key in samples}
+    k = contents.sample_ndim
+    dims = {key: grid_dims(k) + feature_dims(key, dense[key].ndim - k) for key in dense}
     return {
-        key: Appender(output, key, rows, sample_dims + dims[key])
+        key: Appender(output, key, rows, None if contents.is_annotated else dims[key])
         if key in dense
         else SparseAppender(output, key, CHUNK_BYTES // _ENTRY_BYTES)
         for key in samples

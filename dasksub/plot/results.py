@@ -63,7 +63,8 @@ def column(result: Any, *names: str, allow_missing_chunks: bool = False) -> Sour
         found = [result]
     for values in found:
         if values is not None:
-            values = values if hasattr(values, "shape") else np.asarray(values)
+            is_stored = hasattr(values, "shape") or hasattr(values, "attrs")
+            values = values if is_stored else np.asarray(values)
             return open_values(values, allow_missing_chunks=allow_missing_chunks)
     raise lacks(result, names[0])
 

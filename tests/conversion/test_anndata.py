@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import dasksub
 from dasksub import InputError
+from dasksub.data.inputs import open_source
 from dasksub.data.matrices import as_dense, is_sparse
 
 anndata = pytest.importorskip("anndata")
@@ -50,6 +51,9 @@ def test_a_file_or_an_object_keeps_its_names_and_labels(tmp_path, through, form)
         assert_cells(found := through(source, labels="kind"))
         assert is_sparse(found.X) == (form is not np.asarray)
     backed.file.close()
+    source = open_source(tmp_path / "out")
+    assert source.coordinates()["sample"].decoded().tolist() == CELLS
+    assert source.feature_names.tolist() == GENES
 
 
 def test_a_store_by_columns_is_rewritten_as_its_refusal_says(tmp_path, through):
@@ -63,6 +67,8 @@ def test_a_store_by_columns_is_rewritten_as_its_refusal_says(tmp_path, through):
     assert (model.classes_.tolist(), list(model.feature_names_in_)) == (["B", "NK", "T"], GENES)
     scores = dasksub.score(model, tmp_path / "out")["label"].to_series()
     assert scores.to_dict() == dict(zip(CELLS, KINDS, strict=True))
+    figure = dasksub.plot.confusion(KINDS, tmp_path / "out")
+    assert "100.00%" in figure.axes[0].get_title()
     dasksub.convert(tmp_path / "out", tmp_path / "again", quiet=True)
     assert_cells(anndata.read_zarr(tmp_path / "again"))
     with pytest.raises(InputError, match="write elsewhere"):
@@ -77,6 +83,7 @@ def test_other_matrices_are_named_and_labels_are_not_guessed(tmp_path, through, 
     assert "y" not in found
     assert found["understood"]["categories"].startswith("kind;")
     assert found["understood"]["left out"].startswith("raw/X, layers/counts, obsm/X_umap")
+    assert_array_equal(convert(data[10:], variable="raw")["X"], X[10:])
     assert_array_equal(convert(path, variable="counts")["X"], 2 * X[:, :5])
     assert_array_equal(convert(path, variable="obsm/X_umap")["X"], X[:, :2])
     assert_cells(through(path, variable="raw", labels=pd.Series(KINDS, CELLS)[::-1]), X, KINDS)

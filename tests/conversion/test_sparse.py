@@ -211,6 +211,7 @@ def test_a_changed_byte_of_the_output_is_noticed(tmp_path):
         (f"{BANNER} real skew-symmetric\n2 2 1\n2 1 3\n", [[0, -3], [3, 0]]),
         (f"\ufeff{BANNER} integer general\r\n%\r\n\r\n 1\t2 1\r\n1 2 1e+05\r\n\r\n", [[0, 10**5]]),
         ("%%MatrixMarket matrix array real general\n2 2\n1\n2\n3\n4\n", [[1, 3], [2, 4]]),
+        ("-1 2:3 \n", [[0, 3]]),
         ("# from 0\n1 qid:3 2:5 0:1 # a note\n\n-1\n", [[1, 0, 5], [0, 0, 0]]),
     ],
 )
@@ -284,6 +285,9 @@ def test_a_10x_folder_says_what_it_mixes_or_lacks(tmp_path, convert):
     assert "Antibody Capture (1)" in found["understood"]["feature types"]
     with pytest.raises(InputError, match="31 barcodes: if a list has a header"):
         convert(save_tenx(folder, header="x\n"))
+    (folder / "features.tsv.gz").write_bytes(gzip.compress(b"ENSG1,CD4\n" * 8))
+    with pytest.raises(InputError, match="tabs between its columns"):
+        convert(folder)
     (folder / "barcodes.tsv.gz").unlink()
     with pytest.raises(InputError, match=r"needs barcodes\.tsv"):
         convert(folder)

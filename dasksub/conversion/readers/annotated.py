@@ -50,7 +50,8 @@ def annotated_at(node: Any, storage_options: Any) -> tuple[Any, str] | None:
         return _elements_of(node), "X"
     if not (isinstance(node, zarr.Array | zarr.Group) or is_a(node, "h5py", "Group")):
         return None
-    root, path = node, []
+    root: Any = node
+    path: list[str] = []
     while isinstance(root, zarr.Array | zarr.Group) and _kind(root) not in ("", "anndata"):
         location = Location.of_store(root.store_path)
         path.insert(0, root.basename or (location.name if location else ""))
@@ -143,7 +144,7 @@ def _is_sparse(node: Any) -> bool:
 
 def _elements_of(data: Any) -> dict[str, Any]:
     found = {name: getattr(data, name) for name in ("X", "obs", "var", "layers", "obsm")}
-    return found | ({"raw/X": data.raw.X, "raw/var": data.raw.var} if data.raw else {})
+    return found | ({} if data.raw is None else {"raw/X": data.raw.X, "raw/var": data.raw.var})
 
 
 def _matrices_in(root: Any) -> dict[str, Any]:

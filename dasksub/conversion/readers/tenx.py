@@ -39,7 +39,7 @@ def files_at(path: Path) -> tuple[Path, list[Path]]:
     files, beside = sorted(matrix.parent.iterdir()), []
     for kind in "barcodes", "features|genes":
         pattern = rf"{before}({kind}){after}\.(tsv|txt)(\.gz|\.bz2|\.xz)?"
-        beside += [file for file in files if re.fullmatch(pattern, file.name)][:1]
+        beside += [file for file in files if re.fullmatch(pattern, file.name, re.IGNORECASE)][:1]
     if len(beside) < 2 and matrix != path:
         raise InputError(
             f"it needs barcodes.tsv and features.tsv beside {matrix.name}; to go without the "
@@ -52,7 +52,10 @@ def read_folder(matrix: Variable, name: str, beside: list[Path], options: Option
     def rows_in(path: Path) -> list[list[str]]:
         with open_text(path, options.encoding) as file:
             rows = ([cell.strip() for cell in row] for row in csv.reader(file, delimiter="\t"))
-            return list(filter(any, rows))
+            found = list(filter(any, rows))
+        if found and all(len(row) == 1 and re.search("[,; ]", row[0]) for row in found):
+            raise InputError(f"{path.name} must have tabs between its columns: {found[0][0]!r}")
+        return found
 
     barcodes, features = map(rows_in, beside)
     # A feature's line is its id, symbol and type, or only a name.
