@@ -14,19 +14,23 @@ from dasksub.clusters.geometries import (
     Geometry,
     geometries_of,
 )
-from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, NeighborGraph
+from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, PointGraph
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.stability import stability_of
-from dasksub.clusters.table import Candidate, Table, Tried, decisive_cut, fill_table
+from dasksub.clusters.table import Candidate, Table, Tried, fill_table, final_cut
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.graph.spectral.affinity import power_graph
 from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
 from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.flats.densities import Flats
+from dasksub.lowrank.select.rule import OutlierRule
 from dasksub.lowrank.settings import Settings
 
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
+# The nearest rows that show whether a doubtful one lies among outliers.
+_COMPANY = 16
+# Up to this rank, and share of the features, the rows are taken to fit the paper's model.
 _LOW_RANK, _LOW_RANK_SHARE = 12, 0.25
 
 
@@ -57,30 +61,56 @@ def segment(
         rows = rows[: max(MAX_DENSE_ROWS, count or 0)]
     geometry = Geometry.of_embedding(projection)
     points = geometry.points(rows)
-
-    def graph_among(members: np.ndarray | slice) -> NeighborGraph:
-        return NeighborGraph.of(geometry, points[members], count, seed)
-
-    if settings.affinity_power != "auto":
-        table = _as_published(graph_among(slice(None)), count, settings)
-    else:
-        tries: list[np.ndarray | slice] = [slice(None)]
-        if len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS:
-            tries.insert(0, _first_landmarks(points))
-        settles = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
-        for members in tries if settles else tries[-1:]:
-            graph = graph_among(members)
-            if cut := settles and decisive_cut(graph, count):
-                rows, table = rows[members], Table.of_one(cut)
-                break
-        else:
-            plain = Axes(rows, Footing.plain(rows))
-            makers = _graph_makers(rows, graph, plain, count, settings)
-            suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
-            table = fill_table(makers, plain.half_white, count, n_threads, suggested)
+    # In few dimensions, different clusters may share a line, which this graph would never show.
+    may_settle = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
+    many = len(rows) > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS
+    table = None
+    if may_settle and many and settings.affinity_power == "auto":
+        first = _first_landmarks(points)
+        if cut := final_cut(PointGraph.of(geometry, points[first], count, seed), count):
+            rows, table = rows[first], Table.of_one(cut)
+    if table is None:
+        graph = PointGraph.of(geometry, points, count, seed)
+        table = _table_of(rows, graph, count, may_settle, settings, n_threads)
     one = table.best.n_clusters == 1
     labeller = Labeller.single(rows.shape[1]) if one else Labeller.of(table.best, rows)
     return Segmentation(labeller, stability_of(table, seed, n_threads), table.tried)
+
+
+def _table_of(
+    rows: np.ndarray,
+    graph: PointGraph,
+    count: int | None,
+    may_settle: bool,
+    settings: Settings,
+    n_threads: int,
+) -> Table:
+    if settings.affinity_power != "auto":
+        return _as_published(graph, count, settings)
+    cut = final_cut(graph, count) if may_settle else None
+    if cut and cut.is_flawless:
+        return Table.of_one(cut)
+    plain = Axes(rows, Footing.plain(rows))
+    makers = _graph_makers(rows, graph, plain, count, settings)
+    suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
+    return fill_table(makers, plain.half_white, count, n_threads, suggested)
+
+
+def inliers_of(rows: np.ndarray, rule: OutlierRule) -> np.ndarray:
+    """Which rows are neither outliers nor, among the next worst, mostly beside outliers.
+
+    Where outliers are many, the few that pass for ordinary would be a cluster of their own.
+    """
+    scores = rule.scores(rows)
+    kept = scores <= rule.threshold
+    n_outliers = np.count_nonzero(~kept)
+    doubtful = np.argsort(-scores, kind="stable")[n_outliers : 2 * n_outliers]
+    if len(doubtful) and len(rows) > _COMPANY and rule.coder.projection.size:
+        points = Geometry.of_embedding(rule.coder.projection).points(rows)
+        company = nearest_neighbors(points[doubtful], points, _COMPANY + 1, "abs_cosine").indices
+        while (strays := kept[doubtful] & (kept[company[:, 1:]].mean(axis=1) <= 0.5)).any():
+            kept[doubtful[strays]] = False
+    return kept
 
 
 def _first_landmarks(points: np.ndarray) -> np.ndarray:
@@ -89,11 +119,11 @@ def _first_landmarks(points: np.ndarray) -> np.ndarray:
     distances = nearest_neighbors(rest, first, 3, "abs_cosine").distances[:, -1]
     suspects = np.argsort(-distances, kind="stable")[: int(_SUSPECTS * len(first))]
     among = nearest_neighbors(rest[suspects], rest[suspects], 3, "abs_cosine", query_start=0)
-    overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 2])
+    overlooked = np.sort(suspects[among.distances[:, -1] < distances[suspects] / 4])
     return np.concatenate([np.arange(FIRST_LANDMARKS), FIRST_LANDMARKS + overlooked])
 
 
-def _count_at_low_rank(near: NeighborGraph, n_features: int) -> int | None:
+def _count_at_low_rank(near: PointGraph, n_features: int) -> int | None:
     """The dense graph's count, if Z's rank is low. Neighbours would count patches."""
     if near.points.shape[1] > min(_LOW_RANK, _LOW_RANK_SHARE * n_features):
         return None
@@ -103,14 +133,14 @@ def _count_at_low_rank(near: NeighborGraph, n_features: int) -> int | None:
     return count if count > 1 else None
 
 
-def _as_published(near: NeighborGraph, count: int | None, settings: Settings) -> Table:
+def _as_published(near: PointGraph, count: int | None, settings: Settings) -> Table:
     graph = DenseGraph.beside(near, settings.affinity_power, as_published=True)
     count = count or count_by_threshold(graph.affinity, settings.eigenvalue_threshold, near.seed)[0]
     return Table.of_one(Candidate(graph, "normalised", graph.cuts["normalised"](count)))
 
 
 def _graph_makers(
-    rows: np.ndarray, solved: NeighborGraph, plain: Axes, count: int | None, settings: Settings
+    rows: np.ndarray, solved: PointGraph, plain: Axes, count: int | None, settings: Settings
 ) -> Iterator[Callable[[], Graph]]:
     def wanted(name: str) -> bool:
         return settings.affinity in ("auto", name)
@@ -122,4 +152,4 @@ def _graph_makers(
     for geometry, points in geometries_of(rows, plain, count):
         # A given lam means that problem's embedding, and no other's.
         if wanted(geometry.name) and (geometry.name != "lrr" or settings.lam == "auto"):
-            yield partial(NeighborGraph.of, geometry, points, count, solved.seed)
+            yield partial(PointGraph.of, geometry, points, count, solved.seed)
