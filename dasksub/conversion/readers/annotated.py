@@ -151,7 +151,7 @@ def _matrices_in(root: Any) -> dict[str, Any]:
     found = {key: root.get(key) for key in ("X", "raw/X", "raw.X")}
     for key in "layers", "obsm":
         if hasattr(holder := root.get(key), "keys"):
-            found |= {f"{key}/{name}": node for name, node in _members(holder).items() if name}
+            found |= {f"{key}/{name}": node for name, node in _members(holder).items()}
     return {k: node for k, node in found.items() if node is not None and _kind(node) != "null"}
 
 
@@ -185,7 +185,7 @@ def _members(node: Any) -> dict[str, Any]:
     attrs = getattr(node, "attrs", {})
     layout = _kind(node), _text(attrs.get("encoding-version", ""))
     if layout not in _NUMBERED:
-        return {name: node[name] for name in node}
+        return {name: node[name] for name in sorted(filter(None, node))}
     attribute, prefix = _NUMBERED[layout]
     names = attrs[attribute] if attribute in attrs else node[attribute.partition(":")[2]][:]
     return {_text(name): node[f"{prefix}_{at}"] for at, name in enumerate(names)}
