@@ -8,6 +8,7 @@ from dasksub.data.location import Location, PathLike
 from dasksub.data.nodes import MARK, open_node
 from dasksub.data.outputs import open_result
 from dasksub.data.source import Source
+from dasksub.data.sparse_zarr import SparseZarrSource
 from dasksub.data.views import open_views
 from dasksub.data.zarr_source import ZarrSource
 from dasksub.report import Bytes, listed, times
@@ -33,13 +34,15 @@ def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
 
     views = open_views(node, **reading)
     first, stored = views.sources[0], list(map(_stored, views.sources))
+    entries = [source.entries.total for source in views.sources if source.entries]
     return {
         "data": location if views.names else first.name,
         **({"views": listed(views.names)} if views.names else {}),
-        "samples": times(first.sample_axes.values()) if first is not stored[0] else first.n_rows,
+        "samples": times(first.sample_axes.values()) if first.grid else first.n_rows,
         "features": listed(times(source.shape[1:]) for source in views.sources),
         "dtype": listed(dict.fromkeys(source.dtype for source in stored)),
-        "size": Bytes(sum(source.n_rows * source.row_bytes for source in stored)),
+        "size": Bytes(sum(source.nbytes for source in views.sources)),
+        **({"sparse entries": listed(f"{n:,}" for n in entries)} if entries else {}),
         "chunks": listed(times(source.chunks) for source in stored),
         "zarr format": stored[0].zarr_format,
     }
@@ -47,5 +50,6 @@ def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
 
 def _stored(source: Source) -> ZarrSource:
     stored = source.lines if isinstance(source, GridSource) else source
+    stored = stored.values if isinstance(stored, SparseZarrSource) else stored
     assert isinstance(stored, ZarrSource)
     return stored

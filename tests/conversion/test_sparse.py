@@ -147,6 +147,8 @@ def test_the_command_stores_a_plain_array_if_asked(tmp_path):
     command = ["convert", str(tmp_path / "a.mat"), "--out", str(tmp_path / "out"), "--json"]
     facts = json.loads(CliRunner().invoke(main, command).stdout)
     assert facts["features"].endswith(f"sparse: {CSR.nnz} entries)")
+    described = CliRunner().invoke(main, ["info", str(tmp_path / "out"), "--json"]).stdout
+    assert json.loads(described)["sparse_entries"] == str(CSR.nnz)
     assert CliRunner().invoke(main, [*command, "--dense", "--overwrite"]).exit_code == 0
     group = zarr.open_group(tmp_path / "out", mode="r")
     assert sorted(group) == ["X", "y"]
