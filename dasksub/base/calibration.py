@@ -117,6 +117,10 @@ class Calibrated(Scorer):
         return self.inner.n_classes
 
     @property
+    def takes_sparse(self) -> bool:
+        return self.inner.takes_sparse
+
+    @property
     def nbytes(self) -> int:
         return self.inner.nbytes
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 import zarr
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -18,6 +19,7 @@ from dasksub.data.finished import FinishedStore
 from dasksub.data.identity import is_ours
 from dasksub.data.inputs import open_source
 from dasksub.data.location import Location, PathLike, redact
+from dasksub.data.matrices import is_sparse, require_pointers, sparse_rows
 from dasksub.data.nodes import MARK
 from dasksub.data.outputs import Output, open_result
 from dasksub.data.retries import is_refusal, is_store_error
@@ -28,6 +30,7 @@ from dasksub.errors import InputError, NotEnoughMemoryError
 _KIND = "model"
 _CHUNK_BYTES = 16 << 20
 _LAZY_BYTES = 256 * 10**6
+_SPARSE_PARTS = ("data", "indices", "indptr")
 
 
 class PlainStep(NamedTuple):
@@ -113,6 +116,10 @@ def _encode(value: Any, name: str, output: Output) -> Any:
             (str(k) if isinstance(k, np.datetime64 | date) else k, v) for k, v in value.items()
         ]
         return {"mapping": _encode(pairs, name, output)}
+    if is_sparse(value):
+        rows = scipy.sparse.csr_array(value)
+        parts = {part: getattr(rows, part) for part in _SPARSE_PARTS}
+        return {"sparse": members(parts), "shape": [int(length) for length in rows.shape]}
     if hasattr(value, "__array__"):
         return _encode_array(value, name, output)
     if is_dataclass(value):
@@ -213,6 +220,10 @@ def _decode(tree: Any, name: str, arrays: _Arrays, records: Mapping[str, type]) 
                 if values.dtype.kind not in "OT"
                 else _text(values, dtype)
             )
+        case {"sparse": parts, "shape": [int(n_rows), int(width)]}:
+            data, indices, pointers = map(members(parts).__getitem__, _SPARSE_PARTS)
+            require_pointers(pointers, n_rows, len(indices), name)
+            return sparse_rows(data, indices, pointers, width, name)
         case {"record": kind, "fields": state}:
             return records[kind](**members(state))
         case {"estimator": kind, "options": options, "fitted": state}:

@@ -40,6 +40,7 @@ class Explainer(ABC):
 
 def support_block(block: Block, state: tuple[Explainer, np.ndarray, int]) -> Results:
     explainer, labels, depth = state
-    runs = [explainer.support(depth, *views) for _, views in joint_tiles(block.arrays, TILE_ROWS)]
+    given = joint_tiles(block.arrays, TILE_ROWS, sparse=explainer.scorer.takes_sparse)
+    runs = [explainer.support(depth, *views) for _, views in given]
     codes, rows, coef = map(np.concatenate, zip(*runs, strict=True))
     return {"label": labels[codes], "row": rows, "coef": coef}

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.linalg import solve
@@ -13,6 +14,11 @@ from dasksub.classify.hulls import anchor_weights
 from dasksub.classify.kernel_hulls import centred
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import PiecewiseScorer
+from dasksub.data.matrices import as_dense, is_sparse
+from dasksub.linalg.dense import tiles
+from dasksub.linalg.held import dense_product
+
+_LINEAR = Kernel("poly", 1.0, 1, 0.0)
 
 
 @dataclass(frozen=True)
@@ -21,15 +27,13 @@ class _GalleryExplainer(Explainer):
     rows: Rows
 
     @abstractmethod
-    def coefficients(
-        self, samples: np.ndarray, weights: np.ndarray, queries: np.ndarray
-    ) -> np.ndarray:
+    def coefficients(self, samples: Any, weights: np.ndarray, queries: Any) -> np.ndarray:
         """Queries x samples."""
 
     def support(self, depth: int, *views: np.ndarray) -> Support:
         (queries,), rows = views, self.rows
         assert rows.numbers is not None
-        found = Support.empty(len(queries), depth)
+        found = Support.empty(queries.shape[0], depth)
         found.codes[:] = self.scorer.winners(queries)
         wanted = np.bincount(found.codes, minlength=self.scorer.n_classes) > 0
         for code, members in zip(*rows.members(wanted), strict=True):
@@ -43,14 +47,12 @@ class _GalleryExplainer(Explainer):
 class CollaborativeCodes(_GalleryExplainer):
     """On unit-length samples, whose weights include their classes'."""
 
-    def coefficients(
-        self, samples: np.ndarray, weights: np.ndarray, queries: np.ndarray
-    ) -> np.ndarray:
-        rule, basis = self.scorer.rule, self.scorer.basis
+    def coefficients(self, samples: Any, weights: np.ndarray, queries: Any) -> np.ndarray:
+        rule, samples = self.scorer.rule, unit_length(samples)
         assert isinstance(rule, Collaboration)
-        assert basis is not None
-        duals = rule.points(basis @ unit_length(queries).T, np.ones(len(queries))).duals
-        return duals.T @ basis @ unit_length(samples).T * weights
+        axes = rule.axes if rule.holds_sparse else self.scorer.basis
+        duals = (rule.duals_by(axes, unit_length(tile).T) for _, tile in tiles(queries))
+        return np.hstack([dense_product(samples, each) for each in duals]).T * weights
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,26 @@ class HullCodes(_GalleryExplainer):
     mu: float
     anchor: str
 
-    def coefficients(
-        self, samples: np.ndarray, weights: np.ndarray, queries: np.ndarray
-    ) -> np.ndarray:
+    def coefficients(self, samples: Any, weights: np.ndarray, queries: Any) -> np.ndarray:
         anchors = anchor_weights(weights, self.anchor)
-        if self.kernel:
-            gram, products = self.kernel(samples, samples), self.kernel(samples, queries)
+        is_small = samples.shape[0] <= samples.shape[1]
+        if self.kernel or (is_small and is_sparse(samples)):
+            kernel = self.kernel or _LINEAR
+            gram, products = kernel(samples, samples), kernel(samples, queries)
             products -= (gram @ anchors)[:, None]
             products -= anchors @ products
             code = solve(centred(gram[None], anchors)[0] + np.diag(self.mu / weights), products)
         else:
             origin = anchors @ samples
-            samples, columns = samples - origin, (queries - origin).T
-            if len(samples) <= len(origin):
+            columns = (as_dense(queries) - origin).T
+            if is_small:
+                samples = samples - origin
                 code = solve(samples @ samples.T + np.diag(self.mu / weights), samples @ columns)
             else:
-                weighted = samples * weights[:, None]
-                code = weighted @ solve(
-                    samples.T @ weighted + self.mu * np.eye(len(origin)), columns
-                )
+                ridged = self.mu * np.eye(len(origin))
+                for span, tile in tiles(samples):
+                    ridged += (tile - origin).T * weights[span] @ (tile - origin)
+                duals = solve(ridged, columns)
+                code = np.vstack([(tile - origin) @ duals for _, tile in tiles(samples)])
+                code *= weights[:, None]
         return code.T + np.outer(1 - code.sum(axis=0), anchors)

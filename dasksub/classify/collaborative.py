@@ -3,15 +3,16 @@
 With unit-length samples as the rows of X, a query's code is a = X q, where its dual is
 q = (XᵀX + λI)⁻¹y. Everything is written in the eigenvectors of XᵀX, of which there are at most
 as many as samples. There the dual is a division, so no weight depends on λ, and small
-eigenvalues cost float32 no digits.
+eigenvalues cost float32 no digits. Sparse samples would be dense there, so they stay in the given
+features, and the dual is turned back to meet them.
 
 A sample of weight w stands for w copies of itself, so its row of X has length √w.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.linalg
@@ -22,7 +23,10 @@ from dasksub.classify.loops import ENERGY, MAGNITUDE, MAGNITUDE_ROWS, OVERLAP, W
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.scratch import scratch
 from dasksub.classify.shortcut import ShortcutScorer
+from dasksub.classify.stacks import Stack, combinations, dots, finished, grams_of, stack_of, times
+from dasksub.data.matrices import Matrix
 from dasksub.linalg.dense import TILE_ROWS, tiles
+from dasksub.linalg.held import by_row, dense_product
 
 # Stands for a code or a spread of zero in a division.
 _TINY = 1e-30
@@ -86,19 +90,43 @@ class Magnitudes(Piece):
 class Collaboration(Rule):
     spectrum: np.ndarray
     lam: float
+    # The eigenvectors, if the pieces are not written in them.
+    axes: Stack = field(default=None, kw_only=True, repr=False)
 
     n_sums: ClassVar[int] = 3
     # A score only ranks a query's classes: a stranger's large code would make it look good.
     measures_fit: ClassVar[bool] = True
 
+    @property
+    def holds_sparse(self) -> bool:
+        return self.axes is not None
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return False  # a dual is dense
+
+    @property
+    def nbytes(self) -> int:
+        return getattr(self.axes, "nbytes", 0)
+
+    @property
+    def gains(self) -> np.ndarray:
+        # An axis that the gallery does not reach adds nothing, however small λ is.
+        return ((self.spectrum > 0) / (self.spectrum + self.lam))[:, None]
+
+    def duals_by(self, axes: Stack, columns: np.ndarray) -> np.ndarray:
+        """Of unit-length queries, with both in the given features."""
+        return combinations(axes, self.gains * times(axes, columns))
+
     def normalise(self, rows: np.ndarray) -> np.ndarray:
         return make_unit_length(rows)
 
     def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
-        # An axis that the gallery does not reach adds nothing, however small λ is.
-        gains = (self.spectrum > 0) / (self.spectrum + self.lam)
-        duals = scratch("duals", values.shape, values.dtype)
-        np.multiply(values, gains.astype(values.dtype)[:, None], duals)
+        if self.holds_sparse:
+            duals = self.duals_by(self.axes, values)
+        else:
+            duals = scratch("duals", values.shape, values.dtype)
+            np.multiply(values, self.gains.astype(values.dtype), duals)
         # A blank query counts as one of which nothing is rebuilt, and not as a perfect match.
         return Points(values, np.ones_like(squares), duals)
 
@@ -186,86 +214,104 @@ class Dictionary:
 
     count: int
     spectrum: np.ndarray
-    basis: np.ndarray
+    basis: Stack
     pieces: tuple[Piece, ...]
+    is_sparse: bool
+    dense_weights: int  # how many it has, or would have if its samples were dense
 
     @classmethod
     def of(cls, gallery: Gallery, magnitudes: bool) -> Dictionary:
         rows = gallery.rows.emphasised(emphases := gallery.emphases)
-        unsummed = rows.of_classes(~gallery.summed)
+        unsummed, counts = rows.of_classes(~gallery.summed), gallery.counts
         spectrum, basis = _axes(gallery, unsummed)
         # A small class takes two products, and unless it is turned a third with its Gram matrix.
-        large = gallery.summed | ((3 if magnitudes else 2) * gallery.counts > len(basis))
+        large = gallery.summed | ((3 if magnitudes else 2) * counts > len(spectrum))
+        heights = np.where(large, len(spectrum) + magnitudes * _padded(counts), counts)
+        n_weights = len(spectrum) * (int(heights.sum()) + rows.values.shape[1])
+        is_sparse = (rows if magnitudes else unsummed).are_sparse
+        axes, large = (None, gallery.summed) if is_sparse else (basis, large)
         pieces: list[Piece] = []
         for classes, numbers in unsummed.batches():
             lengths = np.sqrt(unsummed.weights_of(numbers))
-            samples = _in_axes(unsummed.values[numbers], lengths, basis)
+            samples = stack_of(_in_axes(unsummed, numbers, lengths, axes), numbers.shape[1])
             if large[classes[0]]:
                 pieces.append(LargeClasses(classes, samples.mT @ samples))
             elif magnitudes:
-                pieces.append(SmallClasses(classes, samples, samples @ samples.mT, lengths))
+                pieces.append(SmallClasses(classes, finished(samples), grams_of(samples), lengths))
             else:
-                turned = np.linalg.eigh(samples @ samples.mT)[1].mT @ samples
-                pieces.append(TurnedClasses(classes, turned, np.vecdot(turned, turned)))
-        moments, step = gallery.moments, max(1, BATCH_VALUES // len(basis) ** 2)
+                turned = np.linalg.eigh(grams_of(samples))[1].mT @ samples
+                pieces.append(TurnedClasses(classes, finished(turned), dots(turned, turned)))
+        moments, step = gallery.moments, max(1, BATCH_VALUES // len(spectrum) ** 2)
         for start in range(0, len(moments.classes), step):
             batch = range(start, min(start + step, len(moments.classes)))
-            grams = np.stack([basis @ moments.about(at, 0) @ basis.T for at in batch])
+            given = (moments.about(at, 0) for at in batch)
+            grams = np.stack([gram if axes is None else axes @ gram @ axes.T for gram in given])
             grams *= emphases[moments.classes[batch], None, None]
             pieces.append(LargeClasses(moments.classes[batch], grams))
         if magnitudes:
-            pieces += _magnitudes(rows, large, basis)
-        return cls(len(gallery.counts), spectrum, basis, tuple(pieces))
+            pieces += _magnitudes(rows, large, axes)
+        return cls(len(counts), spectrum, basis, tuple(pieces), is_sparse, n_weights)
 
     def scorer(self, rule: Collaboration) -> PiecewiseScorer:
+        if self.is_sparse:
+            return PiecewiseScorer(self.count, replace(rule, axes=self.basis), self.pieces)
         kind = ShortcutScorer if any(p.has_shortcut for p in self.pieces) else PiecewiseScorer
         return kind(self.count, rule, self.pieces, self.basis)
 
 
-def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _axes(gallery: Gallery, unsummed: Rows) -> tuple[np.ndarray, Stack]:
     """The eigenvalues of XᵀX and its eigenvectors as rows, without those that X does not reach."""
     (n_rows, width), moments = unsummed.values.shape, gallery.moments
-    span, lengths = None, np.sqrt(unsummed.weights_of(unsummed.places))
+    lengths = np.sqrt(unsummed.weights_of(unsummed.places))
     if not len(moments.classes) and n_rows < width:
-        columns = unit_length(unsummed.values).T
-        columns *= lengths
+        samples = by_row(np.multiply, unit_length(unsummed.values), lengths)
+        if unsummed.are_sparse:
+            spectrum, mixes = _reached(dense_product(samples, samples.T))
+            mixes /= np.sqrt(np.where(spectrum > 0, spectrum, 1))[:, None]
+            return spectrum, mixes[None] @ stack_of(samples, n_rows, with_grams=False)
         span, factor = scipy.linalg.qr(
-            columns, mode="economic", overwrite_a=True, check_finite=False
+            samples.T, mode="economic", overwrite_a=True, check_finite=False
         )
-        gram = factor @ factor.T
-    else:
-        gram = np.zeros((width, width))
-        for at, emphasis in enumerate(gallery.emphases[moments.classes]):
-            gram += emphasis * moments.about(at, 0)
-        for run, rows in tiles(unsummed.values, size=4 * TILE_ROWS):
-            tile = unit_length(rows)
-            tile *= lengths[run, None]
-            gram += tile.T @ tile
+        spectrum, axes = _reached(factor @ factor.T)
+        return spectrum, axes @ span.T
+    gram = np.zeros((width, width))
+    for at, emphasis in enumerate(gallery.emphases[moments.classes]):
+        gram += emphasis * moments.about(at, 0)
+    for run, rows in tiles(unsummed.values, size=4 * TILE_ROWS, sparse=True):
+        tile = by_row(np.multiply, unit_length(rows), lengths[run])
+        gram += dense_product(tile.T, tile)
+    return _reached(gram)
+
+
+def _reached(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spectrum, vectors = np.linalg.eigh(gram)
     reached = spectrum > 4 * np.finfo(float).eps * spectrum[-1]
     reached[-1] = True
-    axes = vectors.T[reached]
-    return spectrum[reached], axes if span is None else axes @ span.T
+    return spectrum[reached], vectors.T[reached]
 
 
-def _in_axes(samples: np.ndarray, lengths: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    flat = unit_length(samples.reshape(-1, samples.shape[-1]))
-    flat *= lengths.reshape(-1, 1)
-    return (flat @ basis.T).reshape(*samples.shape[:-1], len(basis))
+def _in_axes(rows: Rows, numbers: np.ndarray, lengths: np.ndarray, axes: Any) -> Matrix:
+    """Those rows at those lengths. Without axes they stay in the given features."""
+    samples = by_row(np.multiply, unit_length(rows.values[numbers.ravel()]), lengths.ravel())
+    return samples if axes is None else samples @ axes.T
 
 
-def _magnitudes(rows: Rows, large: np.ndarray, basis: np.ndarray) -> Iterator[Magnitudes]:
+def _padded(count: Any) -> Any:
+    return count + -count % MAGNITUDE_ROWS
+
+
+def _magnitudes(rows: Rows, large: np.ndarray, axes: Any) -> Iterator[Magnitudes]:
     groups, owners = [], []
     for code, numbers in zip(*rows.members(), strict=True):
         if large[code]:
-            padded = np.append(numbers, np.full(-len(numbers) % MAGNITUDE_ROWS, -1))
+            padded = np.append(numbers, np.full(_padded(len(numbers)) - len(numbers), -1))
             groups.append(padded.reshape(-1, MAGNITUDE_ROWS))
             owners.append(np.full(len(groups[-1]), code, np.int32))
     if not groups:
         return
     numbers, classes = np.concatenate(groups), np.concatenate(owners)
-    step = max(1, BATCH_VALUES // (MAGNITUDE_ROWS * basis.shape[1]))
+    step = max(1, BATCH_VALUES // (MAGNITUDE_ROWS * rows.row_values))
     for start in range(0, len(numbers), step):
         run = numbers[start : start + step]
-        samples = _in_axes(rows.values[run], rows.weights_of(run) * (run >= 0), basis)
-        yield Magnitudes(classes[start : start + step], samples)
+        samples = _in_axes(rows, run, rows.weights_of(run) * (run >= 0), axes)
+        yield Magnitudes(classes[start : start + step], stack_of(samples, MAGNITUDE_ROWS, False))

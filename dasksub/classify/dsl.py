@@ -9,7 +9,7 @@ import numpy as np
 
 from dasksub.classify.codes import HullCodes
 from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settings, Settled, given
-from dasksub.classify.fit import GalleryReader, Retention
+from dasksub.classify.fit import GalleryReader, Retention, row_values
 from dasksub.classify.gallery import Gallery, as_given
 from dasksub.classify.hulls import Hulls
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_energies, kernel_scorer
@@ -23,6 +23,7 @@ from dasksub.classify.tuning.hulls import (
     kernel_trial_rows,
 )
 from dasksub.data.labels import Labels
+from dasksub.data.source import Source
 from dasksub.engine.sampling import uniform
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
@@ -155,9 +156,14 @@ class DSL(GalleryClassifier):
         if (self.rank or 0) > KERNEL_CLASS_LIMIT:
             raise InputError(f"rank must be at most {KERNEL_CLASS_LIMIT}, not {self.rank}")
 
-    def _retention(self, labels: Labels, n_features: int) -> Retention:
+    def _solved_together(self, counts: np.ndarray) -> tuple[int, str]:
+        return int(counts.max()), "a class"
+
+    def _retention(
+        self, labels: Labels, source: Source, counts: np.ndarray | None = None
+    ) -> Retention:
         if self.kernel == "linear":
-            return super()._retention(labels, n_features)
+            return super()._retention(labels, source, counts)
         counts, rank = labels.counts, self.rank or KERNEL_CLASS_LIMIT
         if self.rank is None and counts.max() > rank:
             raise InputError(
@@ -172,7 +178,7 @@ class DSL(GalleryClassifier):
             places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
             kept[order] = places < rank
         sizes = np.minimum(counts, rank)
-        values = int(sizes @ (sizes // 3 + n_features) + 3 * sizes.max() ** 2)
+        values = int(sizes @ (sizes // 3 + row_values(source)) + 3 * sizes.max() ** 2)
         return Retention(kept, counts > rank, int(sizes.max()), values)
 
     def _settings(self) -> Settings:

@@ -20,7 +20,7 @@ from dasksub.base.enrolment import (
 from dasksub.base.model import Footprint, attributes_of, plain_facts
 from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.classify.fit import GalleryReader, Retention, memory_needs
-from dasksub.classify.gallery import Features, Gallery, Moments, Rows
+from dasksub.classify.gallery import LONGEST_SIDE, Features, Gallery, Moments, Rows
 from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.labels import Labels, open_labels
@@ -105,7 +105,7 @@ class GalleryClassifier(EnrollingClassifier):
         require_weighted_classes(self.class_weight, labels.classes)
         labels, weights = weighed(labels, source, sample_weight)
         labels.require_two_classes()
-        retention = self._retention(labels, source.n_features)
+        retention = self._retention(labels, source)
         with Engine(source, client=client, title=type(self).__name__) as engine:
             settled = self._fit(GalleryReader(engine, labels, weights, retention), labels.classes)
             facts = plain_facts(attributes_of(settled.fit))
@@ -138,8 +138,10 @@ class GalleryClassifier(EnrollingClassifier):
         labels, codes = self._among_known(labels, classes)
         n_seen = vars(self).get("n_rows_seen_", self.n_samples_) if old else 0
         features: Features = type(self)._features
+        counts = labels.counts.copy()
+        counts[codes] += old.counts if old else 0
+        retention = self._retention(labels, source, counts)
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            retention = self._retention(labels, source.n_features)
             gallery = GalleryReader(engine, labels, weights, retention, n_seen).gallery(features)
             if old:
                 recoded = old.recoded(codes, len(labels.classes))
@@ -289,12 +291,26 @@ class GalleryClassifier(EnrollingClassifier):
     def _keeps_every_row(self) -> bool:
         return bool(self.keep_rows)
 
-    def _retention(self, labels: Labels, n_features: int) -> Retention:
-        return Retention.linear(labels, n_features, self._keeps_every_row())
+    def _retention(
+        self, labels: Labels, source: Source, counts: np.ndarray | None = None
+    ) -> Retention:
+        """Or a refusal. `counts` include any samples that the model has already."""
+        size, what = self._solved_together(labels.counts if counts is None else counts)
+        if (side := min(size, source.n_features)) > LONGEST_SIDE:
+            raise InputError(
+                f"with over {LONGEST_SIDE:,} features {type(self).__name__} takes at most "
+                f"{LONGEST_SIDE:,} samples in {what}, but has {size:,} of {source.n_features:,} "
+                "features: leave some out with unlabelled or sample_weight, or use fewer features"
+            )
+        return Retention.linear(labels, source, self._keeps_every_row(), side)
+
+    def _solved_together(self, counts: np.ndarray) -> tuple[int, str]:
+        """The most samples that share a matrix, and what they make up."""
+        return int(counts.sum()), "its gallery"
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         source = open_samples(X, **reading)
-        retention = self._retention(open_labels(None, source, X, **reading), source.n_features)
+        retention = self._retention(open_labels(None, source, X, **reading), source)
         passes = "1 or 2, or more if the classes' sums do not fit a worker at once"
         return Footprint([source], memory_needs(source, retention), passes)
 

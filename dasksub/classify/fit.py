@@ -16,11 +16,13 @@ from dasksub.classify.gallery import (
     worth_summing,
 )
 from dasksub.data.labels import Labels
+from dasksub.data.matrices import Matrix
 from dasksub.data.source import Source, spans
 from dasksub.engine.core import Engine
 from dasksub.engine.graphs import FAN_IN
 from dasksub.engine.kernels import Needs
 from dasksub.linalg.dense import TILE_ROWS
+from dasksub.linalg.held import compact
 
 # Up to this many bytes of rows travel with the moments. More get a pass of their own.
 _RIDING_BYTES = 16 << 20
@@ -37,10 +39,19 @@ class Retention(NamedTuple):
     model_values: int  # how many numbers the scorer will hold
 
     @classmethod
-    def linear(cls, labels: Labels, width: int, all_rows: bool) -> Retention:
-        summed = worth_summing(labels.counts, width)
+    def linear(cls, labels: Labels, source: Source, all_rows: bool, side: int) -> Retention:
+        """`side` is that of the largest square matrix that the fit decomposes."""
+        summed = worth_summing(labels.counts, width := source.n_features)
         kept = np.append(~summed | all_rows, False)[labels.codes]
-        return cls(kept, summed, width, (int(kept.sum()) + int(summed.sum()) * width) * width)
+        values = int(kept.sum()) * row_values(source) + int(summed.sum()) * width**2
+        if source.is_sparse:  # each small class has its Gram matrix, and blends of its samples
+            values += int(np.square(labels.counts[~summed], dtype=float).sum() * 1.5) + 2 * side**2
+        return cls(kept, summed, width, values)
+
+
+def row_values(source: Source) -> int:
+    """About how many numbers a row takes, with the indices of a sparse one."""
+    return source.row_bytes // source.dtype.itemsize
 
 
 def memory_needs(source: Source, retention: Retention) -> Needs:
@@ -53,6 +64,7 @@ def memory_needs(source: Source, retention: Retention) -> Needs:
         row=source.row_bytes * bool(rows > _RIDING_BYTES) + 16,
         driver=3 * rows + 2 * int(retention.summed.sum()) * matrix + 20 * retention.model_values,
         advice="The model keeps the rows of small classes, and a square matrix for each large one",
+        sparse=True,
     )
 
 
@@ -95,7 +107,8 @@ class GalleryReader:
         if self._weights is not None:
             weights, n_classes = self._weights[numbers], len(self._counts)
             masses = np.bincount(self._codes, self._weights, n_classes)[:n_classes]
-        rows = Rows(values, self._codes[numbers].astype(np.int32), weights, self._n_seen + numbers)
+        codes = self._codes[numbers].astype(np.int32)
+        rows = Rows(compact(values), codes, weights, self._n_seen + numbers)
         probes = rows[np.searchsorted(numbers, self._probes)]
         kept = rows if retention.kept[numbers].all() else rows[retention.kept[numbers]]
         return Gallery(self._counts, kept, moments, probes, self._priorities, masses)
@@ -107,7 +120,7 @@ class GalleryReader:
     def _no_moments(self) -> Moments:
         return Moments.zeros(np.empty(0), self._retention.width)
 
-    def _sum(self, features: Features, with_rows: bool) -> tuple[Moments, np.ndarray | None]:
+    def _sum(self, features: Features, with_rows: bool) -> tuple[Moments, Matrix | None]:
         classes, parts, rows = np.flatnonzero(self._retention.summed), [self._no_moments()], None
         for start, stop in spans(len(classes), self._pass_classes):
             wanted = np.isin(np.arange(len(self._counts) + 1), classes[start:stop])

@@ -2,29 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dasksub.base.probes import MOST_PROBES, draw_probes, in_turns
+from dasksub.data.matrices import Matrix, as_dense, is_sparse, stacked
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, row_norms
 from dasksub.linalg.growth import appended
+from dasksub.linalg.held import by_row, compact, dense_product, directions_and_lengths, extended
 
 # Turns some rows of a class into the float64 features whose moments are taken.
-Features = Callable[[np.ndarray, int], np.ndarray]
+Features = Callable[[Matrix, int], Matrix]
 # Classes of one size are worked on together, in batches of about this many values.
 BATCH_VALUES = 1 << 20
 # This many probes speak for a class, as do a quarter of those that a fit would give it.
 _ENOUGH_PROBES = 20
+# No square matrix has a longer side, whether that is the features or some samples. It takes 2 GiB.
+LONGEST_SIDE = 16_384
 
 
-def as_given(rows: np.ndarray, code: int = 0) -> np.ndarray:
+def as_given(rows: Matrix, code: int = 0) -> Any:
     return rows.astype(np.float64)
 
 
-def unit_length(rows: np.ndarray, code: int = 0) -> np.ndarray:
+def unit_length(rows: Matrix, code: int = 0) -> Any:
     """Float64 rows of length one, or zero."""
+    if is_sparse(rows):
+        return directions_and_lengths(rows)[0]
     return make_unit_length(rows.astype(np.float64))
 
 
@@ -42,14 +48,14 @@ def make_unit_length(rows: np.ndarray) -> np.ndarray:
 
 def worth_summing(counts: np.ndarray, n_features: int) -> np.ndarray:
     """The classes that cost less as one features x features matrix than as rows."""
-    return 2 * counts > n_features
+    return (2 * counts > n_features) & (n_features <= LONGEST_SIDE)
 
 
 @dataclass(frozen=True)
 class Rows:
     """Samples as they were given, with the class, the weight and the row number of each."""
 
-    values: np.ndarray
+    values: Any  # dense or sparse
     codes: np.ndarray
     weights: np.ndarray | None = None  # None if all are 1
     numbers: np.ndarray | None = None  # None in format 1
@@ -73,11 +79,20 @@ class Rows:
         if self.numbers is not None and more.numbers is not None:
             numbers = appended(self.numbers, more.numbers)
         codes = np.concatenate([self.codes, more.codes])
-        return Rows(appended(self.values, more.values), codes, weights, numbers)
+        return Rows(extended(self.values, more.values), codes, weights, numbers)
 
     @property
     def places(self) -> np.ndarray:
         return np.arange(len(self))
+
+    @property
+    def are_sparse(self) -> bool:
+        return is_sparse(self.values) and len(self) > 0
+
+    @property
+    def row_values(self) -> int:
+        """About how many numbers each one holds."""
+        return 1 + self.values.nnz // len(self) if self.are_sparse else self.values.shape[1]
 
     def of_classes(self, wanted: np.ndarray) -> Rows:
         """Those for which `wanted[code]` holds, with no copy if that is all."""
@@ -97,13 +112,14 @@ class Rows:
     def batches(self, square: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Classes of one size, and their rows' places as classes x size.
 
-        `square` allows for a size x size matrix for each class.
+        `square` allows for a size x size matrix for each class, as sparse rows always need.
         """
+        square = square or self.are_sparse
         classes, members = self.members()
         sizes = np.array([len(rows) for rows in members])
         for size in np.unique(sizes):
             alike = np.flatnonzero(sizes == size)
-            step = max(1, BATCH_VALUES // (size * max(self.values.shape[1], square * size)))
+            step = max(1, BATCH_VALUES // (size * max(self.row_values, square * size)))
             for start in range(0, len(alike), step):
                 batch = alike[start : start + step]
                 yield classes[batch], np.stack([members[at] for at in batch])
@@ -134,14 +150,18 @@ class Moments:
             total = np.zeros(width)
             for start in range(0, len(numbers), 4 * TILE_ROWS):
                 run = numbers[start : start + 4 * TILE_ROWS]
-                tile, weights = features(rows.values[run], code), rows.weights_of(run)
-                if not start:  # sums about a point near the mean do not cancel
-                    found.firsts[at], found.means[at] = tile[0], weights @ tile / weights.sum()
-                tile -= found.means[at]
+                tile, weights = compact(features(rows.values[run], code)), rows.weights_of(run)
+                if not start:
+                    found.firsts[at] = as_dense(tile[:1])[0]
+                    # Sums about a point near the mean do not cancel. For sparse rows, zero is one.
+                    found.means[at] = 0 if is_sparse(tile) else weights @ tile / weights.sum()
+                if found.means[at].any():
+                    tile = as_dense(tile)
+                    tile -= found.means[at]
                 total += weights @ tile
                 if rows.weights is not None:
-                    tile *= np.sqrt(weights)[:, None]
-                found.scatters[at] += tile.T @ tile
+                    by_row(np.multiply, tile, np.sqrt(weights))
+                found.scatters[at] += dense_product(tile.T, tile)
             found.counts[at] = mass = rows.weights_of(numbers).sum()
             found.means[at] += total / mass
             found.scatters[at] -= np.outer(total, total / mass)
@@ -188,17 +208,18 @@ class Wanted(NamedTuple):
     marked_rows: bool
 
 
-def moments_block(block: Block, wanted: Wanted) -> tuple[Moments, np.ndarray]:
-    rows, codes, marks, *weights = block.arrays
+def moments_block(block: Block, wanted: Wanted) -> tuple[Moments, Matrix]:
+    arrays: tuple[Any, ...] = block.arrays
+    rows, codes, marks, *weights = arrays
     labelled = Rows(rows, codes, *weights)
     with np.errstate(over="ignore", invalid="ignore"):  # the driver says so, once
         moments = Moments.of(labelled, wanted.classes, wanted.features, wanted.width)
     return moments, rows[marks & wanted.marked_rows]
 
 
-def merge_moments(parts: Sequence[tuple[Moments, np.ndarray]]) -> tuple[Moments, np.ndarray]:
+def merge_moments(parts: Sequence[tuple[Moments, Matrix]]) -> tuple[Moments, Matrix]:
     moments, rows = zip(*parts, strict=True)
-    return Moments.merge(moments), np.concatenate(rows)
+    return Moments.merge(moments), stacked(rows)
 
 
 MOMENTS = Reduction("moments", moments_block, merge_moments)
@@ -294,7 +315,7 @@ class Gallery:
     def enrol(self, new: Gallery, features: Features, all_rows: bool) -> Gallery:
         """What one survey of both galleries' samples would have given."""
         counts, width = self.counts + new.counts, self.rows.values.shape[1]
-        large = worth_summing(counts, width)
+        large = worth_summing(counts, width) | self.summed
         parts = [
             moments
             for part in (self, new)

@@ -7,7 +7,7 @@ A small one gives it as ‖u‖² less the squares along its few directions.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from dasksub.classify.ladder import Ladder
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.screening import LEAST_WEIGHTS, ScreenedScorer
 from dasksub.classify.sizes import held_out_distances, largest_classes
+from dasksub.classify.stacks import Stack, dots, finished, grams_of, stack_of
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.errors import InputError
 from dasksub.linalg.dense import tiles
+from dasksub.linalg.held import squared_distances
 
 # A triangle is multiplied as rectangles of at least this many rows, which skip its zeros.
 _PANEL_ROWS, _MOST_PANELS = 16, 12
@@ -34,7 +37,8 @@ class Squares(Piece):
     sign: float
 
     def add(self, points: Points, slots: np.ndarray, sums: np.ndarray) -> None:
-        for run, out in self.products(points.values[-self.weights.shape[2] :]):
+        unread = points.values.shape[0] - self.weights.shape[2]
+        for run, out in self.products(points.values[unread:] if unread else points.values):
             loops.add_squares(out, self.offsets[run], self.sign, slots[run], sums[0])
 
 
@@ -55,16 +59,18 @@ class Anchors(Piece):
 class NearestHull(Rule):
     """The score is minus the distance. Points are centred and scaled, so float32 suits any data."""
 
-    centre: np.ndarray
+    centre: np.ndarray | None  # None if that would make the samples dense
     unit: float
     anchor_square: float  # the greatest squared length of an anchor
     subtracts: bool  # whether any distance is a difference of squares
     factors: np.ndarray  # of each class's distance
 
-    def normalise(self, rows: np.ndarray) -> np.ndarray:
-        rows -= self.centre
-        rows /= self.unit
-        return rows
+    @property
+    def holds_sparse(self) -> bool:
+        return self.centre is None
+
+    def normalise(self, rows: Any) -> Any:
+        return _move(rows, self.centre, self.unit)
 
     def terms(self, squares: np.ndarray) -> np.ndarray:
         """How large the numbers are from which each query's distances come."""
@@ -83,9 +89,9 @@ class Spectra(NamedTuple):
     """Some classes' anchors, and their scatters as Σ sᵢ² vᵢ vᵢᵀ, in the hulls' units."""
 
     classes: np.ndarray
-    anchors: np.ndarray  # classes x features
+    anchors: Stack  # classes x 1 x features
     energies: np.ndarray  # s², classes x directions, rising
-    directions: np.ndarray  # v, classes x directions x features; zero where s is
+    directions: Stack  # v, classes x directions x features; zero where s is
 
     @property
     def is_full(self) -> bool:
@@ -95,23 +101,33 @@ class Spectra(NamedTuple):
 @dataclass(frozen=True)
 class Hulls:
     sizes: np.ndarray
-    centre: np.ndarray
+    centre: np.ndarray | None
     unit: float  # the root of the gallery's total variance
     spectra: Sequence[Spectra]
 
     @classmethod
     def of(cls, gallery: Gallery, anchor: str) -> Hulls:
         whole = np.ones(len(gallery.counts), bool)
-        return cls._of_classes(gallery, whole, anchor, *centre_and_unit(gallery))
+        centre, unit = centre_and_unit(gallery)
+        holds_sparse = gallery.rows.are_sparse and not gallery.summed.all()
+        return cls._of_classes(gallery, whole, anchor, None if holds_sparse else centre, unit)
 
     @classmethod
     def _of_classes(
-        cls, gallery: Gallery, wanted: np.ndarray, anchor: str, centre: np.ndarray, unit: float
+        cls,
+        gallery: Gallery,
+        wanted: np.ndarray,
+        anchor: str,
+        centre: np.ndarray | None,
+        unit: float,
     ) -> Hulls:
         moments = gallery.moments.recoded(np.where(wanted, np.arange(len(wanted), dtype="i4"), -1))
         rows = gallery.rows.of_classes(wanted & ~gallery.summed)
         spectra = [*_large(moments, anchor, centre, unit), *_small(rows, anchor, centre, unit)]
         return cls(gallery.sizes, centre, unit, spectra)
+
+    def points(self, rows: Any) -> Any:
+        return _moved(rows, self.centre, self.unit)
 
     def largest(self) -> list[tuple[float, np.ndarray]]:
         """The size, and the energies, of the classes that a `SizeCurve` learns from."""
@@ -122,7 +138,7 @@ class Hulls:
         mu = mu / self.unit**2
         rule, pieces = self._rule(factors), tuple(self._pieces(mu))
         scorer = PiecewiseScorer(len(self.sizes), rule, pieces)
-        if sum(piece.weights.size for piece in pieces) < LEAST_WEIGHTS:
+        if rule.holds_sparse or sum(piece.weights.size for piece in pieces) < LEAST_WEIGHTS:
             return scorer
         ladder, stand_ins = Ladder.join(self._ladders(mu)), self._stand_ins(mu)
         screened = ScreenedScorer(scorer.count, rule, pieces, ladder=ladder, stand_ins=stand_ins)
@@ -159,7 +175,7 @@ class Hulls:
         return replace(scorer, ladder=ladder)
 
     def _rule(self, factors: np.ndarray, others: NearestHull | None = None) -> NearestHull:
-        square = float(max(np.vecdot(part.anchors, part.anchors).max() for part in self.spectra))
+        square = float(max(dots(part.anchors, part.anchors).max() for part in self.spectra))
         subtracts = not all(part.is_full for part in self.spectra)
         if others:
             square, subtracts = max(square, others.anchor_square), subtracts or others.subtracts
@@ -170,16 +186,18 @@ class Hulls:
             classes, anchors, energies, directions = spectra
             if spectra.is_full:
                 root = directions * np.sqrt(mu / (energies + mu))[..., None]
-                yield from panels(classes, root, anchors, 1.0)
+                yield from panels(classes, root, anchors[:, 0], 1.0)
                 continue
-            yield Anchors(classes, -2 * anchors[:, None], np.vecdot(anchors, anchors))
+            yield Anchors(classes, finished(anchors * -2), dots(anchors, anchors)[:, 0])
             if energies.shape[1]:
                 weights = directions * np.sqrt(energies / (energies + mu))[..., None]
-                yield Squares(classes, weights, np.vecdot(weights, anchors[:, None]), -1.0)
+                yield Squares(classes, finished(weights), dots(weights, anchors), -1.0)
 
     def _ladders(self, mu: float) -> list[Ladder]:
         return [
-            Ladder.of(classes, anchors, (energies / (energies + mu))[:, ::-1], directions[:, ::-1])
+            Ladder.of(
+                classes, anchors[:, 0], (energies / (energies + mu))[:, ::-1], directions[:, ::-1]
+            )
             for classes, anchors, energies, directions in self.spectra
         ]
 
@@ -193,7 +211,7 @@ class Hulls:
             # A class of one sample says nothing, and is given half of the total variance.
             off = held_out_distances(size, energies, np.array([mu]))[1][0] if size > 1 else 0.5
             off = max(off - variances @ (mu / (energies + mu)), 0)
-            point = rng.normal(0, np.sqrt(variances)) @ part.directions[at] + part.anchors[at]
+            point = rng.normal(0, np.sqrt(variances)) @ part.directions[at] + part.anchors[at, 0]
             found.append(rng.normal(point, np.sqrt(off / len(point))))
         return np.array(found, np.float32)
 
@@ -228,39 +246,55 @@ def centre_and_unit(gallery: Gallery) -> tuple[np.ndarray, float]:
     """The gallery's mean, and the root of its total variance (1 if all samples are the same)."""
     rows, moments = gallery.rows.of_classes(~gallery.summed), gallery.moments
     weights, mass = rows.weights_of(rows.places), gallery.masses.sum()
-    runs = list(tiles(rows.values, size=max(1, BATCH_VALUES // rows.values.shape[1])))
+    runs = list(tiles(rows.values, size=max(1, BATCH_VALUES // rows.row_values), sparse=True))
     with np.errstate(all="ignore"):
         centre = sum((weights[span] @ tile for span, tile in runs), moments.counts @ moments.means)
         centre /= mass
         total = np.einsum("cii", moments.scatters).sum()
         total += moments.counts @ np.square(moments.means - centre).sum(axis=1)
         for span, tile in runs:
-            total += weights[span] @ np.square(tile - centre).sum(axis=1)
+            total += weights[span] @ squared_distances(tile, centre)
     if not total < 1e280:
         raise InputError("the samples are too long to square: rescale them")
     return centre, float(np.sqrt(total / mass)) or 1.0
 
 
-def _large(moments: Moments, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
-    step = max(1, BATCH_VALUES // len(centre) ** 2)
+def _moved(rows: Any, centre: np.ndarray | None, unit: float) -> Any:
+    """Float64 rows in the hulls' units."""
+    return _move((rows if centre is None else as_dense(rows)).astype(np.float64), centre, unit)
+
+
+def _move(rows: Any, centre: np.ndarray | None, unit: float) -> Any:
+    values = rows.data if is_sparse(rows) else rows
+    if centre is not None:
+        values -= centre
+    values /= unit
+    return rows
+
+
+def _large(
+    moments: Moments, anchor: str, centre: np.ndarray | None, unit: float
+) -> Iterator[Spectra]:
+    step = max(1, BATCH_VALUES // moments.means.shape[1] ** 2)
     anchors = moments.means if anchor == "mean" else moments.firsts
     for start in range(0, len(anchors), step):
         batch = range(start, min(start + step, len(anchors)))
         scatters = np.stack([moments.about(at, anchors[at]) for at in batch])
         energies, vectors = np.linalg.eigh(scatters / unit**2)
-        origins = (anchors[batch] - centre) / unit
+        origins = _moved(anchors[batch], centre, unit)[:, None]
         yield Spectra(moments.classes[batch], origins, np.maximum(energies, 0), vectors.mT)
 
 
-def _small(rows: Rows, anchor: str, centre: np.ndarray, unit: float) -> Iterator[Spectra]:
+def _small(rows: Rows, anchor: str, centre: np.ndarray | None, unit: float) -> Iterator[Spectra]:
     for classes, numbers in rows.batches():
-        samples, weights = (rows.values[numbers] - centre) / unit, rows.weights_of(numbers)
-        anchors = (anchor_weights(weights, anchor)[:, None] @ samples)[:, 0]
-        samples -= anchors[:, None]
+        samples = stack_of(_moved(rows.values[numbers.ravel()], centre, unit), numbers.shape[1])
+        weights = rows.weights_of(numbers)
+        anchors = anchor_weights(weights, anchor)[:, None] @ samples
+        samples -= anchors
         if rows.weights is not None:
             samples *= np.sqrt(weights)[..., None]
         # m samples about one of their own points span at most m - 1 directions.
-        scaled = np.linalg.eigh(samples @ samples.mT)[1].mT[:, 1:] @ samples
-        energies = np.vecdot(scaled, scaled)
+        scaled = np.linalg.eigh(grams_of(samples))[1].mT[:, 1:] @ samples
+        energies = np.maximum(dots(scaled, scaled), 0)
         scaled /= np.sqrt(np.maximum(energies, 1e-300))[..., None]
         yield Spectra(classes, anchors, energies, scaled)

@@ -10,7 +10,7 @@ same form over some of its samples, the landmarks, on whose span all the others 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.linalg
@@ -21,6 +21,8 @@ from dasksub.classify.hulls import Squares, anchor_weights, panels
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.sizes import largest_classes
+from dasksub.classify.stacks import Stack, flat, stack_of
+from dasksub.data.matrices import Matrix
 from dasksub.errors import InputError
 
 # Directions that hold less than this share of the landmarks' strongest are lost to rounding.
@@ -56,11 +58,16 @@ class KernelHulls(Piece):
 class NearestKernelHull(Rule):
     kernel: Kernel
     factors: np.ndarray  # of each class's distance
+    is_sparse: bool
 
     # The distance is a small difference of terms that the inverse of K + μI has magnified.
     allows_float32: ClassVar[bool] = False
 
-    def normalise(self, rows: np.ndarray) -> np.ndarray:
+    @property
+    def holds_sparse(self) -> bool:
+        return self.is_sparse
+
+    def normalise(self, rows: Any) -> Any:
         return rows
 
     def judge(self, sums: np.ndarray, points: Points) -> Verdict:
@@ -73,29 +80,37 @@ class LandmarkFeatures:
     """A row's kernel with the landmarks of its class."""
 
     kernel: Kernel
-    landmarks: dict[int, np.ndarray]
+    landmarks: dict[int, Matrix]
 
     @classmethod
     def of(cls, kernel: Kernel, rows: Rows) -> LandmarkFeatures:
         members = zip(*rows.members(), strict=True)
         return cls(kernel, {int(code): rows.values[numbers] for code, numbers in members})
 
-    def __call__(self, rows: np.ndarray, code: int) -> np.ndarray:
+    def __call__(self, rows: Matrix, code: int) -> np.ndarray:
         return self.kernel(self.landmarks[code].astype(float), rows.astype(float)).T
 
 
-def between(kernel: Kernel, samples: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def between(kernel: Kernel, samples: Stack, rows: Matrix) -> np.ndarray:
     """The kernel of classes x size x features with some rows, as classes x size x rows."""
-    return kernel(samples.reshape(-1, samples.shape[2]), rows).reshape(*samples.shape[:2], -1)
+    return kernel(flat(samples), rows).reshape(*samples.shape[:2], -1)
 
 
-def within(kernel: Kernel, samples: np.ndarray) -> np.ndarray:
+def within(kernel: Kernel, samples: Stack) -> np.ndarray:
     """Each class's K."""
+    return np.stack([gram_of(kernel, flat(samples[at : at + 1])) for at in range(len(samples))])
+
+
+def gram_of(kernel: Kernel, rows: Matrix) -> np.ndarray:
     with np.errstate(over="ignore"):
-        grams = np.stack([kernel(rows, rows) for rows in samples])
-    if not np.isfinite(grams).all():
+        gram = kernel(rows, rows)
+    if not np.isfinite(gram).all():
         raise InputError("the kernel overflows: lower gamma, or rescale the samples")
-    return grams
+    return gram
+
+
+def _samples(rows: Rows, numbers: np.ndarray) -> Stack:
+    return stack_of(rows.values[numbers.ravel()].astype(float), numbers.shape[-1], with_grams=False)
 
 
 def centred(grams: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -108,7 +123,7 @@ def kernel_energies(rows: Rows, kernel: Kernel, anchor: str) -> list[tuple[float
     """The size, and the energies of the scatter, of the classes that a `SizeCurve` learns from."""
     found = []
     for code in largest_classes(np.bincount(rows.codes)):
-        samples = rows.values[rows.codes == code].astype(float)[None]
+        samples = _samples(rows, np.flatnonzero(rows.codes == code))
         anchors = anchor_weights(np.ones(samples.shape[1]), anchor)
         energies = np.linalg.eigvalsh(centred(within(kernel, samples), anchors))[0]
         found.append((float(len(energies)), np.maximum(energies[1:], 0)))
@@ -123,12 +138,13 @@ def kernel_scorer(
         *_exact(gallery.rows[~summed], kernel, mu, anchor),
         *_approximate(gallery, gallery.rows[summed], kernel, mu, anchor),
     ]
-    return PiecewiseScorer(len(gallery.counts), NearestKernelHull(kernel, factors), tuple(pieces))
+    rule = NearestKernelHull(kernel, factors, gallery.rows.are_sparse)
+    return PiecewiseScorer(len(gallery.counts), rule, tuple(pieces))
 
 
 def _exact(rows: Rows, kernel: Kernel, mu: float, anchor: str) -> Iterator[KernelHulls]:
     for classes, numbers in rows.batches(square=True):
-        samples, size = rows.values[numbers].astype(float), numbers.shape[1]
+        samples, size = _samples(rows, numbers), numbers.shape[1]
         grams, copies = within(kernel, samples), rows.weights_of(numbers)
         anchors = anchor_weights(copies, anchor)
         ridged = centred(grams, anchors)
@@ -151,7 +167,7 @@ def _approximate(
     moments = gallery.moments
     origins = moments.means if anchor == "mean" else moments.firsts
     for at, numbers in enumerate(landmarks.members()[1]):
-        samples = landmarks.values[numbers].astype(float)[None]
+        samples = _samples(landmarks, numbers)
         strengths, vectors = np.linalg.eigh(within(kernel, samples)[0])
         strong = strengths > max(_WEAKEST_DIRECTION * strengths[-1], 0)
         axes = vectors[:, strong] / np.sqrt(strengths[strong])  # orthonormal in the kernel's space
@@ -165,7 +181,7 @@ def _approximate(
 
 def _hulls(
     classes: np.ndarray,
-    samples: np.ndarray,
+    samples: Stack,
     kernel: Kernel,
     anchors: np.ndarray,
     origins: np.ndarray,

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.errors import InputError
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import row_squares, tiles
+from dasksub.linalg.held import dense_product
 
 # A callable gives its diagonal only as part of a square, so the squares are kept small.
 _DIAGONAL_ROWS = 64
@@ -21,34 +24,48 @@ class Kernel:
     degree: int
     coef0: float
 
-    def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def __call__(self, a: Any, b: Any) -> np.ndarray:
         """A new array of rows of a x rows of b."""
         if callable(self.kind):
-            values = np.array(self.kind(a, b), np.float64, order="C")
-            if values.shape != (len(a), len(b)):
-                raise InputError(
-                    f"the kernel gave shape {values.shape} for {len(a)} and {len(b)} rows, but "
-                    "must give a value for each pair of rows"
-                )
-            if not np.isfinite(values).all():
-                raise InputError("the kernel gave NaN or infinity")
-            return values
-        if self.kind == "rbf":
+            return self._called(self.kind, a, b)
+        if self.kind != "rbf":
+            return self._power(dense_product(a, b.T))
+        if is_sparse(a):
+            values = dense_product(a, b.T) * (2 * self.gamma)
+            values -= self.gamma * row_squares(a)[:, None]
+            values -= self.gamma * row_squares(b.tocsr() if is_sparse(b) else b)
+        else:
             origin = a.mean(axis=0)  # the squares of points far from it would cancel
             a, b = (
-                _extended((rows - origin) * np.sqrt(2 * self.gamma), at)
+                _extended((as_dense(rows) - origin) * np.sqrt(2 * self.gamma), at)
                 for rows, at in ((a, 0), (b, 1))
             )
             values = a @ b.T
-            # Further down the result would be subnormal, which is slow and adds nothing.
-            return np.exp(np.clip(values, -200, 0, out=values), out=values)
-        return self._power(a @ b.T)
+        # Further down the result would be subnormal, which is slow and adds nothing.
+        return np.exp(np.clip(values, -200, 0, out=values), out=values)
 
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+    def diagonal(self, rows: Any) -> np.ndarray:
+        rows = rows.tocsr() if is_sparse(rows) else rows
         if callable(self.kind):
             runs = tiles(rows, size=_DIAGONAL_ROWS)
             return np.concatenate([self(run, run).diagonal() for _, run in runs])
-        return np.ones(len(rows)) if self.kind == "rbf" else self._power(np.vecdot(rows, rows))
+        return np.ones(rows.shape[0]) if self.kind == "rbf" else self._power(row_squares(rows))
+
+    def _called(self, function: Callable[..., np.ndarray], a: Any, b: Any) -> np.ndarray:
+        """A function is given sparse rows as dense tiles."""
+        if is_sparse(a):
+            return np.vstack([self(tile, b) for _, tile in tiles(a)])
+        if is_sparse(b):
+            return np.hstack([self(a, tile) for _, tile in tiles(b.tocsr())])
+        values = np.array(function(a, b), np.float64, order="C")
+        if values.shape != (len(a), len(b)):
+            raise InputError(
+                f"the kernel gave shape {values.shape} for {len(a)} and {len(b)} rows, but "
+                "must give a value for each pair of rows"
+            )
+        if not np.isfinite(values).all():
+            raise InputError("the kernel gave NaN or infinity")
+        return values
 
     def _power(self, products: np.ndarray) -> np.ndarray:
         products *= self.gamma

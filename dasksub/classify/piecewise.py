@@ -16,8 +16,10 @@ import numpy as np
 from dasksub.base.scorer import Scorer, Scores
 from dasksub.classify.gallery import BATCH_VALUES
 from dasksub.classify.scratch import copied, scratch
+from dasksub.classify.stacks import Blends, Stack, times
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.engine.kernels import Division, Stage
-from dasksub.linalg.dense import even_step, tiles
+from dasksub.linalg.dense import TILE_VALUES, even_step, row_squares, tiles
 from dasksub.linalg.ranking import best_classes
 
 # Queries are scored in tiles, and a product with a tile is cut to stay in the L2 cache.
@@ -31,7 +33,7 @@ TOLERANCE = 1e-3
 class Points(NamedTuple):
     """A tile of queries as columns."""
 
-    values: np.ndarray
+    values: Any  # sparse only for a rule that `keeps_sparse`
     squares: np.ndarray  # of their lengths
     duals: Any = None
 
@@ -54,7 +56,7 @@ class Piece(ABC):
     """Groups of rows of weights, all of one height; group g belongs to class `classes[g]`."""
 
     classes: np.ndarray
-    weights: np.ndarray  # groups x rows x features
+    weights: Stack
 
     has_shortcut: ClassVar[bool] = False
 
@@ -82,24 +84,22 @@ class Piece(ABC):
         return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
     def groups(self, which: np.ndarray | slice) -> Self:
-        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray | Blends)}
         return replace(self, **arrays)
 
     def in_float32(self) -> Self:
         wide = {k: v for k, v in vars(self).items() if getattr(v, "dtype", None) == np.float64}
         return replace(self, **{name: value.astype(np.float32) for name, value in wide.items()})
 
-    def products(
-        self, columns: np.ndarray, name: str = "product"
-    ) -> Iterator[tuple[slice, np.ndarray]]:
+    def products(self, columns: Any, name: str = "product") -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of groups, and their weights times the columns; each is valid until the next."""
-        n_groups, height, width = self.weights.shape
+        n_groups, height, _ = self.weights.shape
         rows = max(_LEAST_PRODUCT_ROWS, _PRODUCT_VALUES // columns.shape[1])
         step = min(n_groups, -(-rows // height))
         buffer = scratch(name, (step * height, columns.shape[1]), columns.dtype)
         for start in range(0, n_groups, step):
-            weights = self.weights[start : start + step].reshape(-1, width)
-            out = np.matmul(weights, columns, out=buffer[: len(weights)])
+            weights = self.weights[start : start + step]
+            out = times(weights, columns, buffer[: len(weights) * height])
             yield slice(start, start + step), out.reshape(-1, height, columns.shape[1])
 
 
@@ -109,8 +109,23 @@ class Rule(ABC):
     measures_fit: ClassVar[bool] = False
     allows_float32: ClassVar[bool] = True
 
+    @property
+    def holds_sparse(self) -> bool:
+        """Whether the model is written in sparse samples. Their products cancel too much for
+        float32."""
+        return False
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether sparse queries stay so."""
+        return self.holds_sparse
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
     @abstractmethod
-    def normalise(self, rows: np.ndarray) -> np.ndarray:
+    def normalise(self, rows: Any) -> Any:
         """Put float64 rows in the model's units, in place, and return them."""
 
     def points(self, values: np.ndarray, squares: np.ndarray) -> Points:
@@ -142,21 +157,37 @@ class PiecewiseScorer(Scorer):
 
     @cached_property
     def _weight_bytes(self) -> int:
-        return sum(piece.nbytes for piece in self.pieces) + getattr(self.basis, "nbytes", 0)
+        return sum(getattr(part, "nbytes", 0) for part in (*self.pieces, self.basis, self.rule))
+
+    @property
+    def takes_sparse(self) -> bool:
+        return True
+
+    @property
+    def allows_float32(self) -> bool:
+        return self.rule.allows_float32 and not self.rule.holds_sparse
 
     @property
     def nbytes(self) -> int:
-        return self._weight_bytes * (3 if self.rule.allows_float32 else 2) // 2
+        return self._weight_bytes * (3 if self.allows_float32 else 2) // 2
 
     @property
     def task_bytes(self) -> int:
-        return 8 * (
-            self._tile * (self.count * (self.rule.n_sums + 3) + 4 * self._width) + BATCH_VALUES
-        )
+        per_query = self.count * (self.rule.n_sums + 3)
+        values = self._tile * (per_query + 4 * self._width)
+        if self.rule.keeps_sparse:
+            values = max(values, self._sparse_tile * (per_query + 4 * self._height))
+        return 8 * (values + BATCH_VALUES)
 
     @property
     def operations(self) -> int:
-        return self._weight_bytes // (4 if self.rule.allows_float32 else 2)
+        return self._weight_bytes // (4 if self.allows_float32 else 2)
+
+    @property
+    def dense_operations(self) -> int:
+        """Those of the same model of dense samples."""
+        saved = sum(8 * piece.weights.size - piece.weights.nbytes for piece in self.pieces)
+        return (self._weight_bytes + saved) // (4 if self.rule.allows_float32 else 2)
 
     @cached_property
     def _width(self) -> int:
@@ -164,9 +195,21 @@ class PiecewiseScorer(Scorer):
             return self.basis.shape[1]
         return max(max(piece.weights.shape[1:]) for piece in self.pieces)
 
+    @cached_property
+    def _height(self) -> int:
+        return max(piece.weights.shape[1] for piece in self.pieces)
+
     @property
     def _tile(self) -> int:
-        return int(np.clip(_SUM_VALUES // max(self.count, self._width), 48, _TILE_QUERIES))
+        return self._queries_of(self._width)
+
+    @property
+    def _sparse_tile(self) -> int:
+        return self._queries_of(self._height)
+
+    def _queries_of(self, width: int) -> int:
+        least = min(48, 1 + 2 * TILE_VALUES // width)
+        return int(np.clip(_SUM_VALUES // max(self.count, width), least, _TILE_QUERIES))
 
     @cached_property
     def in_float32(self) -> Self:
@@ -200,13 +243,15 @@ class PiecewiseScorer(Scorer):
         return found
 
     def suits_float32(self, rows: np.ndarray) -> bool:
-        return self.rule.allows_float32 and np.can_cast(rows.dtype, np.float32)
+        return self.allows_float32 and np.can_cast(rows.dtype, np.float32)
 
     def sums(
         self, rows: np.ndarray, dtype: Any, lengths_only: bool = False
     ) -> Iterator[tuple[slice, Points, np.ndarray]]:
         """Runs of rows, with their points and their sums, each valid until the next."""
-        for span, tile in tiles(rows, size=even_step(len(rows), self._tile)):
+        stays = is_sparse(rows) and self.rule.keeps_sparse
+        step = even_step(rows.shape[0], self._sparse_tile if stays else self._tile)
+        for span, tile in tiles(rows, size=step, sparse=stays):
             values, squares = _columns(self.rule, tile, dtype)
             if self.basis is not None:
                 rotated = scratch("rotated", (len(self.basis), len(squares)), dtype)
@@ -219,7 +264,7 @@ class PiecewiseScorer(Scorer):
             yield span, points, sums
 
     def _verdict(self, rows: np.ndarray, dtype: Any) -> Verdict:
-        whole = Verdict(np.empty((self.count, len(rows))), *np.empty((3, len(rows))))
+        whole = Verdict(np.empty((self.count, rows.shape[0])), *np.empty((3, rows.shape[0])))
         for span, points, sums in self.sums(rows, dtype):
             for target, part in zip(whole, self.rule.judge(sums, points), strict=True):
                 target[..., span] = part
@@ -239,8 +284,11 @@ class PiecewiseScorer(Scorer):
         return Division(stages, steps.finish, 8 * row_values)
 
 
-def _columns(rule: Rule, rows: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    rows = rule.normalise(copied("rows", rows, np.float64))
+def _columns(rule: Rule, rows: Any, dtype: Any) -> tuple[Any, np.ndarray]:
+    if is_sparse(rows) and rule.keeps_sparse:
+        rows = rule.normalise(rows.astype(np.float64))
+        return rows.T.tocsr(), row_squares(rows)
+    rows = rule.normalise(copied("rows", as_dense(rows), np.float64))
     return copied("columns", rows.T, dtype), np.vecdot(rows, rows).astype(dtype, copy=False)
 
 
@@ -271,7 +319,7 @@ class _Steps:
         return self.rule.points(values, squares), self.rule.n_sums
 
     def finish(self, rows: np.ndarray, earlier: Sequence[Sequence[Any]]) -> np.ndarray:
-        sums = np.zeros((self.rule.n_sums, self.count, len(rows)))
+        sums = np.zeros((self.rule.n_sums, self.count, rows.shape[0]))
         for classes, part in earlier[-1]:
             sums[:, classes] += part
         verdict = self.rule.judge(sums, self.for_pieces(rows, earlier[:-1])[0])

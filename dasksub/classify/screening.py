@@ -83,7 +83,7 @@ class ScreenedScorer(SelectiveScorer):
         self, rows: np.ndarray, depth: int, dtype: Any
     ) -> Iterator[tuple[np.ndarray, tuple[Points, np.ndarray] | None]]:
         """Runs of rows, with their points and candidates, or with None if all are to be scored."""
-        step = even_step(len(rows), self.run_rows)
+        step = even_step(rows.shape[0], self.run_rows)
         pays = depth < self.count and self._pays(route := self._route(depth), step)
         for _, run in tiles(rows, size=step):
             if not pays:

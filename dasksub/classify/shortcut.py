@@ -35,7 +35,7 @@ class ShortcutScorer(SelectiveScorer):
 
     def rank(self, depth: int, *views: np.ndarray) -> Ranked:
         (rows,) = views
-        step = even_step(len(rows), self.run_rows // self.rule.n_sums)
+        step = even_step(rows.shape[0], self.run_rows // self.rule.n_sums)
         if depth >= self.count or not self._pays(depth, step):
             return super().rank(depth, rows)
         found = []

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from dasksub.data.matrices import Matrix, as_dense, is_sparse
 from dasksub.linalg.dense import tiles
 
 # Rows are copies if they differ by under this share of the distance between typical rows.
@@ -12,37 +13,41 @@ _TOLERANCE = 1e-4
 _DIRECTIONS, _BESIDE = 4, 3
 
 
-def first_copies(rows: np.ndarray) -> np.ndarray:
+def first_copies(rows: Matrix) -> np.ndarray:
     """For each row, the index of the first one that is a copy of it, which may be its own."""
-    if not len(rows):
+    if not rows.shape[0]:
         return np.zeros(0, np.intp)
     # Each feature has an equal say, whatever its units.
-    ranges = rows.max(axis=0).astype(float) - rows.min(axis=0)
+    ranges = as_dense(rows.max(axis=0)).astype(float) - as_dense(rows.min(axis=0))
     directions = _directions(rows.shape[1]) / np.where(ranges > 1e-300, ranges, 1)[:, None]
-    places = np.empty((len(rows), _DIRECTIONS))
-    for span, tile in tiles(rows, np.float64):
-        places[span] = (tile - rows[0]) @ directions
+    places = np.empty((rows.shape[0], _DIRECTIONS))
+    first_place = rows[:1] @ directions if is_sparse(rows) else None
+    for span, tile in tiles(rows, np.float64, sparse=True):
+        if first_place is None:
+            places[span] = (tile - rows[0]) @ directions
+        else:
+            places[span] = tile @ directions - first_place
     order = np.argsort(places[:, 0], kind="stable")
     places = places[order]
     spread = np.median(np.abs(places - places[len(places) // 2]))
     # Even equal rows may be rounded differently in a matrix product.
     slack = _TOLERANCE * spread + 1e-13 * np.abs(places).max(axis=1)
-    leader = np.arange(len(rows))
-    for step in range(1, min(_BESIDE + 1, len(rows))):
+    leader = np.arange(rows.shape[0])
+    for step in range(1, min(_BESIDE + 1, rows.shape[0])):
         same = np.abs(places[step:] - places[:-step]).max(axis=1) <= slack[step:]
         leader[step:][same] = np.flatnonzero(same)
     while ((above := leader[leader]) != leader).any():
         leader = above
-    first = np.full(len(rows), len(rows))
+    first = np.full(rows.shape[0], rows.shape[0])
     np.minimum.at(first, leader, order)
-    copies = np.empty(len(rows), np.intp)
+    copies = np.empty(rows.shape[0], np.intp)
     copies[order] = first[leader]
     return copies
 
 
-def distinct_rows(rows: np.ndarray) -> np.ndarray:
+def distinct_rows(rows: Matrix) -> np.ndarray:
     """Indices of the rows that are no copy of an earlier one."""
-    return np.flatnonzero(first_copies(rows) == np.arange(len(rows)))
+    return np.flatnonzero(first_copies(rows) == np.arange(rows.shape[0]))
 
 
 @lru_cache(8)

@@ -8,6 +8,7 @@ Without a weight m of it, 1 - h becomes 1 - m h, and m such terms are lost.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from dasksub.classify.collaborative import (
 )
 from dasksub.classify.gallery import Gallery, unit_length
 from dasksub.classify.loops import ENERGY, MAGNITUDE, OVERLAP, WEIGHT, winners_fits
+from dasksub.classify.stacks import times
 from dasksub.classify.tuning.margins import climb, lead, merit, penalty, probes_for
 
 # These serve when the gallery has too little to say.
@@ -37,17 +39,17 @@ _FLOAT32_LEVERAGE = 0.9
 class _Trials:
     def __init__(self, dictionary: Dictionary, gallery: Gallery, rule: Collaboration) -> None:
         self._scorer = dictionary.scorer(rule)
-        self._rule, self._unit = rule, gallery.unit_weight
-        n_weights = sum(piece.weights.size for piece in dictionary.pieces) + dictionary.basis.size
-        self.probes = probes_for(gallery, 3 * n_weights)
+        self._rule, self._unit = cast(Collaboration, self._scorer.rule), gallery.unit_weight
+        self.probes = probes_for(gallery, 3 * dictionary.dense_weights)
         self._copies = self.probes.copies * gallery.emphases[self.probes.codes]
-        self._energies = np.square(unit_length(self.probes.values) @ dictionary.basis.T)
+        self._energies = np.square(times(dictionary.basis, unit_length(self.probes.values).T).T)
 
     def left_out(self, lam: float) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
         """For runs of probes: the index of their own classes, the residuals and the sums."""
         leverages = self._copies * (self._energies @ (1 / (self._rule.spectrum + lam)))
         leverages = np.minimum(leverages, 1 - 1e-12)
-        dtype = np.float32 if leverages.max() < _FLOAT32_LEVERAGE else np.float64
+        is_safe = self._scorer.allows_float32 and leverages.max() < _FLOAT32_LEVERAGE
+        dtype = np.float32 if is_safe else np.float64
         scorer = self._scorer.in_float32 if dtype == np.float32 else self._scorer
         scorer = replace(scorer, rule=replace(self._rule, lam=lam))
         for span, points, sums in scorer.sums(self.probes.values, dtype):

@@ -17,10 +17,11 @@ from dasksub.base.probes import shares_of
 from dasksub.base.scorer import Scores
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Rows
 from dasksub.classify.hulls import Hulls, Spectra, anchor_weights
-from dasksub.classify.kernel_hulls import between, centred, kernel_energies, within
+from dasksub.classify.kernel_hulls import between, centred, gram_of, kernel_energies, within
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.classify.sizes import USUAL_POWER, SizeCurve
+from dasksub.classify.stacks import dots, finished, stack_of, times
 from dasksub.classify.tuning.margins import (
     LEAST_PROBES,
     Probes,
@@ -31,8 +32,10 @@ from dasksub.classify.tuning.margins import (
     probes_for,
     same_sample,
 )
+from dasksub.data.matrices import Matrix
 from dasksub.engine.sampling import uniform
-from dasksub.linalg.dense import tiles
+from dasksub.linalg.dense import row_squares, tiles
+from dasksub.linalg.held import median_row, squared_distances
 
 # In units of the gallery's total variance, in the kernel's space if there is one.
 _LINEAR_MUS, _KERNEL_MUS, _USUAL_MU = np.logspace(-6, 5, 34), np.logspace(-5, 2, 15), 0.01
@@ -141,10 +144,10 @@ def choose_mu(hulls: Hulls, gallery: Gallery, mu: float | None, anchor: str) -> 
     probes = probes_for(gallery, operations)
     if not len(probes.codes) or (mu and _is_about_even(gallery)):
         return mu or _USUAL_MU * gallery.unit_weight * hulls.unit**2, USUAL_POWER
-    points = (probes.values - hulls.centre) / hulls.unit
-    lengths = np.vecdot(points, points)
+    points = hulls.points(probes.values)
+    lengths = row_squares(points)
     # A few wild values can be nearly all of the total variance.
-    typical = float(np.median(np.square(points - np.median(points, axis=0)).sum(axis=1)))
+    typical = float(np.median(squared_distances(points, median_row(points))))
     mus = _LINEAR_MUS * gallery.unit_weight * (typical if 0 < typical < _WILD_SHARE else 1)
     grid = _Grid.of(
         np.array([mu / hulls.unit**2]) if mu else mus, gallery, hulls.sizes, hulls.largest
@@ -153,14 +156,14 @@ def choose_mu(hulls: Hulls, gallery: Gallery, mu: float | None, anchor: str) -> 
     def among(spectra: Spectra) -> _Standings:
         classes, anchors, energies, directions = spectra
         weights = directions * np.sqrt(energies)[..., None]
-        offsets, anchor_square = np.vecdot(weights, anchors[:, None]), np.vecdot(anchors, anchors)
+        offsets, anchor_square = dots(weights, anchors), dots(anchors, anchors)
+        anchors = finished(anchors)
 
         def measure(span: slice) -> tuple[np.ndarray, np.ndarray]:
             columns = points[span].T
-            along = weights.reshape(-1, len(columns)) @ columns
-            along = along.reshape(*energies.shape, columns.shape[1])
+            along = times(weights, columns).reshape(*energies.shape, columns.shape[1])
             along -= offsets[..., None]
-            return lengths[span] - 2 * anchors @ columns + anchor_square[:, None], along
+            return lengths[span] - 2 * times(anchors, columns) + anchor_square, along
 
         return _standings(classes, energies, measure, probes.codes, grid)
 
@@ -185,8 +188,9 @@ class _KernelTrial(NamedTuple):
     grid: _Grid
 
 
-def _among_kernel_hulls(batch: tuple[np.ndarray, np.ndarray], trial: _KernelTrial) -> _Standings:
-    classes, samples = batch[0], batch[1].astype(float)
+def _among_kernel_hulls(batch: tuple[np.ndarray, Matrix], trial: _KernelTrial) -> _Standings:
+    classes, rows = batch
+    samples = stack_of(rows.astype(float), rows.shape[0] // len(classes), with_grams=False)
     grams = within(trial.kernel, samples)
     weights = anchor_weights(np.ones(samples.shape[1]), trial.anchor)
     energies, vectors = np.linalg.eigh(centred(grams, weights))
@@ -228,12 +232,12 @@ def choose_gamma_and_mu(
     ones = np.ones(len(held))
     shares = shares_of(held.codes, ones, gallery.masses * gallery.emphases)
     probes = Probes(held.values, held.codes, ones, counts[held.codes], shares)
-    batches = [(classes, rows.values[numbers]) for classes, numbers in rows.batches(square=True)]
+    batches = [(classes, rows.values[at.ravel()]) for classes, at in rows.batches(square=True)]
     best = {}
 
     def trial(gamma: float, steps: int = 0) -> float:
         kernel = kernel_with(gamma)
-        gram = within(kernel, drawn.values[None, :_KERNEL_CLASS_ROWS])[0]
+        gram = gram_of(kernel, drawn.values[:_KERNEL_CLASS_ROWS])
         variance = float(gram.diagonal().mean() - gram.mean())
         variance = variance if variance > 0 else 1
         usual = mu or _USUAL_MU * variance
@@ -250,8 +254,8 @@ def choose_gamma_and_mu(
         return float(merits.max() - penalty(_GAMMA_STEP**steps, probes))
 
     if gamma is None:
-        origin = drawn.values.mean(axis=0) if kernel_with(1).kind == "rbf" else 0
-        usual = _USUAL_GAMMA / (float(np.square(drawn.values - origin).sum(axis=1).mean()) or 1)
+        origin = drawn.values.mean(axis=0) * (kernel_with(1).kind == "rbf")
+        usual = _USUAL_GAMMA / (float(squared_distances(drawn.values, origin).mean()) or 1)
         steps = climb(
             lambda at: trial(usual * _GAMMA_STEP**at, at), range(1), -_GAMMA_STEPS, _GAMMA_STEPS
         )
@@ -270,11 +274,12 @@ def calibrate(
     approximated: np.ndarray,
 ) -> Calibration | None:
     """Among the many samples of a class that is `approximated`, a probe's own pull is ignored."""
-    probes = probes_for(gallery, 2 * scorer.operations)
+    probes = probes_for(gallery, 2 * scorer.dense_operations)
     copies = probes.copies * ~approximated[probes.codes]
 
     def runs() -> Iterator[Scores]:
-        for span, tile in tiles(probes.values, np.float64, max(48, BATCH_VALUES // len(factors))):
+        step = max(48, BATCH_VALUES // len(factors))
+        for span, tile in tiles(probes.values, np.float64, step, sparse=True):
             scores, codes = scorer.scores(tile), probes.codes[span]
             own = np.arange(len(codes)), codes
             plain = -scores[own] / factors[codes]

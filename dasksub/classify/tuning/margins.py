@@ -4,7 +4,7 @@ Each class has the say that its weight gives it, so balanced weights judge by ba
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
@@ -25,7 +25,7 @@ _TINY = 1e-30
 
 
 class Probes(NamedTuple):
-    values: np.ndarray
+    values: Any
     codes: np.ndarray
     copies: np.ndarray  # the weight that is left out with each: its own, and its copies'
     sizes: np.ndarray  # of its class, in units of that weight
