@@ -56,11 +56,11 @@ class Calibration:
         right = joined[:, 0] > joined[:, 1]
         return cls(_temperature(joined, shares), fits, shares, codes.astype(np.int32), right)
 
-    def clearly_beats(self, other: Calibration) -> bool:
-        """By two standard errors, on the probes that both have, each with the say it has here."""
+    def beats(self, other: Calibration, errors: float) -> bool:
+        """By so many standard errors, on the probes that both have, with their say here."""
         both = slice(min(len(self.right), len(other.right)))
         gains = self.shares[both] * (self.right[both].astype(int) - other.right[both])
-        return bool(gains.sum() > 2 * np.sqrt(gains @ gains))
+        return bool(gains.sum() > errors * np.sqrt(gains @ gains))
 
     def recoded(self, codes: np.ndarray) -> Calibration | None:
         """Where class c has the code `codes[c]`, without the probes of those that have -1."""

@@ -38,7 +38,7 @@ def balanced_if_better[Fit: _Tried](
     """The fit with those class weights if the probes clearly gain by them, and else with none."""
     balanced, plain = fit_with(weights), fit_with(np.ones(len(weights)))
     if balanced.calibration and plain.calibration:
-        return balanced if balanced.calibration.clearly_beats(plain.calibration) else plain
+        return balanced if balanced.calibration.beats(plain.calibration, 2) else plain
     return balanced
 
 

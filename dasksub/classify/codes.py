@@ -16,7 +16,7 @@ from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.linalg.dense import tiles
-from dasksub.linalg.held import dense_product
+from dasksub.linalg.held import dense_product, scale_features
 
 _LINEAR = Kernel("poly", 1.0, 1, 0.0)
 
@@ -62,8 +62,10 @@ class HullCodes(_GalleryExplainer):
     kernel: Kernel | None
     mu: float
     anchor: str
+    scales: np.ndarray | None
 
     def coefficients(self, samples: Any, weights: np.ndarray, queries: Any) -> np.ndarray:
+        samples, queries = (scale_features(rows, self.scales) for rows in (samples, queries))
         anchors = anchor_weights(weights, self.anchor)
         is_small = samples.shape[0] <= samples.shape[1]
         if self.kernel or (is_small and is_sparse(samples)):

@@ -15,6 +15,7 @@ from dasksub.classify.hulls import Hulls
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_energies, kernel_scorer
 from dasksub.classify.kernels import Kernel
 from dasksub.classify.piecewise import PiecewiseScorer
+from dasksub.classify.relevance import trial_of_scales
 from dasksub.classify.sizes import USUAL_POWER, SizeCurve
 from dasksub.classify.tuning.hulls import (
     calibrate,
@@ -41,6 +42,7 @@ class DslFit(GalleryFit):
     coef0: Any
     anchor: str
     size_curve: SizeCurve | None = None  # None in format 1
+    feature_scales: np.ndarray | None = None
 
     @property
     def function(self) -> Kernel | None:
@@ -58,7 +60,9 @@ class DslFit(GalleryFit):
     def scorer(self) -> PiecewiseScorer:
         if kernel := self.function:
             return kernel_scorer(self.gallery, kernel, self.mu, self.anchor, self.factors)
-        return Hulls.of(self.gallery, self.anchor).scorer(self.mu, self.factors)
+        return Hulls.of(self.gallery, self.anchor, self.feature_scales).scorer(
+            self.mu, self.factors
+        )
 
     def patched(self, scorer: PiecewiseScorer, codes: np.ndarray) -> PiecewiseScorer:
         return Hulls.patched(scorer, codes, self.gallery, self.anchor, self.mu, self.factors)
@@ -99,6 +103,9 @@ class DSL(GalleryClassifier):
     ----------
     classes_, class_weight_, n_samples_, mu_, gamma_
         `gamma_` is None unless the kernel has one.
+    feature_scales_ : (n_features,) or None
+        With over 16,384 features and mu="auto", a linear model may first multiply each by how
+        well it tells the classes apart.
 
     Examples
     --------
@@ -205,7 +212,8 @@ class DSL(GalleryClassifier):
         assert isinstance(fit, DslFit)
         if fit.function and not fit.gallery.has_every_row:
             raise InputError("with rank the model keeps only some samples, so it cannot explain")
-        return HullCodes(scorer, self._explained_rows(), fit.function, fit.mu, fit.anchor)
+        rows = self._explained_rows()
+        return HullCodes(scorer, rows, fit.function, fit.mu, fit.anchor, fit.feature_scales)
 
     def _fit(self, reader: GalleryReader, classes: np.ndarray) -> Settled:
         if self.kernel == "linear":
@@ -220,11 +228,23 @@ class DSL(GalleryClassifier):
             if "gamma" in settings and len(gallery.moments.classes):  # they are of that kernel
                 settings = settings | {"gamma": vars(self)["gamma_"]}
             return self._settle_kernel(gallery, settings, tune)
-        hulls, mu, power = Hulls.of(gallery, self.anchor), settings["mu"], self._size_power()
+        mu, hulls = settings["mu"], Hulls.of(gallery, self.anchor, None)
+        if mu is None and (trial := trial_of_scales(gallery)):
+            judged, scales = trial
+            plain = self._settle_linear(judged, hulls, mu, tune).calibration
+            scaled = self._settle_linear(judged, Hulls.of(gallery, self.anchor, scales), mu, tune)
+            if plain and scaled.calibration and scaled.calibration.beats(plain, 1):
+                return scaled._replace(fit=replace(scaled.fit, gallery=gallery))
+        return self._settle_linear(gallery, hulls, mu, tune)
+
+    def _settle_linear(self, gallery: Gallery, hulls: Hulls, mu: Any, tune: bool) -> Settled:
+        power = self._size_power()
         if tune:
             mu, power = choose_mu(hulls, gallery, mu, self.anchor)
         curve = SizeCurve.of(hulls.largest(), mu / hulls.unit**2, power)
-        fit = DslFit(gallery, "linear", mu, None, None, None, self.anchor, curve)
+        fit = DslFit(
+            gallery, "linear", mu, None, None, None, self.anchor, curve, hulls.frame.scales
+        )
         scorer, exact = hulls.scorer(mu, fit.factors), np.zeros(len(gallery.counts), bool)
         held_out = calibrate(scorer, gallery, fit.factors, mu, self.anchor, exact) if tune else None
         return Settled(fit, scorer, held_out)

@@ -12,16 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dasksub.classify import loops
+from dasksub.classify.frame import Frame
 from dasksub.classify.gallery import BATCH_VALUES, Gallery, Moments, Rows
 from dasksub.classify.ladder import Ladder
 from dasksub.classify.piecewise import Piece, PiecewiseScorer, Points, Rule, Verdict
 from dasksub.classify.screening import LEAST_WEIGHTS, ScreenedScorer
 from dasksub.classify.sizes import held_out_distances, largest_classes
 from dasksub.classify.stacks import Stack, dots, finished, grams_of, stack_of
-from dasksub.data.matrices import as_dense, is_sparse
-from dasksub.errors import InputError
-from dasksub.linalg.dense import tiles
-from dasksub.linalg.held import squared_distances
 
 # A triangle is multiplied as rectangles of at least this many rows, which skip its zeros.
 _PANEL_ROWS, _MOST_PANELS = 16, 12
@@ -59,18 +56,17 @@ class Anchors(Piece):
 class NearestHull(Rule):
     """The score is minus the distance. Points are centred and scaled, so float32 suits any data."""
 
-    centre: np.ndarray | None  # None if that would make the samples dense
-    unit: float
+    frame: Frame
     anchor_square: float  # the greatest squared length of an anchor
     subtracts: bool  # whether any distance is a difference of squares
     factors: np.ndarray  # of each class's distance
 
     @property
     def holds_sparse(self) -> bool:
-        return self.centre is None
+        return self.frame.centre is None
 
     def normalise(self, rows: Any) -> Any:
-        return _move(rows, self.centre, self.unit)
+        return self.frame.move(rows)
 
     def terms(self, squares: np.ndarray) -> np.ndarray:
         """How large the numbers are from which each query's distances come."""
@@ -81,7 +77,7 @@ class NearestHull(Rule):
         distances *= self.factors.astype(sums.dtype)[:, None]
         least, terms = distances.min(axis=0).astype(float), self.terms(points.squares)
         error = 8 * np.finfo(sums.dtype).eps * (terms if self.subtracts else np.sqrt(terms * least))
-        scale = np.float64(self.unit) ** 2
+        scale = np.float64(self.frame.unit) ** 2
         return Verdict(distances * -scale, error * scale, least * scale)
 
 
@@ -101,33 +97,24 @@ class Spectra(NamedTuple):
 @dataclass(frozen=True)
 class Hulls:
     sizes: np.ndarray
-    centre: np.ndarray | None
-    unit: float  # the root of the gallery's total variance
+    frame: Frame
     spectra: Sequence[Spectra]
 
     @classmethod
-    def of(cls, gallery: Gallery, anchor: str) -> Hulls:
+    def of(cls, gallery: Gallery, anchor: str, scales: np.ndarray | None) -> Hulls:
         whole = np.ones(len(gallery.counts), bool)
-        centre, unit = centre_and_unit(gallery)
-        holds_sparse = gallery.rows.are_sparse and not gallery.summed.all()
-        return cls._of_classes(gallery, whole, anchor, None if holds_sparse else centre, unit)
+        return cls._of_classes(gallery, whole, anchor, Frame.of(gallery, scales))
 
     @classmethod
-    def _of_classes(
-        cls,
-        gallery: Gallery,
-        wanted: np.ndarray,
-        anchor: str,
-        centre: np.ndarray | None,
-        unit: float,
-    ) -> Hulls:
+    def _of_classes(cls, gallery: Gallery, wanted: np.ndarray, anchor: str, frame: Frame) -> Hulls:
         moments = gallery.moments.recoded(np.where(wanted, np.arange(len(wanted), dtype="i4"), -1))
         rows = gallery.rows.of_classes(wanted & ~gallery.summed)
-        spectra = [*_large(moments, anchor, centre, unit), *_small(rows, anchor, centre, unit)]
-        return cls(gallery.sizes, centre, unit, spectra)
+        spectra = [*_large(moments, anchor, frame), *_small(rows, anchor, frame)]
+        return cls(gallery.sizes, frame, spectra)
 
-    def points(self, rows: Any) -> Any:
-        return _moved(rows, self.centre, self.unit)
+    @property
+    def unit(self) -> float:
+        return self.frame.unit
 
     def largest(self) -> list[tuple[float, np.ndarray]]:
         """The size, and the energies, of the classes that a `SizeCurve` learns from."""
@@ -157,8 +144,8 @@ class Hulls:
         """The gallery's scorer, from one whose class c is now `codes[c]`, or -1 if it changed."""
         was = scorer.rule
         assert isinstance(was, NearestHull)
-        changed, mu = ~np.isin(np.arange(len(factors)), codes), mu / was.unit**2
-        hulls = cls._of_classes(gallery, changed, anchor, was.centre, was.unit)
+        changed, mu = ~np.isin(np.arange(len(factors)), codes), mu / was.frame.unit**2
+        hulls = cls._of_classes(gallery, changed, anchor, was.frame)
         pieces = []
         for piece in scorer.pieces:
             kept = codes[piece.classes] >= 0
@@ -179,7 +166,7 @@ class Hulls:
         subtracts = not all(part.is_full for part in self.spectra)
         if others:
             square, subtracts = max(square, others.anchor_square), subtracts or others.subtracts
-        return NearestHull(self.centre, self.unit, square, subtracts, factors)
+        return NearestHull(self.frame, square, subtracts, factors)
 
     def _pieces(self, mu: float) -> Iterator[Piece]:
         for spectra in self.spectra:
@@ -242,52 +229,20 @@ def panels(
         yield Squares(classes, triangles[:, rows, top:].copy(), offsets[:, rows].copy(), sign)
 
 
-def centre_and_unit(gallery: Gallery) -> tuple[np.ndarray, float]:
-    """The gallery's mean, and the root of its total variance (1 if all samples are the same)."""
-    rows, moments = gallery.rows.of_classes(~gallery.summed), gallery.moments
-    weights, mass = rows.weights_of(rows.places), gallery.masses.sum()
-    runs = list(tiles(rows.values, size=max(1, BATCH_VALUES // rows.row_values), sparse=True))
-    with np.errstate(all="ignore"):
-        centre = sum((weights[span] @ tile for span, tile in runs), moments.counts @ moments.means)
-        centre /= mass
-        total = np.einsum("cii", moments.scatters).sum()
-        total += moments.counts @ np.square(moments.means - centre).sum(axis=1)
-        for span, tile in runs:
-            total += weights[span] @ squared_distances(tile, centre)
-    if not total < 1e280:
-        raise InputError("the samples are too long to square: rescale them")
-    return centre, float(np.sqrt(total / mass)) or 1.0
-
-
-def _moved(rows: Any, centre: np.ndarray | None, unit: float) -> Any:
-    """Float64 rows in the hulls' units."""
-    return _move((rows if centre is None else as_dense(rows)).astype(np.float64), centre, unit)
-
-
-def _move(rows: Any, centre: np.ndarray | None, unit: float) -> Any:
-    values = rows.data if is_sparse(rows) else rows
-    if centre is not None:
-        values -= centre
-    values /= unit
-    return rows
-
-
-def _large(
-    moments: Moments, anchor: str, centre: np.ndarray | None, unit: float
-) -> Iterator[Spectra]:
+def _large(moments: Moments, anchor: str, frame: Frame) -> Iterator[Spectra]:
     step = max(1, BATCH_VALUES // moments.means.shape[1] ** 2)
     anchors = moments.means if anchor == "mean" else moments.firsts
     for start in range(0, len(anchors), step):
         batch = range(start, min(start + step, len(anchors)))
         scatters = np.stack([moments.about(at, anchors[at]) for at in batch])
-        energies, vectors = np.linalg.eigh(scatters / unit**2)
-        origins = _moved(anchors[batch], centre, unit)[:, None]
+        energies, vectors = np.linalg.eigh(scatters / frame.unit**2)
+        origins = frame.moved(anchors[batch])[:, None]
         yield Spectra(moments.classes[batch], origins, np.maximum(energies, 0), vectors.mT)
 
 
-def _small(rows: Rows, anchor: str, centre: np.ndarray | None, unit: float) -> Iterator[Spectra]:
+def _small(rows: Rows, anchor: str, frame: Frame) -> Iterator[Spectra]:
     for classes, numbers in rows.batches():
-        samples = stack_of(_moved(rows.values[numbers.ravel()], centre, unit), numbers.shape[1])
+        samples = stack_of(frame.moved(rows.values[numbers.ravel()]), numbers.shape[1])
         weights = rows.weights_of(numbers)
         anchors = anchor_weights(weights, anchor)[:, None] @ samples
         samples -= anchors

@@ -46,6 +46,14 @@ def by_row(operation: np.ufunc, rows: Any, factors: np.ndarray) -> Any:
     return operation(rows, factors[:, None], out=rows)
 
 
+def scale_features(rows: Any, scales: np.ndarray | None) -> Any:
+    """Float rows with each feature multiplied by its scale, in place."""
+    if scales is not None:
+        values, own = (rows.data, scales[rows.indices]) if is_sparse(rows) else (rows, scales)
+        values *= own
+    return rows
+
+
 def directions_and_lengths(rows: Any) -> tuple[Any, np.ndarray]:
     """Float64 rows of length one or zero, even if their squares would overflow or vanish."""
     if is_sparse(rows):

@@ -18,6 +18,7 @@ from dasksub.base.weights import check_class_weight, require_weighted_classes, w
 from dasksub.data.alignment import labelled_among
 from dasksub.data.inputs import Reading
 from dasksub.data.labels import Labels, open_labels
+from dasksub.data.matrices import Matrix, has_values
 from dasksub.data.views import Views, open_views
 from dasksub.engine.blas import blas_threads
 from dasksub.errors import InputError
@@ -59,7 +60,7 @@ class ClassifierFit(PursuitFit):
 class _Samples(NamedTuple):
     """The labelled rows, of which copies in a class are one, with the weight of them all."""
 
-    views: list[np.ndarray]
+    views: list[Matrix]
     owners: np.ndarray
     weights: np.ndarray | None  # None if all are 1
     numbers: np.ndarray
@@ -69,7 +70,7 @@ class _Samples(NamedTuple):
         cls, views: Views, labels: Labels, weights: np.ndarray | None, client: Any
     ) -> _Samples:
         numbers = np.flatnonzero(labels.codes < len(labels.classes))
-        rows = [v if len(numbers) == len(v) else v[numbers] for v in read_atoms(views, client)]
+        rows = [v if len(numbers) == v.shape[0] else v[numbers] for v in read_atoms(views, client)]
         owners = labels.codes[numbers].astype(np.int32)
         keys = np.column_stack([owners, *map(_first_equals, rows)])
         _, first, sample = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -326,11 +327,11 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         return AtomsInUse(self._scorer(), require_row_numbers(self._stored_fit().atom_rows))
 
 
-def _first_equals(rows: np.ndarray) -> np.ndarray:
+def _first_equals(rows: Matrix) -> np.ndarray:
     """`first_copies`, but only to the bit: no sample that differs may be lost."""
     first = first_copies(rows)
-    later = np.flatnonzero(first < np.arange(len(rows)))
-    differing = later[(rows[later] != rows[first[later]]).any(axis=1)]
+    later = np.flatnonzero(first < np.arange(len(first)))
+    differing = later[has_values(rows[later] != rows[first[later]])]
     first[differing] = differing
     return first
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.engine.kernels import Block, Results
-from dasksub.pursuit.greedy import Pursuit, view_columns
+from dasksub.pursuit.greedy import Pursuit
+from dasksub.pursuit.layout import view_columns
 
 
 class GivenAtoms(NamedTuple):
@@ -15,16 +16,17 @@ class GivenAtoms(NamedTuple):
 
 
 def code_block(block: Block, given: GivenAtoms) -> Results:
-    coder, n = given.coder, len(block.rows)
+    coder, n = given.coder, block.n_rows
     dtype, k, n_views = coder.atoms.dtype, coder.settings.n_nonzero, len(coder.widths)
     support, coef = np.empty((n, k), np.int32), np.empty((n, n_views, k), dtype)
     left = np.empty(n, dtype)
     weights = [np.empty((n, *shape), dtype) for shape in given.weight_shapes]
     lengths = np.where(given.lengths > 0, given.lengths, np.inf)
-    for span, tile, count in coder.pursue(block.arrays):
-        support[span], left[span] = tile.support[:count], tile.left[:count].sum(axis=1)
-        coef[span] = tile.coef[:count] * tile.units[:count, :, None] / lengths[support[span]].mT
+    for span, coded in coder.pursue(block.arrays):
+        support[span], left[span] = coded.support, coded.left
+        coef[span] = coded.coef / lengths[support[span]].mT
+        found = coded.weights if weights else np.empty(0)
         for out, columns in zip(weights, view_columns(coder.widths), strict=False):
-            out[span] = tile.weights[:count, columns].reshape(count, *out.shape[1:])
+            out[span] = found[:, columns].reshape(coded.count, *out.shape[1:])
     results = {"support": support, "coef": coef, "residual": np.sqrt(np.maximum(left, 0))}
     return results | {f"weights{at}": values for at, values in enumerate(weights)}

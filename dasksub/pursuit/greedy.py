@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from dasksub.linalg.dense import joint_tiles, tiles
+from dasksub.data.matrices import Matrix, is_sparse, read_only
+from dasksub.linalg.dense import joint_tiles
+from dasksub.linalg.held import arrays_of, bytes_of
 from dasksub.pursuit import loops
-from dasksub.pursuit.loops import Rules, Tile
+from dasksub.pursuit.layout import aligned_zeros, join_sparse, view_bounds, view_columns
+from dasksub.pursuit.loops import Compressed, Frames, Rules, Tile
 
 # Enough signals for GEMM to run at full rate, against few enough atoms to stay in the cache.
 TILE_SIGNALS, TILE_ATOMS = 256, 1024
 TILE_BYTES = 32 << 20
-# Views are padded with zeros to whole vectors, so that no loop has a scalar tail. Saved models
-# hold their atoms this way, so the number is part of the stored format.
-LANES = 16
 # Rows of a larger Gram matrix come from memory, which is slower than computing them afresh.
 GRAM_BYTES = 64 << 20
 
@@ -35,38 +35,54 @@ class PursuitSettings:
     balance: bool = True
 
 
-def view_bounds(widths: Sequence[int]) -> np.ndarray:
-    return np.cumsum([0, *(math.ceil(width / LANES) * LANES for width in widths)])
+@dataclass(frozen=True)
+class Coded:
+    """The codes of a tile's first signals, valid until the next tile is asked for."""
 
+    tile: Tile
+    rules: Rules
+    atoms: np.ndarray  # those of which the tile's support is rows
+    count: int
+    frames: Frames | None = None
 
-def view_columns(widths: Sequence[int]) -> list[slice]:
-    """Where each view lies in a row that holds them all."""
-    starts = view_bounds(widths).tolist()
-    return [slice(start, start + width) for start, width in zip(starts, widths, strict=False)]
+    @property
+    def support(self) -> np.ndarray:
+        rows = self.tile.support[: self.count]
+        return np.where(rows < 0, rows, self.frames.sources[rows]) if self.frames else rows
 
+    @property
+    def coef(self) -> np.ndarray:
+        """Signals x views x places, for the signals as given and atoms of length one."""
+        return self.tile.coef[: self.count] * self.tile.units[: self.count, :, None]
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector load straddles two."""
-    buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + len(buffer) - 64].view(dtype).reshape(shape)
+    @property
+    def left(self) -> np.ndarray:
+        return self.tile.left[: self.count].sum(axis=1)
 
+    @property
+    def weights(self) -> np.ndarray:
+        """Of every entry, with the views laid out as in the atoms."""
+        if not self.frames:
+            return self.tile.weights[: self.count]
+        weights = np.ones((self.count, len(self.frames.views)), self.atoms.dtype)
+        rows, columns = np.nonzero(self.frames.features >= 0)
+        weights[rows, self.frames.features[rows, columns]] = self.tile.weights[rows, columns]
+        return weights
 
-def join_unit_views(views: Sequence[np.ndarray], dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
-    """The views side by side with each row of each at length one, and the lengths that they had."""
-    widths = [view.shape[1] for view in views]
-    joined = aligned_zeros((len(views[0]), view_bounds(widths)[-1]), dtype)
-    lengths = np.empty((len(joined), len(views)))
-    step = max(1, (1 << 17) // max(widths))
-    for at, (view, columns) in enumerate(zip(views, view_columns(widths), strict=True)):
-        for span, tile in tiles(view, size=step):
-            rows = tile.astype(np.float64)
-            peak = np.abs(rows).max(axis=1, keepdims=True)  # squares could overflow or vanish
-            rows /= np.where(peak > 0, peak, 1)
-            length = np.sqrt(np.vecdot(rows, rows))[:, None]
-            joined[span, columns] = rows / np.maximum(length, 1)
-            lengths[span, at] = (peak * length)[:, 0]
-    return joined, lengths
+    def class_errors(
+        self, owners: np.ndarray, n_classes: int, factors: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Signals x classes: the share of the weighted squares that a class's atoms leave.
+
+        `factors` multiply each atom's coefficients.
+        """
+        tile, errors = self.tile, np.ones((self.count, n_classes))
+        if factors is not None:
+            tile = tile._replace(coef=tile.coef[: self.count] * factors[self.support][:, None])
+        owners = owners[self.frames.sources] if self.frames else owners
+        owners = _read_only(owners.astype(np.int32, copy=False))
+        loops.class_errors(tile, self.rules, _read_only(self.atoms), owners, errors)
+        return errors
 
 
 @dataclass(frozen=True)
@@ -75,18 +91,19 @@ class Pursuit:
 
     stored_as: ClassVar[str] = "Coder"
 
-    atoms: np.ndarray
+    atoms: Any  # dense or sparse
     widths: tuple[int, ...]
     settings: PursuitSettings
     gram: np.ndarray | None = None  # views x atoms x atoms
 
     def prepared_for(self, n_signals: int) -> Pursuit:
         """With Gram matrices, if they will save more products than they cost."""
-        shape = (len(self.widths), len(self.atoms), len(self.atoms))
+        shape = (len(self.widths), self.n_atoms, self.n_atoms)
         if (
             self.settings.loss != "squared"
+            or is_sparse(self.atoms)
             or math.prod(shape) * self.atoms.itemsize > GRAM_BYTES
-            or n_signals * (self.settings.n_nonzero - 1) < len(self.atoms)
+            or n_signals * (self.settings.n_nonzero - 1) < self.n_atoms
             # Residuals are then found by subtracting squares, which loses half the digits.
             or 0 < self.settings.tol**2 < 1000 * np.finfo(self.atoms.dtype).eps
         ):
@@ -96,11 +113,11 @@ class Pursuit:
             np.matmul(self.atoms[:, columns], self.atoms[:, columns].T, out=out)
         return Pursuit(self.atoms, self.widths, self.settings, gram)
 
-    @property
-    def rules(self) -> Rules:
-        settings = self.settings
+    def _rules(self, widths: Sequence[int]) -> Rules:
+        settings, bounds = self.settings, view_bounds(widths)
         return Rules(
-            bounds=view_bounds(self.widths),
+            starts=bounds[:-1],
+            stops=bounds[1:],
             scales=np.full(len(self.widths), settings.scale, np.float64),
             loss=loops.LOSSES.index(settings.loss),
             ridge=float(settings.ridge),
@@ -111,44 +128,72 @@ class Pursuit:
         )
 
     @property
+    def n_atoms(self) -> int:
+        return self.atoms.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        """Sparse atoms are held by feature too."""
+        return bytes_of(self.atoms) * (1 + is_sparse(self.atoms)) + bytes_of(self.gram)
+
+    @property
+    def n_entries(self) -> int:
+        return self.atoms.nnz if is_sparse(self.atoms) else self.atoms.size
+
+    @property
     def task_bytes(self) -> int:
-        gram = 0 if self.gram is None else self.gram.nbytes
-        return self.atoms.nbytes + gram + self._tile_rows * self._signal_bytes
+        each = self._signal_bytes(self.atoms.shape[1])
+        return self.nbytes + _tile_rows(each) * each
 
-    @property
-    def _signal_bytes(self) -> int:
+    def _signal_bytes(self, width: int) -> int:
         n_views, k = len(self.widths), self.settings.n_nonzero
-        values = 3 * self.atoms.shape[1] + n_views * self._atoms_at_once
-        return values * self.atoms.itemsize + 8 * n_views * k * (k + 2)
-
-    @property
-    def _tile_rows(self) -> int:
-        return min(TILE_SIGNALS, max(1, TILE_BYTES // self._signal_bytes))
+        if is_sparse(self.atoms):
+            values = 4 * width + k * min(width, n_views * self._code_features)
+        else:
+            values = 3 * width + n_views * self._atoms_at_once
+        return values * self.atoms.dtype.itemsize + 8 * n_views * k * (k + 2)
 
     @property
     def _atoms_at_once(self) -> int:
-        return len(self.atoms) if self.gram is not None else min(len(self.atoms), TILE_ATOMS)
+        return self.n_atoms if self.gram is not None else min(self.n_atoms, TILE_ATOMS)
+
+    @cached_property
+    def _code_features(self) -> int:
+        """The most that the sparse atoms of one code can have."""
+        return int(np.sort(np.diff(self.atoms.indptr))[-self.settings.n_nonzero :].sum())
+
+    @cached_property
+    def _by_feature(self) -> Any:
+        return self.atoms.T.tocsr()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def pursue(
         self,
-        views: Sequence[np.ndarray],
+        views: Sequence[Matrix],
         *,
         candidates: np.ndarray | None = None,
         barred: np.ndarray | None = None,
-    ) -> Iterator[tuple[slice, Tile, int]]:
-        """Code the signals. Yields each run of rows, a tile that starts with them, and how many.
+    ) -> Iterator[tuple[slice, Coded]]:
+        """Each run of the signals, and its codes.
 
-        A signal may use only its row of `candidates`, or any atom but its `barred` one. A tile is
-        valid until the next is asked for.
+        A signal may use only its row of `candidates`, or any atom but its `barred` one.
         """
-        total, rules, columns = len(views[0]), self.rules, view_columns(self.widths)
-        rows = min(total, self._tile_rows)
+        barred = np.full(views[0].shape[0], loops.UNUSED) if barred is None else barred
+        way = self._pursue_sparse if is_sparse(self.atoms) else self._pursue_dense
+        return way(views, candidates, barred)
+
+    def _pursue_dense(
+        self, views: Sequence[Matrix], candidates: np.ndarray | None, barred: np.ndarray
+    ) -> Iterator[tuple[slice, Coded]]:
+        rules, columns = self._rules(self.widths), view_columns(self.widths)
+        rows = min(len(barred), _tile_rows(self._signal_bytes(self.atoms.shape[1])))
         width = self._atoms_at_once if candidates is None else candidates.shape[1]
-        tile = self._empty_tile(rows, width)
+        tile = self._empty_tile(rows, self.atoms.shape[1], width)
         products = aligned_zeros((len(views) * rows * width,), self.atoms.dtype)
         # One compiled signature serves writable arrays and those that a worker has received.
         atoms = _read_only(self.atoms)
-        barred = np.full(total, loops.UNUSED) if barred is None else barred
 
         def correlate(count: int, first: int) -> np.ndarray:
             some = atoms[first : first + width]
@@ -162,7 +207,7 @@ class Pursuit:
             for values, where in zip(signals, columns, strict=True):
                 tile.signals[:count, where] = values
             tile.support[:], tile.coef[:] = loops.UNUSED, 0
-            loops.begin(tile, rules, count)
+            loops.begin(tile, rules, 0, count)
             if candidates is not None:
                 loops.pursue_among(tile, rules, atoms, candidates[span])
             elif self.gram is not None:
@@ -173,29 +218,53 @@ class Pursuit:
                         loops.scan_products(tile, correlate(count, first), first, barred[span])
                     if not loops.take_best(tile, rules, atoms, 0, count, used):
                         break
-            yield span, tile, count
+            yield span, Coded(tile, rules, atoms, count)
+
+    def _pursue_sparse(
+        self, views: Sequence[Matrix], candidates: np.ndarray | None, barred: np.ndarray
+    ) -> Iterator[tuple[slice, Coded]]:
+        dtype, k, n_views = self.atoms.dtype, self.settings.n_nonzero, len(views)
+        atoms = [Compressed(*arrays_of(each, dtype)) for each in (self.atoms, self._by_feature)]
+        n_scores = self.n_atoms if candidates is None else candidates.shape[1]
+        offered = np.empty((len(barred), 0), np.int64) if candidates is None else candidates
+        owners = np.arange(n_views, dtype=np.int32).repeat(np.diff(view_bounds(self.widths)))
+        columns = np.full(len(owners), loops.UNUSED, np.int32)
+        widths = [
+            min(view.shape[1], _most_entries(view) + self._code_features) or 1 for view in views
+        ]
+        rules, width = self._rules(widths), int(view_bounds(widths)[-1])
+        for span, signals in joint_tiles(views, _tile_rows(self._signal_bytes(width)), sparse=True):
+            count = span.stop - span.start
+            tile = self._empty_tile(count, width, n_scores)
+            tile.support[:], tile.coef[:], tile.weights[:] = loops.UNUSED, 0, 1
+            frames = Frames(
+                atoms=aligned_zeros((count * k, width), dtype),
+                sources=np.zeros(count * k, np.int64),
+                features=np.full((count, width), loops.UNUSED, np.int32),
+                views=owners,
+                columns=columns,
+                filled=np.empty(n_views, np.int64),
+                products=np.empty((n_views, n_scores), dtype),
+            )
+            given = Compressed(*arrays_of(join_sparse(signals, dtype), dtype)), *atoms
+            limits = np.ascontiguousarray(offered[span]), barred[span]
+            loops.pursue_sparse(
+                tile, rules._replace(stops=rules.stops.copy()), frames, *given, *limits
+            )
+            yield span, Coded(tile, rules, frames.atoms, count, frames)
 
     def class_errors(
         self,
-        views: Sequence[np.ndarray],
+        views: Sequence[Matrix],
         owners: np.ndarray,
         n_classes: int,
         **limits: np.ndarray | None,
     ) -> np.ndarray:
-        """Signals x classes: the share of the weighted squares that a class's atoms leave."""
-        errors = np.ones((len(views[0]), n_classes))
-        for span, tile, _ in self.pursue(views, **limits):
-            self.add_class_errors(tile, owners, errors[span])
-        return errors
+        runs = self.pursue(views, **limits)
+        return np.concatenate([coded.class_errors(owners, n_classes) for _, coded in runs])
 
-    def add_class_errors(self, tile: Tile, owners: np.ndarray, errors: np.ndarray) -> None:
-        """For a tile's first signals, to `errors` that start at one."""
-        owners = _read_only(owners.astype(np.int32, copy=False))
-        loops.class_errors(tile, self.rules, _read_only(self.atoms), owners, errors)
-
-    def _empty_tile(self, n: int, n_scores: int) -> Tile:
-        dtype, width = self.atoms.dtype, self.atoms.shape[1]
-        n_views, k = len(self.widths), self.settings.n_nonzero
+    def _empty_tile(self, n: int, width: int, n_scores: int) -> Tile:
+        dtype, n_views, k = self.atoms.dtype, len(self.widths), self.settings.n_nonzero
         return Tile(
             signals=aligned_zeros((n, width), dtype),
             weights=aligned_zeros((n, width), dtype),
@@ -216,7 +285,13 @@ class Pursuit:
         )
 
 
+def _tile_rows(signal_bytes: int) -> int:
+    return min(TILE_SIGNALS, max(1, TILE_BYTES // signal_bytes))
+
+
+def _most_entries(rows: Any) -> int:
+    return int((np.diff(rows.indptr) if is_sparse(rows) else np.count_nonzero(rows, axis=1)).max())
+
+
 def _read_only(array: np.ndarray) -> np.ndarray:
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    return read_only(np.ascontiguousarray(array))

@@ -16,6 +16,9 @@ SQUARED, WELSCH, HUBER, CAUCHY = range(4)
 TUNING = (1.0, 2.985, 1.345, 2.385)
 MAD_TO_DEVIATION = 1.4826
 UNUSED = -1
+# Views are padded with zeros to whole vectors, so that no loop has a scalar tail. Saved models
+# hold their atoms this way, so the number is part of the stored format.
+LANES = 16
 
 # Reweighting stops when a round lowers the weighted squares by less than this share. A rough
 # fit is enough to choose the next atom.
@@ -34,9 +37,10 @@ _loop = compiled(allocates=False, fastmath=True, error_model="numpy")
 
 
 class Rules(NamedTuple):
-    """View v is columns `bounds[v]` to `bounds[v + 1]`, in which atoms have length one or zero."""
+    """View v is columns `starts[v]` to `stops[v]`, in which atoms have length one or zero."""
 
-    bounds: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
     scales: np.ndarray  # of each view's noise, or zero to estimate it
     loss: int
     ridge: float
@@ -65,6 +69,29 @@ class Tile(NamedTuple):
     scores: np.ndarray  # 2 x atoms at a time
     factor: np.ndarray  # n x views x k x k: Cholesky factors, with their diagonals inverted
     rhs: np.ndarray  # views x 2 x k
+
+
+class Compressed(NamedTuple):
+    """The arrays of sparse rows."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    starts: np.ndarray
+
+
+class Frames(NamedTuple):
+    """For each signal of a tile, columns for only the features that it or its atoms have.
+
+    In any other the residual is zero, and so adds nothing to any sum.
+    """
+
+    atoms: np.ndarray  # n k x columns: each signal's own copies of those in its code
+    sources: np.ndarray  # n k: which atoms those are
+    features: np.ndarray  # n x columns: what each holds, if anything
+    views: np.ndarray  # of each feature
+    columns: np.ndarray  # of each feature, for the signal in hand
+    filled: np.ndarray  # for that signal, each view's first free column
+    products: np.ndarray  # views x atoms
 
 
 def _larger(_: Any, a: Any, b: Any) -> Any:
@@ -271,7 +298,7 @@ def include_last(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int
     chosen, at = tile.support[n, :count], count - 1
     rhs, step = tile.rhs[0, 0], tile.rhs[0, 1]
     for v in range(len(rules.scales)):
-        lo, hi = rules.bounds[v], rules.bounds[v + 1]
+        lo, hi = rules.starts[v], rules.stops[v]
         atom, weights, spare = atoms[chosen[at], lo:hi], tile.weights[n, lo:hi], tile.spare[lo:hi]
         factor, gain = tile.factor[n, v], tile.gains[n, v]
         for i in range(len(spare)):
@@ -309,7 +336,7 @@ def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last:
     # Squared loss is fitted already, but one more round at the end corrects its rounding.
     rounds, left = int(last) if rules.loss == SQUARED else rules.max_iter, 0.0
     for v in range(len(rules.scales)):
-        lo, hi = rules.bounds[v], rules.bounds[v + 1]
+        lo, hi = rules.starts[v], rules.stops[v]
         signal, weights, pull = tile.signals[n, lo:hi], tile.weights[n, lo:hi], tile.pull[n, lo:hi]
         residual, coef, factor = tile.residual[lo:hi], tile.coef[n, v], tile.factor[n, v]
         spare, scale, exact = tile.spare[lo:hi], rules.scales[v] / tile.units[n, v], False
@@ -355,12 +382,12 @@ def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last:
 
 
 @_loop
-def begin(tile: Tile, rules: Rules, count: int) -> None:
-    """Scale the first `count` signals, and weigh their entries by their own sizes."""
+def begin(tile: Tile, rules: Rules, start: int, stop: int) -> None:
+    """Scale those signals, and weigh their entries by their own sizes."""
     real, n_views = tile.signals.dtype.type, len(rules.scales)
-    for n in range(count):
+    for n in range(start, stop):
         for v in range(n_views):
-            lo, hi = rules.bounds[v], rules.bounds[v + 1]
+            lo, hi = rules.starts[v], rules.stops[v]
             signal, weights = tile.signals[n, lo:hi], tile.weights[n, lo:hi]
             pull = tile.pull[n, lo:hi]
             if rules.loss == SQUARED:
@@ -386,7 +413,7 @@ def begin(tile: Tile, rules: Rules, count: int) -> None:
         for v in range(n_views):
             tile.gains[n, v] /= np.sqrt(total) if total > 0 else 1.0
             tile.left[n, v] *= tile.gains[n, v] ** 2
-            pull, gain = tile.pull[n, rules.bounds[v] : rules.bounds[v + 1]], real(tile.gains[n, v])
+            pull, gain = tile.pull[n, rules.starts[v] : rules.stops[v]], real(tile.gains[n, v])
             for i in range(len(pull)):
                 pull[i] *= gain
         tile.active[n], tile.best_score[n] = total > 0, 0
@@ -451,7 +478,7 @@ def pursue_among(tile: Tile, rules: Rules, atoms: np.ndarray, candidates: np.nda
     for n in range(len(candidates)):
         for used in range(tile.support.shape[1]):
             for v in range(n_views):
-                lo, hi = rules.bounds[v], rules.bounds[v + 1]
+                lo, hi = rules.starts[v], rules.stops[v]
                 weighted_products(tile.pull[n, lo:hi], atoms, lo, candidates[n], products)
                 add_squares(products, v > 0, scores)
             for atom in tile.support[n, :used]:
@@ -460,6 +487,92 @@ def pursue_among(tile: Tile, rules: Rules, atoms: np.ndarray, candidates: np.nda
             tile.best[n], tile.best_score[n] = candidates[n, position(scores, top)], top
             if not take_best(tile, rules, atoms, n, n + 1, used):
                 break
+
+
+@_loop
+def admit(
+    rows: Compressed, row: int, frames: Frames, rules: Rules, n: int, out: np.ndarray
+) -> None:
+    """Write a sparse row in signal n's columns, which gain any features that they lack."""
+    for at in range(rows.starts[row], rows.starts[row + 1]):
+        feature = rows.indices[at]
+        if frames.columns[feature] == UNUSED:
+            v = frames.views[feature]
+            frames.columns[feature] = column = frames.filled[v]
+            frames.features[n, column], frames.filled[v] = feature, column + 1
+            rules.stops[v] = (column // LANES + 1) * LANES
+        out[frames.columns[feature]] = rows.values[at]
+
+
+@_loop
+def correlate_all(
+    pull: np.ndarray, frames: Frames, rules: Rules, n: int, by_feature: Compressed
+) -> None:
+    for v in range(len(rules.scales)):
+        products = frames.products[v]
+        for column in range(rules.starts[v], frames.filled[v]):
+            feature, value = frames.features[n, column], pull[column]
+            first, stop = by_feature.starts[feature], by_feature.starts[feature + 1]
+            values, atoms = by_feature.values[first:stop], by_feature.indices[first:stop]
+            for at in range(len(atoms)):
+                products[np.uintp(atoms[at])] += value * values[at]
+
+
+@_loop
+def correlate_some(
+    pull: np.ndarray, frames: Frames, atoms: Compressed, candidates: np.ndarray
+) -> None:
+    for j in range(len(candidates)):
+        for at in range(atoms.starts[candidates[j]], atoms.starts[candidates[j] + 1]):
+            feature = atoms.indices[at]
+            if (column := frames.columns[feature]) != UNUSED:
+                frames.products[frames.views[feature], j] += pull[column] * atoms.values[at]
+
+
+@_loop
+def pursue_sparse(
+    tile: Tile,
+    rules: Rules,
+    frames: Frames,
+    signals: Compressed,
+    atoms: Compressed,
+    by_feature: Compressed,
+    candidates: np.ndarray,
+    barred: np.ndarray,
+) -> None:
+    """Code each signal in its own frame, on its candidates or, with none, on any but one atom.
+
+    The tile's support is rows of `frames.atoms`.
+    """
+    n_views, k, is_limited = len(rules.scales), tile.support.shape[1], candidates.shape[1] > 0
+    scores = tile.scores[0, : frames.products.shape[1]]
+    for n in range(len(barred)):
+        for v in range(n_views):
+            frames.filled[v] = rules.stops[v] = rules.starts[v]
+        admit(signals, n, frames, rules, n, tile.signals[n])
+        begin(tile, rules, n, n + 1)
+        for used in range(k):
+            frames.products[:] = 0
+            if is_limited:
+                correlate_some(tile.pull[n], frames, atoms, candidates[n])
+            else:
+                correlate_all(tile.pull[n], frames, rules, n, by_feature)
+            for v in range(n_views):
+                add_squares(frames.products[v], v > 0, scores)
+            for atom in frames.sources[n * k : n * k + used]:
+                scores[position(candidates[n], atom) if is_limited else atom] = 0
+            if barred[n] != UNUSED:
+                scores[barred[n]] = 0
+            top, copy = largest(scores), n * k + used
+            best = position(scores, top)
+            frames.sources[copy] = candidates[n, best] if is_limited else best
+            admit(atoms, frames.sources[copy], frames, rules, n, frames.atoms[copy])
+            tile.best[n], tile.best_score[n] = copy, top
+            if not take_best(tile, rules, frames.atoms, n, n + 1, used):
+                break
+        for v in range(n_views):
+            for feature in frames.features[n, rules.starts[v] : frames.filled[v]]:
+                frames.columns[feature] = UNUSED
 
 
 @_loop
@@ -510,7 +623,7 @@ def class_errors(
     for n in range(len(errors)):
         support = tile.support[n]
         for v in range(n_views):
-            lo, hi = rules.bounds[v], rules.bounds[v + 1]
+            lo, hi = rules.starts[v], rules.stops[v]
             signal, weights = tile.signals[n, lo:hi], tile.weights[n, lo:hi]
             residual = tile.residual[lo:hi]
             whole = weighted_squares(signal, weights)

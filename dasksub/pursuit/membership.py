@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasksub.base.scorer import Scorer
+from dasksub.data.matrices import Matrix, has_values
 from dasksub.engine.kernels import Block, Results
-from dasksub.linalg.dense import joint_tiles
+from dasksub.linalg.dense import joint_tiles, row_squares
 from dasksub.pursuit.bank import SAME_SAMPLE, AtomBank
 
 # A landmark that its cluster does not explain at all still belongs to it.
@@ -35,32 +36,36 @@ class ClusterScorer(Scorer):
         return self.gallery.task_bytes
 
     @property
+    def takes_sparse(self) -> bool:
+        return True
+
+    @property
     def operations(self) -> int:
         coder = self.gallery.coder
-        return 2 * coder.atoms.size * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
+        return 2 * coder.n_entries * (1 if self.gallery.n_neighbors else coder.settings.n_nonzero)
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
-        runs = joint_tiles(views, self.gallery.run_rows)
+        runs = joint_tiles(views, self.gallery.run_rows, sparse=self.gallery.is_sparse)
         return np.concatenate([self._scores(run) for _, run in runs])
 
     def _scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
         gallery, points = self.gallery, self.gallery.prepare(views)
         nearest = gallery.nearest(points)
         gaps = points - gallery.coder.atoms[nearest[:, 0]]
-        new = np.vecdot(gaps, gaps) > SAME_SAMPLE**2
-        scores = np.zeros((len(points), self.count))
+        new = row_squares(gaps) > SAME_SAMPLE**2
+        scores = np.zeros((points.shape[0], self.count))
         own = 1 if self.own_scores is None else self.own_scores[nearest[:, 0]]
-        scores[np.arange(len(points)), self.owners[nearest[:, 0]]] = own
+        scores[np.arange(points.shape[0]), self.owners[nearest[:, 0]]] = own
         if new.any():
             offered = nearest[new] if gallery.n_neighbors else None
             scores[new] = self._explained(points[new], offered)
-        scores[~points.any(axis=1)] = np.nan
+        scores[~has_values(points)] = np.nan
         return scores
 
-    def _explained(self, points: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
+    def _explained(self, points: Matrix, candidates: np.ndarray | None) -> np.ndarray:
         coder, views = self.gallery.coder, self.gallery.split(points)
         if candidates is None:
-            coder = coder.prepared_for(len(points))
+            coder = coder.prepared_for(points.shape[0])
         return 1 - coder.class_errors(views, self.owners, self.count, candidates=candidates)
 
 
@@ -77,8 +82,8 @@ def landmark_scores(gallery: AtomBank, labels: np.ndarray, codes: np.ndarray) ->
 
 
 def cluster_block(block: Block, scorer: ClusterScorer) -> Results:
-    labels = np.empty(len(block.rows), np.int32)
-    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows):
+    labels = np.empty(block.n_rows, np.int32)
+    for span, views in joint_tiles(block.arrays, scorer.gallery.run_rows, sparse=True):
         scores = scorer.scores(*views)
         labels[span] = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
     return {"label": labels}

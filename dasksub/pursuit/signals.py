@@ -16,7 +16,8 @@ from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.atoms import read_atoms, require_atoms
 from dasksub.pursuit.coefficients import GivenAtoms, code_block
-from dasksub.pursuit.greedy import Pursuit, PursuitSettings, join_unit_views
+from dasksub.pursuit.greedy import Pursuit, PursuitSettings
+from dasksub.pursuit.layout import join_unit_views
 from dasksub.pursuit.loops import LOSSES
 
 if TYPE_CHECKING:
@@ -125,8 +126,9 @@ def srmp(
     columns = _columns(views, settings.n_nonzero, dtype, weights)
     needs = Needs(
         task=coder.task_bytes + lengths.nbytes,
-        operations=2 * joined.size * settings.n_nonzero,
+        operations=2 * coder.n_entries * settings.n_nonzero,
         advice="Each worker holds the dictionary; pass out= to keep the codes on disk",
+        sparse=True,
     )
     work = code_block, GivenAtoms(coder, lengths, shapes), columns, client, output
     facts = {"loss": loss, "n_atoms": atoms.n_rows}

@@ -1,9 +1,11 @@
 """Puts the features of a view on one footing, in a way that gross errors cannot upset."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.linalg.dense import tiles
 
 # A view with this share of zeros is counts or the like, whose zeros and sizes carry the meaning.
@@ -27,12 +29,13 @@ class Standardizer:
     spread: np.ndarray
 
     @classmethod
-    def of(cls, view: np.ndarray) -> Standardizer | None:
+    def of(cls, view: Any) -> Standardizer | None:
         """The standardizer for these rows, or None for a sparse view."""
-        rows = view[:: -(-len(view) // MAX_ROWS)]
-        if np.count_nonzero(rows) <= (1 - SPARSE_SHARE) * rows.size:
+        rows = view[:: -(-view.shape[0] // MAX_ROWS)]
+        filled = rows.count_nonzero() if is_sparse(rows) else np.count_nonzero(rows)
+        if filled <= (1 - SPARSE_SHARE) * rows.shape[0] * rows.shape[1]:
             return None
-        rows = np.sort(rows.astype(np.float64), axis=0)
+        rows = np.sort(as_dense(rows).astype(np.float64), axis=0)
         low, high = rows[np.round(np.multiply(QUANTILES, len(rows) - 1)).astype(int)]
         margin = (high - low) / 2
         # A feature that is nearly always the same is rare rather than wrong, so it is left whole.
@@ -43,8 +46,8 @@ class Standardizer:
         deviation = np.where(high > low, shares.std(axis=0), 1)
         return cls(low, high, low + span * shares.mean(axis=0), span * deviation)
 
-    def apply(self, view: np.ndarray) -> np.ndarray:
-        out = np.ones((len(view), len(self.centre) + 1), np.float32)
+    def apply(self, view: Any) -> np.ndarray:
+        out = np.ones((view.shape[0], len(self.centre) + 1), np.float32)
         step = max(1, (1 << 17) // out.shape[1])
         for span, rows in tiles(view, size=step):
             out[span, :-1] = (np.clip(rows, self.low, self.high) - self.centre) / self.spread

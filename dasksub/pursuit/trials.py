@@ -8,6 +8,7 @@ import numpy as np
 from dasksub.base.calibration import Calibration
 from dasksub.base.probes import draw_probes, in_turns, shares_of
 from dasksub.base.scorer import Scores
+from dasksub.data.matrices import Matrix
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.votes import Votes
 
@@ -22,7 +23,7 @@ CALIBRATION_OPERATIONS = 3e10
 
 
 def choose_recipe(
-    recipes: Sequence[Recipe], views: Sequence[np.ndarray], owners: np.ndarray, totals: np.ndarray
+    recipes: Sequence[Recipe], views: Sequence[Matrix], owners: np.ndarray, totals: np.ndarray
 ) -> Recipe:
     """The most accurate, where each class has the say of its total weight."""
     if len(recipes) == 1:
@@ -84,7 +85,9 @@ def with_shortlist(votes: Votes) -> Votes:
 
 
 def calibrate(votes: Votes, totals: np.ndarray) -> Calibration | None:
-    most = max(HELD_OUT, int(CALIBRATION_OPERATIONS / votes.operations))
+    # As for dense atoms, so that the form of the data changes no result.
+    operations = votes.operations_at(votes.gallery.coder.atoms.shape[1])
+    most = max(HELD_OUT, int(CALIBRATION_OPERATIONS / operations))
     probes = _probes(votes.owners)[:most]
     weights = np.ones(len(probes)) if votes.atom_weights is None else votes.atom_weights[probes]
     runs = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from dasksub.base.support import Explainer, Support
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.dense import joint_tiles
 from dasksub.pursuit.bank import AtomBank
-from dasksub.pursuit.loops import Tile
+from dasksub.pursuit.greedy import Coded
 
 # A class with more samples has more of them in a code. Its share of a query grows about as this
 # power of their number, so a weight enters its score by the same power.
@@ -39,46 +40,54 @@ class Votes(Scorer):
         return self.gallery.task_bytes
 
     @property
+    def takes_sparse(self) -> bool:
+        return True
+
+    @property
     def operations(self) -> int:
+        return self.operations_at(-(-self.gallery.coder.n_entries // len(self.gallery)))
+
+    def operations_at(self, width: int) -> int:
+        """If each atom had so many entries."""
         coder, offered = self.gallery.coder, self.gallery.n_neighbors
-        (n_atoms, width), steps = coder.atoms.shape, coder.settings.n_nonzero
+        n_atoms, steps = coder.n_atoms, coder.settings.n_nonzero
         searches = n_atoms + steps * offered if offered else steps * n_atoms
         return 2 * width * (searches + steps**3)
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
-        runs = joint_tiles(views, self.gallery.run_rows)
+        runs = joint_tiles(views, self.gallery.run_rows, sparse=self.gallery.is_sparse)
         return np.concatenate([self._scores(self.gallery.prepare(run)) for _, run in runs])
 
     def held_out(self, atoms: np.ndarray) -> np.ndarray:
         """The scores of those atoms, each coded on the others."""
         return self._scores(self.gallery.coder.atoms[atoms], atoms)
 
-    def _scores(self, points: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        scores = np.empty((len(points), self.n_classes))
-        for rows, tile in self.codes(points, own):
-            scores[rows] = self.scores_of(tile, len(rows))
+    def _scores(self, points: Any, own: np.ndarray | None = None) -> np.ndarray:
+        scores = np.empty((points.shape[0], self.n_classes))
+        for rows, coded in self.codes(points, own):
+            scores[rows] = self.scores_of(coded)
         return scores
 
     def codes(
-        self, points: np.ndarray, own: np.ndarray | None = None
-    ) -> Iterator[tuple[np.ndarray, Tile]]:
-        """Some of the points, and a tile that starts with their codes and lasts until the next."""
-        gallery, far = self.gallery, np.arange(len(points))
+        self, points: Any, own: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, Coded]]:
+        """Some of the points, and their codes, which last until the next."""
+        gallery, far = self.gallery, np.arange(points.shape[0])
         if gallery.n_neighbors:
             offered, gaps = self.nearest(points, gallery.n_neighbors, own)
             near, far = np.flatnonzero(gaps <= self.reach), np.flatnonzero(gaps > self.reach)
             if len(near):
                 views = gallery.split(points[near])
-                for span, tile, _ in gallery.coder.pursue(views, candidates=offered[near]):
-                    yield near[span], tile
+                for span, coded in gallery.coder.pursue(views, candidates=offered[near]):
+                    yield near[span], coded
         if len(far):
             coder = gallery.coder.prepared_for(len(far)) if own is None else gallery.coder
             barred = None if own is None else own[far]
-            for span, tile, _ in coder.pursue(gallery.split(points[far]), barred=barred):
-                yield far[span], tile
+            for span, coded in coder.pursue(gallery.split(points[far]), barred=barred):
+                yield far[span], coded
 
     def nearest(
-        self, points: np.ndarray, count: int, own: np.ndarray | None
+        self, points: Any, count: int, own: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each point's nearest atoms but its `own`, and the distance to the first."""
         count = min(count + (own is not None), len(self.gallery))
@@ -89,12 +98,9 @@ class Votes(Scorer):
         gaps = np.take_along_axis(found.distances, others[:, :1], axis=1)[:, 0]
         return np.take_along_axis(found.indices, others, axis=1), gaps
 
-    def scores_of(self, tile: Tile, count: int) -> np.ndarray:
-        errors, (class_factors, atom_factors) = np.ones((count, self.n_classes)), self._factors
-        if atom_factors is not None:
-            tile = tile._replace(coef=tile.coef * atom_factors[tile.support][:, None])
-        self.gallery.coder.add_class_errors(tile, self.owners, errors)
-        return (1 - errors) * class_factors
+    def scores_of(self, coded: Coded) -> np.ndarray:
+        class_factors, atom_factors = self._factors
+        return (1 - coded.class_errors(self.owners, self.n_classes, atom_factors)) * class_factors
 
     @cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -114,11 +120,10 @@ class AtomsInUse(Explainer):
     numbers: np.ndarray  # each atom's row
 
     def support(self, depth: int, *views: np.ndarray) -> Support:
-        votes, found = self.scorer, Support.empty(len(views[0]), depth)
-        for rows, tile in votes.codes(votes.gallery.prepare(views)):
-            atoms = tile.support[: len(rows)]
-            found.codes[rows] = codes = votes.scores_of(tile, len(rows)).argmax(axis=1)
+        votes, found = self.scorer, Support.empty(views[0].shape[0], depth)
+        for rows, coded in votes.codes(votes.gallery.prepare(views)):
+            atoms = coded.support
+            found.codes[rows] = codes = votes.scores_of(coded).argmax(axis=1)
             own = (atoms >= 0) & (votes.owners[atoms] == codes[:, None])
-            coef = (tile.coef[: len(rows)] * tile.units[: len(rows), :, None]).mean(axis=1)
-            found.fill(rows, self.numbers[atoms], coef * own)
+            found.fill(rows, self.numbers[atoms], coded.coef.mean(axis=1) * own)
         return found

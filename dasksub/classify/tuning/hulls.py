@@ -144,7 +144,7 @@ def choose_mu(hulls: Hulls, gallery: Gallery, mu: float | None, anchor: str) -> 
     probes = probes_for(gallery, operations)
     if not len(probes.codes) or (mu and _is_about_even(gallery)):
         return mu or _USUAL_MU * gallery.unit_weight * hulls.unit**2, USUAL_POWER
-    points = hulls.points(probes.values)
+    points = hulls.frame.moved(probes.values)
     lengths = row_squares(points)
     # A few wild values can be nearly all of the total variance.
     typical = float(np.median(squared_distances(points, median_row(points))))

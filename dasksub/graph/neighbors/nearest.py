@@ -1,12 +1,14 @@
 """Exact nearest neighbours from tiles of a matrix product, with no n x n matrix."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from dasksub.data.matrices import is_sparse
 from dasksub.engine.compiler import compiled
-from dasksub.linalg.dense import unit_rows
+from dasksub.linalg.dense import row_squares, unit_rows
+from dasksub.linalg.held import dense_product
 
 Metric = Literal["abs_cosine", "euclidean"]
 
@@ -40,8 +42,8 @@ class Neighbors:
 
 
 def nearest_neighbors(
-    queries: np.ndarray,
-    references: np.ndarray,
+    queries: Any,
+    references: Any,
     n_neighbors: int,
     metric: Metric,
     *,
@@ -53,7 +55,7 @@ def nearest_neighbors(
     Parameters
     ----------
     queries, references : arrays of shape (n_queries, d) and (n_references, d)
-        The search runs in float32 if both are float32.
+        The search runs in float32 if both are float32. Either both are sparse or neither is.
     n_neighbors : int
     metric : "abs_cosine" or "euclidean"
         The first is 1 - |cos|, which compares lines through the origin. A zero row is at
@@ -71,33 +73,39 @@ def nearest_neighbors(
     """
     # Among themselves, each pair's product serves both of its rows.
     mutual = queries is references and query_start == reference_start
-    dtype = np.result_type(queries, references, np.float32)
-    queries, references = np.asarray(queries, dtype), np.asarray(references, dtype)
+    dtype = np.result_type(queries.dtype, references.dtype, np.float32)
+    queries, references = queries.astype(dtype, copy=False), references.astype(dtype, copy=False)
+    n_queries, n_references, sparse = queries.shape[0], references.shape[0], is_sparse(queries)
     angular = metric == "abs_cosine"
     if angular:
         queries, references = unit_rows(queries), unit_rows(references)
-        offsets = np.zeros(len(references), dtype)
+        offsets = np.zeros(n_references, dtype)
+    elif sparse:
+        offsets = row_squares(references).astype(dtype) / 2
     else:
         # |q|^2 - 2 q.r + |r|^2 cancels badly far from the origin.
-        centre = references.sum(axis=0) / max(len(references), 1)
+        centre = references.sum(axis=0) / max(n_references, 1)
         queries, references = queries - centre, references - centre
         offsets = np.einsum("ij,ij->i", references, references) / 2
 
-    indices = np.full((len(queries), n_neighbors), MISSING, np.int64)
+    indices = np.full((n_queries, n_neighbors), MISSING, np.int64)
     closeness = np.full(indices.shape, -np.inf, dtype)
-    own = np.full(len(queries), MISSING, np.int64)
+    own = np.full(n_queries, MISSING, np.int64)
     if query_start is not None:
-        own[:] = query_start + np.arange(len(queries))
-    buffer = np.empty(min(len(queries), QUERY_TILE) * min(len(references), REFERENCE_TILE), dtype)
-    for top in range(0, len(queries) if n_neighbors else 0, QUERY_TILE):
+        own[:] = query_start + np.arange(n_queries)
+    buffer = np.empty(min(n_queries, QUERY_TILE) * min(n_references, REFERENCE_TILE), dtype)
+    for top in range(0, n_queries if n_neighbors else 0, QUERY_TILE):
         rows = slice(top, top + QUERY_TILE)
-        for left in range(top * mutual, len(references), REFERENCE_TILE):
+        for left in range(top * mutual, n_references, REFERENCE_TILE):
             columns = slice(left, left + REFERENCE_TILE)
             asking, offered = queries[rows], references[columns]
-            products = buffer[: len(asking) * len(offered)].reshape(len(asking), -1)
-            np.matmul(asking, offered.T, out=products)
+            if sparse:
+                products = dense_product(asking, offered.T)
+            else:
+                products = buffer[: len(asking) * len(offered)].reshape(len(asking), -1)
+                np.matmul(asking, offered.T, out=products)
             if mutual:
-                skipped = len(asking) * (left == top)
+                skipped = len(products) * (left == top)
                 others = indices[columns], closeness[columns]
                 _offer_rows(
                     products, offsets[rows], angular, reference_start + top, skipped, *others
@@ -114,7 +122,8 @@ def nearest_neighbors(
 
     if angular:
         return Neighbors(indices, np.maximum(1 - closeness, 0))
-    squared = np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * closeness
+    lengths = row_squares(queries) if sparse else np.einsum("ij,ij->i", queries, queries)
+    squared = lengths[:, None] - 2 * closeness
     return Neighbors(indices, np.sqrt(np.maximum(squared, 0)))
 
 
