@@ -4,8 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from dasksub.data.matrices import Matrix, as_dense, is_sparse
-from dasksub.linalg.dense import tiles
+from dasksub.data.matrices import (
+    Matrix,
+    is_sparse,
+)
+from dasksub.linalg.dense import column_ranges, tiles
+from dasksub.linalg.products import product
 
 # Rows are copies if they differ by under this share of the distance between typical rows.
 _TOLERANCE = 1e-4
@@ -18,15 +22,13 @@ def first_copies(rows: Matrix) -> np.ndarray:
     if not rows.shape[0]:
         return np.zeros(0, np.intp)
     # Each feature has an equal say, whatever its units.
-    ranges = as_dense(rows.max(axis=0)).astype(float) - as_dense(rows.min(axis=0))
+    low, high = column_ranges(rows)
+    ranges = high.astype(float) - low
     directions = _directions(rows.shape[1]) / np.where(ranges > 1e-300, ranges, 1)[:, None]
     places = np.empty((rows.shape[0], _DIRECTIONS))
-    first_place = rows[:1] @ directions if is_sparse(rows) else None
     for span, tile in tiles(rows, np.float64, sparse=True):
-        if first_place is None:
-            places[span] = (tile - rows[0]) @ directions
-        else:
-            places[span] = tile @ directions - first_place
+        places[span] = product(tile if is_sparse(tile) else tile - rows[0], directions)
+    places -= places[0] * is_sparse(rows)
     order = np.argsort(places[:, 0], kind="stable")
     places = places[order]
     spread = np.median(np.abs(places - places[len(places) // 2]))
