@@ -9,7 +9,7 @@ import numpy as np
 
 from dasksub.classify.codes import HullCodes
 from dasksub.classify.estimator import GalleryClassifier, GalleryFit, Settings, Settled, given
-from dasksub.classify.fit import GalleryReader, Retention, row_values
+from dasksub.classify.fit import GalleryReader, Retention
 from dasksub.classify.gallery import Gallery, as_given
 from dasksub.classify.hulls import Hulls
 from dasksub.classify.kernel_hulls import LandmarkFeatures, kernel_energies, kernel_scorer
@@ -185,7 +185,7 @@ class DSL(GalleryClassifier):
             places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
             kept[order] = places < rank
         sizes = np.minimum(counts, rank)
-        values = int(sizes @ (sizes // 3 + row_values(source)) + 3 * sizes.max() ** 2)
+        values = int(sizes @ (sizes // 3 + source.row_values) + 3 * sizes.max() ** 2)
         return Retention(kept, counts > rank, int(sizes.max()), values)
 
     def _settings(self) -> Settings:

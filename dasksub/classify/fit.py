@@ -43,15 +43,10 @@ class Retention(NamedTuple):
         """`side` is that of the largest square matrix that the fit decomposes."""
         summed = worth_summing(labels.counts, width := source.n_features)
         kept = np.append(~summed | all_rows, False)[labels.codes]
-        values = int(kept.sum()) * row_values(source) + int(summed.sum()) * width**2
+        values = int(kept.sum()) * source.row_values + int(summed.sum()) * width**2
         if source.is_sparse:  # each small class has its Gram matrix, and blends of its samples
             values += int(np.square(labels.counts[~summed], dtype=float).sum() * 1.5) + 2 * side**2
         return cls(kept, summed, width, values)
-
-
-def row_values(source: Source) -> int:
-    """About how many numbers a row takes, with the indices of a sparse one."""
-    return source.row_bytes // source.dtype.itemsize
 
 
 def memory_needs(source: Source, retention: Retention) -> Needs:

@@ -23,7 +23,7 @@ AFFINITIES = ("lrr", "dense", "angle", "whitened", "distance", "standardized")
 # The power that the LRR paper's authors use, and the most rows for which n² weights are cheap.
 DENSE_POWER, MAX_DENSE_ROWS = 4.0, 2000
 # Further principal axes add mostly noise: to any geometry, to plain ones, and to half-white ones.
-_MOST_AXES, _PLAIN_AXES, _HALF_WHITE_AXES = 256, 64, 96
+MOST_AXES, _PLAIN_AXES, _HALF_WHITE_AXES = 256, 64, 96
 # LRR's closed form is taken where Z has these traces for each cluster, but at most these in all.
 _CLUSTER_TRACES, _MOST_TRACES = np.array([3, 8]), np.array([64, 128])
 # Rows with this share of zeros are counts or the like, whose zeros carry the meaning.
@@ -126,7 +126,7 @@ class Axes:
 
     def __init__(self, rows: Matrix, footing: Footing) -> None:
         # Without their mean, rows far from the origin keep their differences in float32.
-        self.footing, (directions, mean) = footing, without_mean(footing.apply(rows), _MOST_AXES)
+        self.footing, (directions, mean) = footing, without_mean(footing.apply(rows), MOST_AXES)
         span = np.column_stack([mean.astype(np.float32), _leading_axes(directions)])
         self._basis = scipy.linalg.qr(span, mode="economic", check_finite=False)[0]
         self._offsets, self._mean = directions @ self._basis, mean @ self._basis
@@ -223,10 +223,10 @@ def _principal(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _leading_axes(rows: Any) -> np.ndarray:
     """Columns that about span the leading principal axes, by subspace iteration."""
     n, d = rows.shape
-    if min(n, d) <= _MOST_AXES:
+    if min(n, d) <= MOST_AXES:
         return np.eye(d, dtype=np.float32) if d <= n else rows.T
     products = rows @ rows.T if n < d else rows.T @ rows
-    axes = np.random.default_rng(0).standard_normal((min(n, d), _MOST_AXES), np.float32)
+    axes = np.random.default_rng(0).standard_normal((min(n, d), MOST_AXES), np.float32)
     for _ in range(3):
         axes = scipy.linalg.lu(products @ axes, permute_l=True, check_finite=False)[0]
     return rows.T @ axes if n < d else axes

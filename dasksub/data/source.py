@@ -126,6 +126,11 @@ class Source(ABC):
         return math.ceil(self.entries.per_row * (self.dtype.itemsize + _INDEX_BYTES)) + _INDEX_BYTES
 
     @property
+    def row_values(self) -> int:
+        """How many values would take `row_bytes`."""
+        return self.row_bytes // self.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         if self.entries is None:
             return self.n_rows * self.dense_row_bytes

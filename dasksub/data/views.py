@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any, Unpack
 
 import numpy as np
@@ -18,6 +19,7 @@ from dasksub.data.alignment import (
 )
 from dasksub.data.axes import dims_of
 from dasksub.data.inputs import Reading, open_samples
+from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
 from dasksub.data.sparse_zarr import is_sparse_group
 from dasksub.errors import InputError
@@ -42,9 +44,17 @@ class Views:
         return f"view {self.names[at]!r}" if self.names else f"view {at}"
 
     def matching(
-        self, widths: Sequence[int], names: Sequence[str] | None, owner: str, me: str = "X"
+        self,
+        widths: Sequence[int],
+        names: Sequence[str] | None,
+        owner: str,
+        me: str = "X",
+        *,
+        features: Sequence[Any] = (),
+        allow_missing: bool = False,
     ) -> Views:
-        """These views in the order of `owner`'s, or an error that calls them `me`."""
+        """These views, and their named `features`, in the order of `owner`'s, or an error that
+        calls them `me`."""
         if len(self.sources) != len(widths):
             raise InputError(f"{me} has {len(self.sources)} view(s), but {owner} has {len(widths)}")
         views = self
@@ -53,6 +63,8 @@ class Views:
                 mine, theirs = ", ".join(self.names), ", ".join(names)
                 raise InputError(f"{me} has the views {mine}, but {owner} has {theirs}")
             views = Views(tuple(self.sources[self.names.index(n)] for n in names), tuple(names))
+        pairs = zip_longest(views.sources, features)
+        views = Views(tuple(in_order_of(*pair, allow_missing) for pair in pairs), views.names)
         for at, (given, expected) in enumerate(zip(views.widths, widths, strict=True)):
             if given != expected:
                 which = me if len(widths) == 1 else f"{views.label(at)} of {me}"

@@ -75,6 +75,10 @@ class AtomBank:
             self.standardizers, replace(self.coder, settings=settings), recipe.n_neighbors
         )
 
+    def has_atoms_of(self, other: AtomBank) -> bool:
+        own, others = self.coder.atoms, other.coder.atoms
+        return own.shape == others.shape and not (own != others).sum()
+
     def __len__(self) -> int:
         return self.coder.n_atoms
 

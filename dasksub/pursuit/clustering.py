@@ -10,6 +10,7 @@ import numpy as np
 from dasksub.base.apply import apply
 from dasksub.base.clusterer import Clusterer
 from dasksub.base.model import Footprint, attributes_of, seed_of
+from dasksub.clusters.geometries import MOST_AXES
 from dasksub.clusters.stability import stability_of
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
@@ -186,7 +187,7 @@ class SRMPClustering(Clusterer, PursuitModel):
         )
 
         def code(engine: Engine, gallery: AtomBank) -> Edges:
-            if np.array_equal(gallery.coder.atoms, self.gallery_.coder.atoms):
+            if gallery.has_atoms_of(self.gallery_):
                 return Edges(self.graph_neighbors_, self.graph_weights_)
             return code_on_others(engine, gallery)
 
@@ -237,7 +238,7 @@ class SRMPClustering(Clusterer, PursuitModel):
         progress, seed = blocks.engine.progress, seed_of(self.random_state)
         progress.step("drawing landmarks")
         landmarks = draw_landmarks(blocks, views, size, seed)
-        count = len(landmarks[0])
+        count = landmarks[0].shape[0]
         if not count:
             raise InputError("every sample that was drawn is zero in every view")
         self._require_samples(count, "different sample(s) that are not all zero")
@@ -268,7 +269,7 @@ class SRMPClustering(Clusterer, PursuitModel):
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """The cluster of each sample, by the rule that labelled the training samples."""
         views, scorer = self._open_queries(X, **reading), self._scorer()
-        needs = Needs(task=scorer.task_bytes, operations=scorer.operations)
+        needs = Needs(task=scorer.task_bytes, operations=scorer.operations, sparse=True)
         return apply(views, cluster_block, scorer, COLUMNS, client, title="SRMP", needs=needs)[
             "label"
         ]
@@ -288,11 +289,14 @@ def _scorer_of(fitted: Mapping[str, Any]) -> ClusterScorer:
 
 
 def memory_needs(views: Views, n_landmarks: int, keeps_labels: bool) -> Needs:
-    values = n_landmarks * sum(views.widths)
+    values = n_landmarks * sum(source.row_values for source in views.sources)
+    # The principal axes are dense, whatever the rows are.
+    axes = min(n_landmarks, MOST_AXES) * sum(views.widths) * any(s.is_sparse for s in views.sources)
     return Needs(
         task=16 * values + 32 * min(RUN_VALUES, views.n_rows * sum(views.widths)),
         row=32,
-        driver=48 * values + 8000 * n_landmarks + keeps_labels * 8 * views.n_rows,
+        driver=48 * values + 32 * axes + 8000 * n_landmarks + keeps_labels * 8 * views.n_rows,
         operations=2 * values,
         advice="Memory grows with max_landmarks x features",
+        sparse=True,
     )

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from dasksub.clusters.graphs import Graph, PointGraph
+from dasksub.data.matrices import Matrix, side_by_side
 from dasksub.engine.kernels import Block
 from dasksub.pursuit.bank import Recipe
 
@@ -55,5 +56,5 @@ class CodeGraph(Graph):
         )
 
 
-def join_block(block: Block, _: None) -> np.ndarray:
-    return np.hstack(block.arrays)
+def join_block(block: Block, _: None) -> Matrix:
+    return side_by_side(block.arrays)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dasksub.clusters.geometries import Axes, Footing, geometries_of
 from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.clusters.table import Table, fill_table, final_cut
+from dasksub.data.matrices import Matrix, has_values, side_by_side
 from dasksub.data.source import spans
 from dasksub.data.views import Views
 from dasksub.engine.blas import blas_threads
@@ -16,6 +18,7 @@ from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.runners import local_threads
 from dasksub.linalg.copies import distinct_rows
+from dasksub.linalg.held import compact
 from dasksub.outliers.second_look import screen_blocks, with_rescued
 from dasksub.pursuit.bank import AtomBank, Recipe, edges_of
 from dasksub.pursuit.codes import CodeGraph, Edges, join_block
@@ -42,20 +45,21 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
     return min(views.n_rows, limit or max(default, 10 * (n_clusters or 0)))
 
 
-def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[np.ndarray]:
+def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[Matrix]:
     """The views of a uniform draw and of rare clusters, less blank rows and repeats."""
     rows = blocks.sample(size, seed)
-    rows = rows[rows.any(axis=1)]
-    if size < views.n_rows and len(rows):
+    rows = rows[has_values(rows)]
+    if size < views.n_rows and rows.shape[0]:
         joined = blocks.derive(join_block, None) if views.sources[1:] else blocks
         with blas_threads(1):
             rescued = screen_blocks(joined, rows, views.n_rows, seed).rescued[: size // 10]
-        rows = with_rescued(rows[: size - len(rescued)], rescued, seed)
-    return np.split(rows[distinct_rows(rows)], np.cumsum(views.widths)[:-1], axis=1)
+        rows = with_rescued(rows[: size - rescued.shape[0]], rescued, seed)
+    rows, ends = rows[distinct_rows(rows)], np.cumsum([0, *views.widths])
+    return [compact(rows[:, start:stop]) for start, stop in pairwise(ends)]
 
 
 def cluster_landmarks(
-    views: Sequence[np.ndarray],
+    views: Sequence[Matrix],
     recipes: Sequence[Recipe],
     code: Coded,
     n_clusters: int | None,
@@ -67,12 +71,12 @@ def cluster_landmarks(
     Unless `codes_only`, graphs of nearest neighbours compete with those of the codes.
     """
     trial = max(TRIAL_LANDMARKS, 10 * (n_clusters or 0))
-    if recipes[1:] and len(views[0]) > trial:
+    if recipes[1:] and views[0].shape[0] > trial:
         some = [view[:trial] for view in views]
         recipes = [cluster_landmarks(some, recipes, code, n_clusters, codes_only, seed).recipe]
 
     @cache
-    def plain() -> tuple[np.ndarray, Axes]:
+    def plain() -> tuple[Matrix, Axes]:
         rows = _joined(views)
         return rows, Axes(rows, Footing.plain(rows))
 
@@ -107,12 +111,12 @@ def code_on_others(engine: Engine, gallery: AtomBank) -> Edges:
     return Edges(*map(np.concatenate, zip(*engine.each(edges_of, gallery, runs), strict=True)))
 
 
-def _joined(views: Sequence[np.ndarray]) -> np.ndarray:
+def _joined(views: Sequence[Matrix]) -> Matrix:
     """One view as it is. Of several, each has an equal say, whatever its features' units."""
     if len(views) == 1:
         return views[0]
     footings = [Footing.even(view) for view in views]
-    return np.hstack(
+    return side_by_side(
         [
             (Footing.plain(view) if footing.root else footing).apply(view)
             for view, footing in zip(views, footings, strict=True)

@@ -522,11 +522,14 @@ def correlate_all(
 def correlate_some(
     pull: np.ndarray, frames: Frames, atoms: Compressed, candidates: np.ndarray
 ) -> None:
+    products, views = frames.products, frames.views
     for j in range(len(candidates)):
-        for at in range(atoms.starts[candidates[j]], atoms.starts[candidates[j] + 1]):
+        atom = candidates[j]
+        for at in range(atoms.starts[atom], atoms.starts[atom + 1]):
             feature = atoms.indices[at]
-            if (column := frames.columns[feature]) != UNUSED:
-                frames.products[frames.views[feature], j] += pull[column] * atoms.values[at]
+            column = frames.columns[feature]
+            if column != UNUSED:
+                products[views[feature], j] += pull[column] * atoms.values[at]
 
 
 @_loop
@@ -552,7 +555,7 @@ def pursue_sparse(
         admit(signals, n, frames, rules, n, tile.signals[n])
         begin(tile, rules, n, n + 1)
         for used in range(k):
-            frames.products[:] = 0
+            frames.products.fill(0)
             if is_limited:
                 correlate_some(tile.pull[n], frames, atoms, candidates[n])
             else:

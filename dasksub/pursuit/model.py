@@ -89,7 +89,13 @@ class PursuitModel(Model):
         if "gallery_" not in vars(self):
             check_is_fitted(self, "gallery_")
         views = open_views(X, **reading)
-        views = views.matching(self.view_widths_, self.view_names_, type(self).__name__)
+        views = views.matching(
+            self.view_widths_,
+            self.view_names_,
+            type(self).__name__,
+            features=self.view_feature_names_,
+            allow_missing=reading.get("allow_missing_features", False),
+        )
         names = [[each] for each in self.view_feature_names_]  # all that format 1 need hold
         views.require_features(getattr(self, "view_feature_labels_", names), "in fit")
         return views

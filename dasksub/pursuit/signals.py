@@ -99,7 +99,12 @@ def srmp(
     atom_reading: Reading = {**reading, "sample_axis": None} if by_name else reading
     atoms = open_views(dictionaries, "atoms", **atom_reading)
     views = open_views(signals, **reading).matching(
-        atoms.widths, atoms.names, "the dictionary", "the signal array"
+        atoms.widths,
+        atoms.names,
+        "the dictionary",
+        "the signal array",
+        features=[each.feature_names for each in atoms.sources],
+        allow_missing=reading.get("allow_missing_features", False),
     )
     views.require_features([each.feature_labels for each in atoms.sources], "in the dictionary")
     require_atoms(n_nonzero, atoms.n_rows, "atom(s)")

@@ -104,3 +104,24 @@ def test_a_stored_index_that_is_out_of_range_is_refused(tmp_path):
     zarr.open_array(tmp_path / "model/model.gallery_.rows.values.indices")[3] = 50
     with pytest.raises(InputError, match="out of range"):
         dasksub.load(tmp_path / "model")
+
+
+def test_dsl_scales_the_features_of_a_wide_gallery_if_that_helps(tmp_path):
+    rows, y, queries, truth = documents([50] * 3, LONGEST_SIDE + 1, n_queries=100)
+    rng = np.random.default_rng(0)
+    rows, queries = (  # loud features that say nothing
+        scipy.sparse.hstack([each, 9 * scipy.sparse.random_array((n, 60), density=0.1, rng=rng)])
+        for each, n in ((rows, 150), (queries, 100))
+    )
+    model, plain = DSL().fit(rows, y), DSL(mu=1.0).fit(rows, y)
+    assert plain.feature_scales_ is None
+    assert model.score(queries, truth) > plain.score(queries, truth)
+    assert_alike(model, DSL().fit(rows.toarray(), y), queries.tocsr()[:9])
+    model.partial_fit(queries.tocsr()[:1], truth[:1]).save(tmp_path / "model")
+    assert_allclose(
+        dasksub.load(tmp_path / "model").class_scores(queries), model.class_scores(queries)
+    )
+    own = np.setdiff1d(rows.tocsr()[y == 0].indices, rows.tocsr()[y > 0].indices)
+    assert np.ptp(model.feature_scales_[own]) > 0
+    scales = DSL().fit(rows, y).forget(0).feature_scales_
+    assert scales is None or (scales[own] == 1).all()
