@@ -133,7 +133,9 @@ def times(stack: Stack, columns: Any, out: np.ndarray | None = None) -> np.ndarr
     found = dense_product(flat(stack), columns)
     if getattr(stack, "mixes", None) is None:
         return found
-    return (stack.mixes @ found.reshape(len(stack), stack.depth, -1)).reshape(-1, found.shape[1])
+    (n_groups, height, _), n_columns = stack.shape, found.shape[1]
+    found = stack.mixes @ found.reshape(n_groups, stack.depth, n_columns)
+    return found.reshape(n_groups * height, n_columns)
 
 
 def combinations(stack: Stack, coefficients: np.ndarray) -> np.ndarray:
