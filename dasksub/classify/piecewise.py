@@ -84,7 +84,9 @@ class Piece(ABC):
         return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
     def groups(self, which: np.ndarray | slice) -> Self:
-        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray | Blends)}
+        arrays: dict[str, Any] = {
+            k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray | Blends)
+        }
         return replace(self, **arrays)
 
     def in_float32(self) -> Self:

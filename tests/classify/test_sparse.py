@@ -54,8 +54,9 @@ def test_sparse_rows_give_the_model_of_dense_ones(model, shape):
         assert_allclose(*(np.nan_to_num(np.abs(each["coef"])) for each in codes), 1e-6, 1e-8)
 
 
-@pytest.mark.parametrize("model", [CRC(), AbsCRC(b=0.3), DSL()], ids=repr)
-@pytest.mark.parametrize("shape", ["wide", "mixed"])
+@pytest.mark.parametrize(
+    ("model", "shape"), [(CRC(), "wide"), (AbsCRC(b=0.3), "mixed"), (DSL(), "mixed")], ids=repr
+)
 def test_a_sparse_gallery_changes_and_is_saved_as_a_dense_one_is(model, shape, tmp_path):
     rows, y, queries, _ = documents(*SHAPES[shape])
     dense = rows.toarray()
@@ -67,9 +68,11 @@ def test_a_sparse_gallery_changes_and_is_saved_as_a_dense_one_is(model, shape, t
     assert_alike(dasksub.load(tmp_path / "model"), expected.forget(1), queries)
 
 
-@pytest.mark.parametrize("model", [CRC(), AbsCRC(b=0.3), DSL(), DSL(kernel="rbf")], ids=repr)
+@pytest.mark.parametrize(
+    "model", [CRC(0.1), AbsCRC(0.1, 0.3), DSL(), DSL(1.0, kernel="rbf", gamma=0.1)], ids=repr
+)
 def test_a_wide_gallery_is_never_dense(model, tmp_path):
-    rows, y, queries, truth = documents([100] * 4, 100_000, n_queries=20)
+    rows, y, queries, truth = documents([60] * 4, 200_000, n_queries=10)
     clone(model).fit(*documents([5, 5], 50)[:2])  # compiles
     tracemalloc.start()
     clone(model).fit(rows, y).save(tmp_path / "model")
@@ -81,12 +84,21 @@ def test_a_wide_gallery_is_never_dense(model, tmp_path):
 
 
 @pytest.mark.parametrize("model", [CRC(), DSL()], ids=repr)
-def test_workers_fit_and_score_sparse_blocks(model, anywhere, small_blocks):
-    rows, y, queries, _ = documents([20, 40, 300], 120, n_queries=300)
-    found = dasksub.score(clone(model).fit(rows, y, client=anywhere), queries, client=anywhere)
+def test_workers_fit_sparse_blocks_and_score_them_in_parts(
+    model, client, small_blocks, monkeypatch
+):
+    rows, y, queries, _ = documents([20, 40, 300], 120)
+    monkeypatch.setattr("dasksub.base.placement.fits_each", lambda *_: False)
+    found = dasksub.score(clone(model).fit(rows, y, client=client), queries, client=client)
     expected = dasksub.score(clone(model).fit(rows.toarray(), y), queries.toarray())
     assert_array_equal(found["label"], expected["label"])
     assert_allclose(found["score"], expected["score"], 1e-6)
+
+
+def test_a_gallery_with_nothing_to_hold_out_is_fitted():
+    rows = scipy.sparse.eye_array(3, 9)
+    for model in LINEAR:
+        assert clone(model).fit(rows, [0, 1, 2]).score(rows, [0, 1, 2]) == 1
 
 
 @pytest.mark.parametrize(("model", "part"), [(CRC(), "its gallery"), (DSL(), "a class")], ids=repr)

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import scipy.sparse
 
 import dasksub
 
@@ -12,7 +13,17 @@ ATTRIBUTES = ("classes_", "labels_", "outlier_scores_", "outliers_", "components
 NEWER_ATTRIBUTES = ("class_weight_", "cluster_sizes_", "cluster_means_", "exemplars_", "stability_")
 
 
+def wide_rows(images):
+    """A few of 20,000 features: some that tell the classes apart, and loud ones that do not."""
+    flat = images.reshape(len(images), -1).astype(float)
+    loud = np.sin(flat[:, :1] * np.arange(1000, 1060))
+    rows = scipy.sparse.csr_array(np.hstack([abs(flat), loud * (loud > 0.5)]))
+    return scipy.sparse.csr_array((rows.data, 250 * rows.indices, rows.indptr), (len(flat), 20_000))
+
+
 def queries_for(name, images):
+    if name.startswith("wide"):
+        return wide_rows(images)
     if name.startswith("flat"):
         return images.reshape(len(images), -1)
     return [images[:, 0], images[:, 1:]] if name.startswith("views") else images

@@ -49,6 +49,9 @@ def unfitted_models(images, version):
         "dsl_weighted": dasksub.DSL(class_weight={"oak": 3.0}, keep_rows=True),
         "srmp_weighted": dasksub.SRMPClassifier(class_weight={"oak": 3.0}),
         "abscrc_plain": dasksub.AbsCRC(b=0),
+        "wide_dsl": dasksub.DSL(keep_rows=True),
+        "wide_crc": dasksub.CRC(0.1),
+        "wide_srmp": dasksub.SRMPClassifier(5),
         "flat_pipeline": make_pipeline(StandardScaler(), Normalizer(), PCA(8), dasksub.DSL()),
     }
     return first | second if version > 1 else first

@@ -2,8 +2,10 @@
 
 import tracemalloc
 
+import anndata
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -52,15 +54,15 @@ def test_the_classifier_is_that_of_dense_rows(model, tmp_path):
         assert_allclose(loaded.predict_proba(given), expected.predict_proba(given), atol=1e-3)
 
 
-def test_clusters_are_those_of_dense_rows(anywhere, small_blocks):
+def test_clusters_are_those_of_dense_rows(client, small_blocks):
     blocks = da.from_array(ROWS.toarray(), (25, -1)).map_blocks(scipy.sparse.csr_array)
-    found = SRMPClustering(3, max_landmarks=60).fit(blocks, client=anywhere)
+    found = SRMPClustering(3, max_landmarks=60).fit(blocks, client=client)
     expected = SRMPClustering(3, max_landmarks=60).fit(ROWS.toarray())
     assert found.gallery_.is_sparse
     assert_array_equal(found.labels_, expected.labels_)
     assert_allclose(found.cluster_means_, expected.cluster_means_)
     assert_array_equal(found.predict(QUERIES), expected.predict(QUERIES.toarray()))
-    assert SRMPClassifier().fit(blocks, Y, client=anywhere).score(QUERIES, TRUTH) == 1
+    assert SRMPClassifier().fit(blocks, Y, client=client).score(QUERIES, TRUTH) == 1
 
 
 def test_wide_atoms_are_never_dense():
@@ -72,3 +74,12 @@ def test_wide_atoms_are_never_dense():
     tracemalloc.stop()
     assert_array_equal(labels, truth)
     assert peak < 4 * rows.shape[0] * rows.shape[1] / 2
+
+
+def test_genes_are_matched_by_name():
+    genes = pd.DataFrame(index=[f"g{at}" for at in range(ROWS.shape[1])])
+    cells, queries = (anndata.AnnData(rows, var=genes) for rows in (ROWS, QUERIES))
+    model, turned = SRMPClassifier(5).fit(cells, Y), queries[:, ::-1].copy()
+    assert_array_equal(model.class_scores(turned), model.class_scores(queries))
+    codes = (dasksub.srmp(cells, each, n_nonzero=3)["support"] for each in (turned, queries))
+    assert_array_equal(*codes)
