@@ -18,9 +18,7 @@ from dasksub.base.scorer import Scorer
 from dasksub.clusters.census import census_of, merge_censuses
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
-from dasksub.data.matrices import (
-    as_dense,
-)
+from dasksub.data.matrices import as_dense
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.kernels import Kernel, Tally
 from dasksub.errors import UnclearClustersWarning
@@ -55,6 +53,8 @@ class Clusterer(ClusterMixin, Model):
         """The cuts that were tried, best first."""
         import pandas
 
+        if "tried_" not in vars(self):
+            raise AttributeError("candidates_ needs a fit or a recut by this release")
         names = [field.name for field in fields(Tried)]
         return pandas.DataFrame(map(asdict, self.tried_), columns=names)
 
@@ -65,11 +65,11 @@ class Clusterer(ClusterMixin, Model):
             facts |= self._verdict(self.cluster_sizes_, self.stability_)
         return facts
 
-    def _with_count(self, n_clusters: int | None) -> Self:
+    def _with_count(self, n_clusters: int | None, **options: Any) -> Self:
         """A copy to be cut again. It shares the fitted arrays, which no fit changes."""
         check_is_fitted(self)
         require_count("n_clusters", n_clusters, None)
-        model = copy.copy(self).set_params(n_clusters=n_clusters)
+        model = copy.copy(self).set_params(n_clusters=n_clusters, **options)
         model._check_options()
         return model
 

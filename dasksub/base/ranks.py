@@ -7,9 +7,7 @@ import numpy as np
 
 from dasksub.base.calibration import softmax
 from dasksub.base.scorer import Scorer
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.data.values import unusable
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import joint_tiles

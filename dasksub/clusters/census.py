@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-    side_by_side,
-    stacked,
-)
+from dasksub.data.matrices import Matrix, as_dense, side_by_side, stacked
 from dasksub.engine.kernels import Block, Results, add
 from dasksub.engine.sampling import uniform_at
 from dasksub.graph.spectral.kmeans import cluster_sums

@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-    is_sparse,
-    with_values,
-)
+from dasksub.data.matrices import Matrix, as_dense, is_sparse, with_values
 from dasksub.graph.neighbors.nearest import Metric
 from dasksub.linalg.dense import eigh_descending, row_norms, tiles, unit_rows, working_dtype
 from dasksub.linalg.products import product, without_mean
@@ -61,7 +56,7 @@ class Footing:
         mean = rows.mean(axis=0, dtype=float)
         offsets = (tile - mean for _, tile in tiles(rows))
         spread = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in offsets) / n)
-        varies = spread > np.finfo(np.float32).eps * np.abs(mean)
+        varies = spread > np.finfo(np.result_type(rows.dtype, np.float32)).eps * 100 * np.abs(mean)
         return cls(False, mean, varies / np.where(varies, spread, 1))
 
     def apply(self, rows: Any) -> Matrix:
@@ -97,8 +92,8 @@ class Geometry:
         return embed(rows, self.footing, self.projection, self.centre)
 
     def cloud_like(self, points: np.ndarray, seed: int) -> np.ndarray:
-        """As many points of one Gaussian with their moments. Lines have no mean."""
-        mean = points.mean(axis=0) * (self.metric == "euclidean")
+        """As many points of one Gaussian with their moments."""
+        mean = points.mean(axis=0)
         energies, axes = _principal(gram(points - mean))
         draws = np.random.default_rng(seed).standard_normal((len(points), len(energies)))
         cloud = (mean + draws * np.sqrt(energies / len(points)) @ axes.T).astype(np.float32)
@@ -139,6 +134,11 @@ class Axes:
     @cached_property
     def _about_mean(self) -> tuple[np.ndarray, np.ndarray]:
         return _principal(self._scatter)
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the rows' directions differ by more than rounding, which a vast offset hides."""
+        return bool(self._scatter.trace() > _NEGLIGIBLE * len(self._offsets))
 
     @property
     def half_white(self) -> np.ndarray:
@@ -196,13 +196,21 @@ class Axes:
 
 
 def geometries_of(rows: Matrix, plain: Axes, n_clusters: int | None) -> Iterator[Placed]:
-    yield from plain.closed_forms(n_clusters)
-    yield plain.by_angle("angle", "angles", white=False)
-    yield plain.by_angle("whitened", "half-whitened angles", white=True)
+    """Angles need two dimensions, so along one there are only distances."""
+    if plain.is_resolved:
+        angles = [
+            *plain.closed_forms(n_clusters),
+            plain.by_angle("angle", "angles", white=False),
+            plain.by_angle("whitened", "half-whitened angles", white=True),
+        ]
+        yield from (each for each in angles if each[1].shape[1] > 1)
     yield plain.by_distance(rows)
     even = Axes(rows, Footing.even(rows))
-    yield even.by_angle("standardized", "angles of standardized features", white=False)
-    yield even.by_angle("standardized", "half-whitened standardized features", white=True)
+    angles = [
+        even.by_angle("standardized", "angles of standardized features", white=False),
+        even.by_angle("standardized", "half-whitened standardized features", white=True),
+    ]
+    yield from (each for each in angles if each[1].shape[1] > 1)
 
 
 def _signed_roots(values: np.ndarray) -> np.ndarray:

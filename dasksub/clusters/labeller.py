@@ -7,10 +7,9 @@ import numpy as np
 
 from dasksub.clusters.geometries import Footing, embed
 from dasksub.clusters.graphs import DenseGraph
+from dasksub.clusters.origin import are_subspaces
 from dasksub.clusters.table import Candidate
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.graph.neighbors.nearest import Metric, nearest_neighbors
 from dasksub.linalg.dense import unit_rows
 from dasksub.linalg.products import product
@@ -21,7 +20,7 @@ VOTERS = 5
 SUBSPACE_ENERGY = 0.7
 # Subspaces replace the vote if they give this share of the landmarks the same label.
 MIN_AGREEMENT = 0.998
-# A decisive cut errs only on stray rows, where the subspaces are the better judge.
+# A decisive cut errs only on stray rows, where subspaces, if it has them, are the better judge.
 MIN_AGREEMENT_WHEN_DECISIVE = 0.98
 # A row's confidence is halved where it is further from its voters than this share of the landmarks.
 _WITHIN_REACH, _REACH_ROWS = 0.95, 1000
@@ -68,7 +67,8 @@ class Labeller:
         if geometry.metric == "abs_cosine":
             bases, owners = _fit_subspaces(points, cut.labels)
             agreement = np.mean(_energies(points, bases, owners).argmax(axis=1) == cut.labels)
-            enough = MIN_AGREEMENT_WHEN_DECISIVE if cut.decisive else MIN_AGREEMENT
+            trusted = cut.decisive and (not cut.is_flawless or are_subspaces(points, cut.labels))
+            enough = MIN_AGREEMENT_WHEN_DECISIVE if trusted else MIN_AGREEMENT
             # The paper's pipeline ends with the cut, so its labels must stand as they are.
             if agreement >= (1 if isinstance(graph, DenseGraph) and graph.as_published else enough):
                 return replace(by_vote, **_subspaces(geometry.projection @ bases, owners))

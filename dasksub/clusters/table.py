@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from dasksub.clusters.count import decisive_count, ends_at, is_one_cloud, likeliest_count
-from dasksub.clusters.graphs import DenseGraph, Graph
+from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph
 from dasksub.clusters.judge import Coding, cohesion
+from dasksub.clusters.origin import halves_a_line
 from dasksub.engine.pool import map_ahead
 from dasksub.graph.metrics import matched_share
 from dasksub.graph.spectral.kmeans import lloyd, renumbered
@@ -169,6 +170,12 @@ def fill_table(
         return all(is_one_cloud(each.by_neighbors, members) for each in heard)
 
     candidates = [each for each in found if each and is_whole(each.giant, each.graph, "angle")]
+    for graph in (each.by_neighbors for each in graphs if each.name == "distance"):
+        if n_clusters is None:
+            rows = graph.points + graph.geometry.centre
+            candidates = [each for each in candidates if not halves_a_line(rows, each.labels)]
+        if graph.points.shape[1] <= FEW_DIMENSIONS:  # too few to give one up for directions
+            directions = graph.points / (graph.points.std() or 1)
     count = n_clusters or 0
     if candidates:
         candidates += _variants(candidates, graphs)

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    is_sparse,
-)
+from dasksub.data.matrices import is_sparse
 
 _RUN_VALUES = 1 << 18
 

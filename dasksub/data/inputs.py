@@ -18,10 +18,7 @@ from dasksub.data.grids import as_grid
 from dasksub.data.groups import is_a
 from dasksub.data.hdf5_source import from_hdf5
 from dasksub.data.location import Location
-from dasksub.data.matrices import (
-    as_dense,
-    is_sparse,
-)
+from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.data.sparse_sources import from_scipy, from_sparse_chunks
 from dasksub.data.sparse_zarr import from_sparse_group, is_sparse_group

@@ -15,9 +15,7 @@ from dasksub.data.coordinates import counts_rows
 from dasksub.data.decoding import FILLS
 from dasksub.data.inputs import Reading, as_pandas, open_source, open_values
 from dasksub.data.location import Location
-from dasksub.data.matrices import (
-    as_dense,
-)
+from dasksub.data.matrices import as_dense
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
 from dasksub.data.values import HUGE
 from dasksub.errors import InputError

@@ -14,10 +14,7 @@ from dasksub.data.compat import stored_roots
 from dasksub.data.coordinates import Coordinates
 from dasksub.data.identity import digest, files_digest
 from dasksub.data.location import Location
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-)
+from dasksub.data.matrices import Matrix, as_dense
 
 Graph = dict[Any, Any]
 

@@ -4,11 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-    with_values,
-)
+from dasksub.data.matrices import Matrix, is_sparse, with_values
 from dasksub.errors import BadValueError
 
 # Fill values such as 1e20 and 9.97e36 are at least this large. Data in large units may be too, but

@@ -9,11 +9,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.utils import funcname
 
 from dasksub.data.columns import Column
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-    stacked,
-)
+from dasksub.data.matrices import Matrix, as_dense, stacked
 from dasksub.data.source import Graph, Source, spans
 from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    read_only,
-)
+from dasksub.data.matrices import Matrix, read_only
 
 
 class Block(NamedTuple):

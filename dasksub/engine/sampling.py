@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-    side_by_side,
-    stacked,
-)
+from dasksub.data.matrices import Matrix, is_sparse, side_by_side, stacked
 from dasksub.engine.kernels import Block, Reduction
 
 

@@ -8,10 +8,7 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task
 from dask.utils import format_bytes
 
-from dasksub.data.matrices import (
-    is_sparse,
-    with_values,
-)
+from dasksub.data.matrices import is_sparse, with_values
 from dasksub.data.source import Graph
 from dasksub.engine.blocks import extended, unchanged
 from dasksub.engine.core import Engine

@@ -4,10 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-)
+from dasksub.data.matrices import Matrix, is_sparse
 from dasksub.linalg.dense import column_ranges, tiles
 from dasksub.linalg.products import product
 

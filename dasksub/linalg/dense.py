@@ -8,12 +8,7 @@ import scipy.linalg
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from dasksub.data.matrices import (
-    Matrix,
-    has_values,
-    is_sparse,
-    with_values,
-)
+from dasksub.data.matrices import Matrix, has_values, is_sparse, with_values
 
 # Enough rows to keep GEMM at full rate, and few enough to stay in cache. Not a power of two:
 # a transposed tile would map all its features to the same cache sets.

@@ -7,11 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-    is_sparse,
-)
+from dasksub.data.matrices import Matrix, as_dense, is_sparse
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import (
     SPARSE_TILE_ROWS,

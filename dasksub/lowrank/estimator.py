@@ -225,7 +225,8 @@ class LRR(Clusterer, FeatureMaker):
 
         None estimates the number. The other arguments are those of `fit`.
         """
-        model = self._with_count(n_clusters)
+        counting = {"eigenvalue_threshold": None} if n_clusters else {}
+        model = self._with_count(n_clusters, **counting)
         (source,) = self._open_queries(data, **reading)
         dictionary = self._open_dictionary(source, reading)
         inputs = [source, dictionary] if dictionary else [source]

@@ -14,9 +14,7 @@ from dasksub.base.model import seed_of
 from dasksub.clusters.geometries import MAX_DENSE_ROWS
 from dasksub.clusters.labeller import Labeller
 from dasksub.clusters.table import Tried
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.data.source import Source
 from dasksub.engine.blas import blas_threads, threads_for
 from dasksub.engine.blocks import Blocks
@@ -125,13 +123,11 @@ def fit_lrr(
         _warn_of_shortfalls(solution, settings)
         factor = solution.factor
         rule = OutlierRule.of(factor, screening and screening.detector, sample.rows, settings)
-        threshold = rule.threshold
         if settings.contamination != "auto":
-            threshold = rule.flagging(settings.contamination, rows).threshold
+            rule = rule.flagging(settings.contamination, rows)
         if found is None:
             rows = with_rescued(rows, screening.rescued, seed) if screening else rows
-            strict = replace(rule, threshold=min(threshold, rule.threshold))
-            found = _segment(blocks, rows, strict, settings, seed)
+            found = _segment(blocks, rows, rule, settings, seed)
 
     coder, rank = factor.coder, factor.L.shape[1]
     if coder.atom_projection is not None:
@@ -141,7 +137,7 @@ def fit_lrr(
         lift=lift,
         coder=coder,
         detector=rule.detector,
-        outlier_threshold=threshold,
+        outlier_threshold=rule.threshold,
         lam=lam * atom_scale if isinstance(settings.lam, str) else float(settings.lam),
         rank=rank,
         row_space_rank=sample.space.rank,

@@ -6,10 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-)
+from dasksub.data.matrices import Matrix, as_dense
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import tiles
 

@@ -8,9 +8,7 @@ import numpy as np
 from dasksub.base.scorer import Ranked, Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.clusters.labeller import Labeller
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import TILE_ROWS, tiles, unit_rows
 from dasksub.linalg.rowspace import reduce_rows
@@ -43,6 +41,8 @@ class Clusters(Scorer):
     def scores(self, *views: np.ndarray) -> np.ndarray:
         rows = _lifted(views[0], self.lift)
         scores = self.labeller.scores(rows)
+        if self.n_classes == 1:  # it has no rival, so only a row's own oddness casts doubt
+            scores[:, 0] = 1 / (1 + (self.rule.scores(rows) / (self.rule.threshold or 1)) ** 2)
         scores[zero_rows(rows)] = np.nan
         return scores
 

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.data.source import Source
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.engine.compiler import compiled
 from dasksub.linalg.dense import tiles
 from dasksub.outliers.cells import distances_into

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-    read_only,
-)
+from dasksub.data.matrices import Matrix, is_sparse, read_only
 from dasksub.engine.compiler import compiled
 from dasksub.linalg.dense import column_ranges, tiles
 

@@ -5,11 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-    stacked,
-)
+from dasksub.data.matrices import Matrix, is_sparse, stacked
 from dasksub.outliers.screening import Screening, screen
 
 if TYPE_CHECKING:

@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from dasksub.clusters.geometries import embed
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-    is_sparse,
-)
+from dasksub.data.matrices import Matrix, as_dense, is_sparse
 from dasksub.linalg.dense import row_squares, unit_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.pursuit.clustering import SRMPClustering

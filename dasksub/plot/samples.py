@@ -9,9 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dasksub.data.inputs import Reading
-from dasksub.data.matrices import (
-    as_dense,
-)
+from dasksub.data.matrices import as_dense
 from dasksub.data.source import Source
 from dasksub.errors import InputError
 from dasksub.options import require_count

@@ -5,11 +5,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    side_by_side,
-    stacked,
-)
+from dasksub.data.matrices import Matrix, side_by_side, stacked
 from dasksub.data.source import DaskSource, ReadableSource, Source
 
 # A store above this size is sampled in evenly spaced chunks, but never in fewer than so many.

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.linalg.dense import row_norms, tiles
 from dasksub.linalg.products import product
 

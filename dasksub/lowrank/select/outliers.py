@@ -4,10 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-)
+from dasksub.data.matrices import Matrix, as_dense
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.dense import (

@@ -5,11 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    has_values,
-    is_sparse,
-)
+from dasksub.data.matrices import Matrix, has_values, is_sparse
 from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.select.outliers import threshold_for
 from dasksub.lowrank.settings import Settings

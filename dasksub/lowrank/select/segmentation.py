@@ -1,6 +1,6 @@
 """From LRR's embedding of the landmarks to their clusters, and what labels all other rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ from dasksub.clusters.geometries import (
     Geometry,
     geometries_of,
 )
-from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph, PointGraph
+from dasksub.clusters.graphs import DenseGraph, Graph, PointGraph
 from dasksub.clusters.labeller import Labeller
+from dasksub.clusters.origin import are_subspaces
 from dasksub.clusters.stability import stability_of
 from dasksub.clusters.table import Candidate, Table, Tried, fill_table, final_cut
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
+from dasksub.errors import InputError
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.graph.spectral.affinity import power_graph
 from dasksub.graph.spectral.count import count_by_gap, count_by_threshold
@@ -28,6 +28,7 @@ from dasksub.linalg.copies import distinct_rows
 from dasksub.lowrank.flats.densities import Flats
 from dasksub.lowrank.select.rule import OutlierRule
 from dasksub.lowrank.settings import Settings
+from dasksub.outliers.detector import THRESHOLD
 
 # A first try takes this many landmarks, and looks again at so many of the rest for each of them.
 FIRST_LANDMARKS, _SUSPECTS = 2000, 0.25
@@ -64,13 +65,12 @@ def segment(
         rows = rows[: max(MAX_DENSE_ROWS, count or 0)]
     geometry = Geometry.of_embedding(projection)
     points = geometry.points(rows)
-    # In few dimensions, different clusters may share a line, which this graph would never show.
-    may_settle = settings.affinity in ("auto", "lrr") and points.shape[1] > FEW_DIMENSIONS
+    may_settle = settings.affinity in ("auto", "lrr")
     many = rows.shape[0] > (1 + _SUSPECTS) * FIRST_LANDMARKS and 10 * (count or 0) < FIRST_LANDMARKS
     table = None
     if may_settle and many and settings.affinity_power == "auto":
         first = _first_landmarks(points)
-        if cut := final_cut(PointGraph.of(geometry, points[first], count, seed), count):
+        if cut := _subspace_cut(PointGraph.of(geometry, points[first], count, seed), count):
             rows, table = rows[first], Table.of_one(cut)
     if table is None:
         graph = PointGraph.of(geometry, points, count, seed)
@@ -90,13 +90,23 @@ def _table_of(
 ) -> Table:
     if settings.affinity_power != "auto":
         return _as_published(graph, count, settings)
-    cut = final_cut(graph, count) if may_settle else None
+    cut = _subspace_cut(graph, count) if may_settle else None
     if cut and cut.is_flawless:
         return Table.of_one(cut)
     plain = Axes(rows, Footing.plain(rows))
-    makers = _graph_makers(rows, graph, plain, count, settings)
+    makers: Iterable[Callable[[], Graph]] = _graph_makers(rows, graph, plain, count, settings)
+    if settings.affinity != "auto" and not (makers := list(makers)):
+        raise InputError(
+            f"the rows lie along one line, which affinity={settings.affinity!r} cannot cut"
+        )
     suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
     return fill_table(makers, plain.half_white, count, n_threads, suggested)
+
+
+def _subspace_cut(graph: PointGraph, count: int | None) -> Candidate | None:
+    """Blobs may share a line through the origin, which only another graph would show."""
+    cut = final_cut(graph, count)
+    return cut if cut and are_subspaces(graph.points, cut.labels) else None
 
 
 def inliers_of(rows: Matrix, rule: OutlierRule) -> np.ndarray:
@@ -105,7 +115,8 @@ def inliers_of(rows: Matrix, rule: OutlierRule) -> np.ndarray:
     Where outliers are many, the few that pass for ordinary would be a cluster of their own.
     """
     scores = rule.scores(rows)
-    kept = scores <= rule.threshold
+    # A small `contamination` does not make landmarks of what the detector would flag.
+    kept = scores <= min(rule.threshold, THRESHOLD if rule.detector else np.inf)
     n_outliers = np.count_nonzero(~kept)
     doubtful = np.argsort(-scores, kind="stable")[n_outliers : 2 * n_outliers]
     doubtful = doubtful[scores[doubtful] > _DOUBT * np.median(scores)]
@@ -149,9 +160,11 @@ def _graph_makers(
     def wanted(name: str) -> bool:
         return settings.affinity in ("auto", name)
 
-    if wanted("lrr"):
+    if solved.points.shape[1] > 1 and wanted("lrr"):
         yield lambda: solved
-    if settings.affinity == "dense" or (wanted("dense") and rows.shape[0] <= MAX_DENSE_ROWS):
+    if settings.affinity == "dense" or (
+        wanted("dense") and solved.points.shape[1] > 1 and rows.shape[0] <= MAX_DENSE_ROWS
+    ):
         yield partial(DenseGraph.beside, solved, DENSE_POWER, as_published=False)
     for geometry, points in geometries_of(rows, plain, count):
         # A given lam means that problem's embedding, and no other's.

@@ -11,10 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    as_dense,
-)
+from dasksub.data.matrices import Matrix, as_dense
 from dasksub.engine.compiler import compiled
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import eigh_descending, largest_eigenvalue, tiles

@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-    is_sparse,
-)
+from dasksub.data.matrices import Matrix, is_sparse
 from dasksub.linalg.dense import row_norms, tiles
 from dasksub.linalg.products import product
 from dasksub.linalg.rowspace import reduce_rows

@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.linalg.dense import row_norms
 from dasksub.linalg.rowspace import RowSpace, reduce_rows, row_space
 from dasksub.lowrank.solvers.factor import Factor, Solution

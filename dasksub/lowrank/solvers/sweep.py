@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import (
-    Matrix,
-)
+from dasksub.data.matrices import Matrix
 from dasksub.engine.compiler import compiled
 from dasksub.engine.kernels import Block, Reduction
 from dasksub.linalg.dense import TILE_ROWS, tiles
