@@ -11,7 +11,7 @@ from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.metrics import adjusted_rand
 from dasksub.graph.spectral.count import MAX_LEAK, SEPARATE, is_decisive, widest_gap
 from dasksub.graph.spectral.kmeans import cluster_sums
-from dasksub.linalg.dense import unit_rows
+from dasksub.linalg.dense import eigh_descending, row_norms, unit_rows
 
 # Graphs are first cut into pieces for so many clusters, if each then has this many landmarks.
 _FIRST_GUESS, _PIECE_ROWS = 100, 12
@@ -31,6 +31,7 @@ _LIKENESS_SHARE, _LIKENESS_SHARPNESS = 0.15, 10.0
 _STRUCTURE_RATIO, _SPLITS_COMPARED, _CLOUD_ROWS = 2.0, 3, 2000
 # A cloud along a curve splits this easily at chance gaps, so nothing can be told from it.
 _CHANCE_GAPS = 0.003
+_IN_PLANE = 0.98
 # An eigenvalue this many times what a chain would have marks the end of the clusters.
 _JUMP = 3.0
 
@@ -87,6 +88,8 @@ def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     points = graph.points[members[:_CLOUD_ROWS]]
     if len(points) <= 2 * _CLUSTER_ROWS:
         return True
+    if graph.name != "distance" and _is_a_ring(unit_rows(points)):
+        return True
     cloud = graph.geometry.cloud_like(points, graph.seed)
     found, null = (
         PointGraph.of(graph.geometry, each, 1, graph.seed).spectrum(_SPLITS_COMPARED + 1)
@@ -94,6 +97,12 @@ def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     )
     splits, by_chance = found.eigenvalues.cumsum(), null.eigenvalues.cumsum()
     return not np.any(_STRUCTURE_RATIO * splits + _CHANCE_GAPS < by_chance)
+
+
+def _is_a_ring(directions: np.ndarray) -> bool:
+    """The directions of a plane, or a line's two, fall apart whether or not the rows do."""
+    plane = eigh_descending(directions.T @ directions)[1][:, :2]
+    return bool(np.median(row_norms(directions @ plane)) > _IN_PLANE)
 
 
 def _fine_pieces(graph: Graph) -> Pieces:

@@ -196,21 +196,21 @@ class Axes:
 
 
 def geometries_of(rows: Matrix, plain: Axes, n_clusters: int | None) -> Iterator[Placed]:
-    """Angles need two dimensions, so along one there are only distances."""
+    """Those that have room: lines need two dimensions, and angles say little in under three."""
     if plain.is_resolved:
-        angles = [
-            *plain.closed_forms(n_clusters),
-            plain.by_angle("angle", "angles", white=False),
-            plain.by_angle("whitened", "half-whitened angles", white=True),
-        ]
-        yield from (each for each in angles if each[1].shape[1] > 1)
+        yield from (each for each in plain.closed_forms(n_clusters) if each[1].shape[1] > 1)
+        yield from _angles(plain, ("angle", "angles"), ("whitened", "half-whitened angles"))
     yield plain.by_distance(rows)
-    even = Axes(rows, Footing.even(rows))
-    angles = [
-        even.by_angle("standardized", "angles of standardized features", white=False),
-        even.by_angle("standardized", "half-whitened standardized features", white=True),
-    ]
-    yield from (each for each in angles if each[1].shape[1] > 1)
+    yield from _angles(
+        Axes(rows, Footing.even(rows)),
+        ("standardized", "angles of standardized features"),
+        ("standardized", "half-whitened standardized features"),
+    )
+
+
+def _angles(axes: Axes, plain: tuple[str, str], white: tuple[str, str]) -> Iterator[Placed]:
+    both = axes.by_angle(*plain, white=False), axes.by_angle(*white, white=True)
+    return (each for each in both if each[1].shape[1] > 2)
 
 
 def _signed_roots(values: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class Labeller:
         if geometry.metric == "abs_cosine":
             bases, owners = _fit_subspaces(points, cut.labels)
             agreement = np.mean(_energies(points, bases, owners).argmax(axis=1) == cut.labels)
-            trusted = cut.decisive and (not cut.is_flawless or are_subspaces(points, cut.labels))
+            trusted = cut.decisive and (not cut.is_flawless or are_subspaces(rows, cut.labels))
             enough = MIN_AGREEMENT_WHEN_DECISIVE if trusted else MIN_AGREEMENT
             # The paper's pipeline ends with the cut, so its labels must stand as they are.
             if agreement >= (1 if isinstance(graph, DenseGraph) and graph.as_published else enough):

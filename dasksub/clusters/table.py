@@ -63,6 +63,10 @@ class Candidate(NamedTuple):
         return np.flatnonzero(is_giant[self.labels])
 
     @property
+    def head_start(self) -> float:
+        return 0 if len(self.giant) else self.graph.head_start
+
+    @property
     def is_flawless(self) -> bool:
         return bool(self.graph.kept(self.labels).mean() >= _FLAWLESS)
 
@@ -93,9 +97,7 @@ class Table(NamedTuple):
 
         cohesions, savings = np.array(list(map_ahead(measure, candidates, n_threads))).T
         savings /= max(savings.max(), _LEAST_SAVING)
-        scores = (
-            cohesions + _SAVING_WEIGHT * savings + [each.graph.head_start for each in candidates]
-        )
+        scores = cohesions + _SAVING_WEIGHT * savings + [each.head_start for each in candidates]
         # Rounding must not decide between cuts that are the same.
         order = np.argsort(-scores.round(4), kind="stable")
         tried = [
@@ -174,8 +176,9 @@ def fill_table(
         if n_clusters is None:
             rows = graph.points + graph.geometry.centre
             candidates = [each for each in candidates if not halves_a_line(rows, each.labels)]
-        if graph.points.shape[1] <= FEW_DIMENSIONS:  # too few to give one up for directions
-            directions = graph.points / (graph.points.std() or 1)
+        # Directions have a dimension less, and among so few would keep any cut's neighbours.
+        if graph.points.shape[1] <= FEW_DIMENSIONS:
+            judges, directions = [graph], graph.points / (graph.points.std() or 1)
     count = n_clusters or 0
     if candidates:
         candidates += _variants(candidates, graphs)
@@ -196,7 +199,7 @@ def fill_table(
     if n_clusters is None and is_whole(everyone, best.graph, "distance"):
         whole = Table.of_whole(best.graph)
         return whole._replace(tried=whole.tried + table.tried)
-    if best.graph.head_start:  # the other graphs would outvote it
+    if best.head_start:  # the other graphs would outvote it
         return table
     agreed = best._replace(labels=_consensus([each.labels for each in table.candidates[:_VOTERS]]))
     return table._replace(candidates=[agreed, *table.candidates[1:]])

@@ -21,8 +21,6 @@ _STEP, _BIN_STEPS = 0.05, (3, 6, 12)
 _MIN_DEPTH = 2.1
 # In a large sample a mere ripple is significant, so the peaks must also be this much higher.
 _MIN_PEAK_RATIO = 1.5
-# Distances are to a few cells, which in few features makes ripples of its own.
-_MIN_CELL_PEAK_RATIO = 10.0
 # A tail is heavy if this share of the rows, and this many, lie in a band about the outer fence.
 _HEAVY_SHARE, _HEAVY_ROWS, _BAND = 0.003, 3, (1 / 1.2, 1.5)
 # That fence is held between these multiples of the median. No Gaussian's is beyond the second.
@@ -39,7 +37,7 @@ def fence(distances: np.ndarray, reach: float) -> float:
     return float(max(median + reach * (quartile - median), _MIN_RATIO * median))
 
 
-def valley(distances: np.ndarray, peak_ratio: float = _MIN_PEAK_RATIO) -> float:
+def valley(distances: np.ndarray) -> float:
     """The deepest point before a second peak, or infinity. Many outliers would move a fence."""
     ordered = np.sort(distances)
     low = ordered[int((1 - _MAX_SHARE) * len(ordered))]
@@ -55,7 +53,7 @@ def valley(distances: np.ndarray, peak_ratio: float = _MIN_PEAK_RATIO) -> float:
     for size in _BIN_STEPS:
         counts = np.roll(np.pad(below[size:] - below[:-size], (0, size)), size // 2)
         peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
-        clear = allowed & (peaks >= peak_ratio * counts)
+        clear = allowed & (peaks >= _MIN_PEAK_RATIO * counts)
         depths = np.maximum(depths, clear * (np.sqrt(peaks) - np.sqrt(counts)))
     deepest = np.flatnonzero(depths == depths.max())
     return float(edges[deepest[len(deepest) // 2]]) if depths.max() >= _MIN_DEPTH else np.inf
@@ -92,7 +90,8 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
         residual = fence(residuals, OUTER)
         # Along lines and planes distances have a long tail even so, but lengths do not.
         distance = max(fence(distances, OUTER), fence(lengths, OUTER))
-    residual, distance = min(residual, gap), min(distance, valley(distances, _MIN_CELL_PEAK_RATIO))
+    # Distances are to a few cells, which makes false valleys among the short ones.
+    residual, distance = min(residual, gap), min(distance, max(valley(distances), typical))
     median, quartile = np.quantile(residuals, [0.5, 0.75])
     if is_sparse and median > least:
         # Rare words leave much of a sound row unexplained, so the fence is that of the logarithms.

@@ -33,7 +33,6 @@ _SECOND_LOOK_ROWS, _SECOND_LOOK_BYTES = 3000, 64 << 20
 
 class Screening(NamedTuple):
     detector: Detector
-    threshold: float
     #: Which of the sample's rows score at most the threshold.
     inliers: np.ndarray
     #: Rows of rare clusters, from the second look.
@@ -63,7 +62,7 @@ def screen(rows: Matrix, seed: int, second_look: SecondLook | None = None) -> Sc
         size = min(_SECOND_LOOK_ROWS, max(1, _SECOND_LOOK_BYTES // row_bytes))
         groups, rescued = _with_rare_groups(bulk, groups, points, second_look, size)
     detector = replace(bulk, **_group_fields(groups, points.shape[1]))
-    return Screening(detector, THRESHOLD, detector.scores(rows) <= THRESHOLD, rescued)
+    return Screening(detector, detector.scores(rows) <= THRESHOLD, rescued)
 
 
 def _without_copies(rows: Matrix) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from sklearn.datasets import load_digits, load_wine, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from dasksub import LRR, SRMPClustering, clustering_accuracy, make_subspaces
+from dasksub import LRR, SRMPClustering, clustering_accuracy, make_subspaces, score
 from dasksub.graph.merging import after_merges, merge_order
 from dasksub.graph.metrics import adjusted_rand
 from dasksub.graph.neighbors.nearest import nearest_neighbors
@@ -75,8 +75,44 @@ def test_digits_are_counted_without_a_gap():
     assert adjusted_rand_score(y, model.labels_) > 0.75
 
 
-def test_a_noisy_line_is_one_cluster_and_not_two_halves():
-    assert LRR().fit(subspaces([60] * 8, 1, 40, noise=0.02)[0]).n_clusters_ == 8
+@pytest.mark.parametrize(("count", "dim"), [(1, 1), (3, 1), (8, 1), (1, 2)])
+def test_a_noisy_line_or_plane_is_one_cluster_and_not_two_halves(count, dim):
+    X, _ = subspaces([400 // count] * count, dim, 40, noise=0.02)
+    assert LRR().fit(X).n_clusters_ == count
+
+
+@pytest.mark.parametrize(("width", "seed"), [(4, 2), (10, 1)])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_blobs_are_not_taken_for_the_lines_that_they_share(width, seed, offset):
+    X, y = make_blobs(450, width, centers=5, random_state=seed)
+    assert clustering_accuracy(y, LRR().fit_predict(X + offset)) > 0.98
+
+
+def test_one_feature_is_clustered_by_distance():
+    X, y = make_blobs(400, centers=[[5], [17], [29], [41], [53]], cluster_std=0.5, random_state=3)
+    assert clustering_accuracy(y, LRR(5).fit_predict(X)) == 1
+
+
+@pytest.mark.parametrize("seed", [3, 9, 12])
+def test_one_gaussian_feature_has_one_cluster_and_no_outliers(seed):
+    model = LRR().fit(np.random.default_rng(seed).normal(size=(500, 1)))
+    assert (model.n_clusters_, model.outliers_.mean() < 0.01) == (1, True)
+
+
+def test_a_lone_cluster_scores_its_odd_rows_lower():
+    X, y = make_subspaces(400, 30, n_clusters=1)
+    scores = score(LRR(1).fit(X), X)["score"].values
+    assert scores[y < 0].max() < 0.5 < scores[y == 0].min()
+
+
+@pytest.mark.parametrize(
+    "options", [{"contamination": 0.005}, {"affinity_power": 4, "eigenvalue_threshold": 0.08}]
+)
+def test_recutting_gives_the_clusters_of_a_fit_with_that_count(options):
+    X = load_digits().data[:400]
+    again = LRR(**options).fit(X).recut(X, 10)
+    options = {name: value for name, value in options.items() if name != "eigenvalue_threshold"}
+    np.testing.assert_array_equal(again.labels_, LRR(10, **options).fit_predict(X))
 
 
 @pytest.mark.parametrize(

@@ -175,8 +175,8 @@ def test_a_second_look_finds_a_rare_cluster(n_outliers, n_sampled):
         looks.append(X[pickle.loads(pickle.dumps(eligible))(X)][:size])
         return looks[-1]
 
-    detector, threshold, _, rescued = screen(X[:n_sampled], 0, second_look)
-    mask = detector.scores(X) > threshold
+    detector, _, rescued = screen(X[:n_sampled], 0, second_look)
+    mask = detector.scores(X) > 1
     assert len(looks) == 1
     assert not mask[y == 3].any()
     assert np.mean(mask == (y < 0)) > 0.999

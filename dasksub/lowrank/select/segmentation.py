@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksub.clusters.count import is_one_cloud
 from dasksub.clusters.geometries import (
     DENSE_POWER,
     MAX_DENSE_ROWS,
@@ -70,7 +71,9 @@ def segment(
     table = None
     if may_settle and many and settings.affinity_power == "auto":
         first = _first_landmarks(points)
-        if cut := _subspace_cut(PointGraph.of(geometry, points[first], count, seed), count):
+        if cut := _subspace_cut(
+            rows[first], PointGraph.of(geometry, points[first], count, seed), count
+        ):
             rows, table = rows[first], Table.of_one(cut)
     if table is None:
         graph = PointGraph.of(geometry, points, count, seed)
@@ -90,23 +93,24 @@ def _table_of(
 ) -> Table:
     if settings.affinity_power != "auto":
         return _as_published(graph, count, settings)
-    cut = _subspace_cut(graph, count) if may_settle else None
+    cut = _subspace_cut(rows, graph, count) if may_settle else None
     if cut and cut.is_flawless:
         return Table.of_one(cut)
     plain = Axes(rows, Footing.plain(rows))
     makers: Iterable[Callable[[], Graph]] = _graph_makers(rows, graph, plain, count, settings)
     if settings.affinity != "auto" and not (makers := list(makers)):
-        raise InputError(
-            f"the rows lie along one line, which affinity={settings.affinity!r} cannot cut"
-        )
+        raise InputError(f"the rows span too few dimensions for affinity={settings.affinity!r}")
     suggested = None if count else _count_at_low_rank(graph, rows.shape[1])
     return fill_table(makers, plain.half_white, count, n_threads, suggested)
 
 
-def _subspace_cut(graph: PointGraph, count: int | None) -> Candidate | None:
+def _subspace_cut(rows: Matrix, graph: PointGraph, count: int | None) -> Candidate | None:
     """Blobs may share a line through the origin, which only another graph would show."""
     cut = final_cut(graph, count)
-    return cut if cut and are_subspaces(graph.points, cut.labels) else None
+    if not cut or not are_subspaces(rows, cut.labels):
+        return None
+    largest = np.flatnonzero(cut.labels == np.bincount(cut.labels).argmax())
+    return cut if count or is_one_cloud(graph, largest) else None
 
 
 def inliers_of(rows: Matrix, rule: OutlierRule) -> np.ndarray:
