@@ -88,7 +88,7 @@ def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     points = graph.points[members[:_CLOUD_ROWS]]
     if len(points) <= 2 * _CLUSTER_ROWS:
         return True
-    if graph.name != "distance" and _is_a_ring(unit_rows(points)):
+    if graph.name != "distance" and is_a_ring(unit_rows(points)):
         return True
     cloud = graph.geometry.cloud_like(points, graph.seed)
     found, null = (
@@ -99,7 +99,7 @@ def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     return not np.any(_STRUCTURE_RATIO * splits + _CHANCE_GAPS < by_chance)
 
 
-def _is_a_ring(directions: np.ndarray) -> bool:
+def is_a_ring(directions: np.ndarray) -> bool:
     """The directions of a plane, or a line's two, fall apart whether or not the rows do."""
     plane = eigh_descending(directions.T @ directions)[1][:, :2]
     return bool(np.median(row_norms(directions @ plane)) > _IN_PLANE)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dasksub.clusters.count import decisive_count, ends_at, is_one_cloud, likeliest_count
+from dasksub.clusters.count import decisive_count, ends_at, is_a_ring, is_one_cloud, likeliest_count
 from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph
 from dasksub.clusters.judge import Coding, cohesion
 from dasksub.clusters.origin import halves_a_line
@@ -168,7 +168,10 @@ def fill_table(
     judges = [graph for graph in graphs if not isinstance(graph, DenseGraph)] or list(graphs)
 
     def is_whole(members: np.ndarray, graph: Graph, witness: str) -> bool:
-        heard = [graph, *(other for other in graphs if other.name == witness)]
+        heard = [other for other in graphs if other.name == witness]
+        # Whitening makes the noise about a plane look like more than a ring.
+        evened = (other.by_neighbors.points for other in graphs if other.name == "standardized")
+        heard += [] if heard and any(map(is_a_ring, evened)) else [graph]
         return all(is_one_cloud(each.by_neighbors, members) for each in heard)
 
     candidates = [each for each in found if each and is_whole(each.giant, each.graph, "angle")]

@@ -91,7 +91,9 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
         # Along lines and planes distances have a long tail even so, but lengths do not.
         distance = max(fence(distances, OUTER), fence(lengths, OUTER))
     # Distances are to a few cells, which makes false valleys among the short ones.
-    residual, distance = min(residual, gap), min(distance, max(valley(distances), typical))
+    if (far_gap := valley(distances)) > typical:
+        distance = min(distance, far_gap)
+    residual = min(residual, gap)
     median, quartile = np.quantile(residuals, [0.5, 0.75])
     if is_sparse and median > least:
         # Rare words leave much of a sound row unexplained, so the fence is that of the logarithms.

@@ -84,7 +84,7 @@ def test_small_blobs_are_clusters(d, n_outliers):
 @pytest.mark.parametrize("d", [3, 10])
 def test_a_second_look_finds_a_rare_blob(d):
     X, y = blobs([20_000, 12_000, 8000, 40], d, 3, n_outliers=200)
-    detector, _, _, rescued = screen(X[:2000], 0, lambda eligible, size: X[eligible(X)][:size])
+    detector, _, rescued = screen(X[:2000], 0, lambda eligible, size: X[eligible(X)][:size])
     mask = detector.scores(X) > 1
     assert not mask[y == 3].any()
     assert mask[y < 0].mean() > 0.5
