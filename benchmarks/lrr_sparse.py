@@ -12,6 +12,7 @@ from pathlib import Path
 import anndata
 import numpy as np
 import pandas as pd
+import psutil
 import scipy.sparse
 import zarr
 from harness import data_folder, describe_machine, peak_bytes, real_data, report, timed
@@ -73,26 +74,39 @@ def leiden(rows):
     return cells.obs["leiden"].cat.codes.to_numpy()
 
 
+def busy_seconds():
+    """The processor time of this process and its workers."""
+    me = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (me, *me.children(recursive=True)))
+
+
+def measured(function):
+    """Its seconds, those with its processor time in words, and its result."""
+    before = busy_seconds()
+    seconds, result = timed(function)
+    return seconds, f"{seconds:.1f} s ({busy_seconds() - before:.1f} s of processor time)", result
+
+
 def planted(folder, client, n_rows, with_peers, with_scanpy):
     print(f"{n_rows:,} x {WORDS:,} with {ENTRIES} entries a row, on 2 workers of 1.5 GB")
     data, out = folder / f"topics{n_rows}.zarr", folder / f"clusters{n_rows}.zarr"
     truth = write_topics(data, n_rows)
-    ours, model = timed(lambda: dasksub.lrr(data, client=client, out=out))
+    ours, time, model = measured(lambda: dasksub.lrr(data, client=client, out=out))
     right = dasksub.clustering_accuracy(truth, np.asarray(model.labels_))
-    report("LRR", f"{ours:.1f} s, {model.n_clusters_} clusters, {model.n_passes_} solver passes")
+    report("LRR", f"{time}, {model.n_clusters_} clusters, {model.n_passes_} solver passes")
     report("right", f"{right:.2%}", "99%", right >= 0.99)
     report("the driver's peak so far", f"{peak_bytes() / 1e9:.2f} GB")
     if not with_peers:
         return
     rows = anndata.io.read_elem(zarr.open_group(data, use_consolidated=False)["X"])
-    theirs, labels = timed(lambda: svd_and_k_means(rows, TOPICS))
+    theirs, time, labels = measured(lambda: svd_and_k_means(rows, TOPICS))
     right = dasksub.clustering_accuracy(truth, labels)
-    report("TruncatedSVD(100) and KMeans in memory", f"{theirs:.1f} s, {right:.2%} right")
+    report("TruncatedSVD(100) and KMeans in memory", f"{time}, {right:.2%} right")
     report("LRR is faster by", f"{theirs / ours:.1f}", 5, theirs >= 5 * ours)
     if with_scanpy:
-        theirs, labels = timed(lambda: leiden(rows))
+        _, time, labels = measured(lambda: leiden(rows))
         right = dasksub.clustering_accuracy(truth, labels)
-        report("scanpy's PCA, neighbours and Leiden", f"{theirs:.1f} s, {right:.2%} right")
+        report("scanpy's PCA, neighbours and Leiden", f"{time}, {right:.2%} right")
 
 
 def compare(title, data, rows, truth, with_scanpy):
