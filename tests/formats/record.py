@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 import xarray as xr
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
@@ -19,6 +20,7 @@ from tests.formats.answers import answers_of, queries_for
 
 X, CODES = dasksub.make_subspaces(180, 12, n_clusters=3, subspace_dim=2, outliers=0.05)
 IMAGES, NAMES = X.reshape(-1, 3, 4), np.array(["oak", "ash", "elm"])[CODES]
+SPARSE = X[:90] * (abs(X[:90]) > np.median(abs(X)))
 GROWING = ("scores.zarr", "scores.parquet", "scores.csv")
 
 
@@ -49,6 +51,9 @@ def unfitted_models(images, version):
         "dsl_weighted": dasksub.DSL(class_weight={"oak": 3.0}, keep_rows=True),
         "srmp_weighted": dasksub.SRMPClassifier(class_weight={"oak": 3.0}),
         "abscrc_plain": dasksub.AbsCRC(b=0),
+        "wide_dsl": dasksub.DSL(keep_rows=True),
+        "wide_crc": dasksub.CRC(0.1),
+        "wide_srmp": dasksub.SRMPClassifier(5),
         "flat_pipeline": make_pipeline(StandardScaler(), Normalizer(), PCA(8), dasksub.DSL()),
     }
     return first | second if version > 1 else first
@@ -75,6 +80,13 @@ def write_outputs(folder, models, queries):
     table.unlink()
 
 
+def write_sparse(out):
+    """A converted data set in AnnData's layout, with some samples unlabelled."""
+    labels = np.where(np.arange(90) % 10, NAMES[:90], "")
+    dasksub.convert(scipy.sparse.csr_array(SPARSE), out, labels=labels, quiet=True)
+    return labels
+
+
 def record(folder):
     gallery, queries, labels = IMAGES[::2], IMAGES[1::10], NAMES[1::10]
     recorded = {"queries": queries, "labels": labels}
@@ -90,6 +102,7 @@ def record(folder):
         for key, array in xr.open_zarr(output).variables.items():
             values = array.values.astype(object) if array.dtype.kind == "T" else array.values
             recorded[f"outputs/{output.name}/{key}"] = np.array(values.tolist())
+    recorded |= {"sparse/X": SPARSE, "sparse/y": write_sparse(folder / "sparse")}
     (folder / "growing").mkdir()
     for name in GROWING:
         score_growing(folder / "models", queries[:10], folder / "growing" / name)
