@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 import xarray as xr
 import zarr
 from zarr.storage import LocalStore, WrapperStore
@@ -43,3 +44,9 @@ def test_the_store_behind_a_dask_array_is_found(tmp_path, opener):
 
 def test_an_array_in_memory_has_no_stored_root():
     assert compat.stored_roots(da.from_array(X, 2) + 1) == 0
+
+
+def test_a_dask_array_tells_the_type_of_its_chunks():
+    array = da.from_array(X, 2)
+    assert type(compat.chunk_type_of(array)) is np.ndarray
+    assert scipy.sparse.issparse(compat.chunk_type_of(array.map_blocks(scipy.sparse.csr_array)))
