@@ -90,7 +90,8 @@ def choose_limits(measures: Measures, ungrouped: np.ndarray) -> tuple[float, flo
         residual = fence(residuals, OUTER)
         # Along lines and planes distances have a long tail even so, but lengths do not.
         distance = max(fence(distances, OUTER), fence(lengths, OUTER))
-    residual, distance = min(residual, gap), min(distance, valley(distances))
+    # Distances are to a few cells, which makes false valleys among the short ones.
+    residual, distance = min(residual, gap), min(distance, max(valley(distances), typical))
     median, quartile = np.quantile(residuals, [0.5, 0.75])
     if is_sparse and median > least:
         # Rare words leave much of a sound row unexplained, so the fence is that of the logarithms.
