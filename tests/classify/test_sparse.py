@@ -40,7 +40,7 @@ def assert_alike(model, expected, queries):
 @pytest.mark.parametrize(
     ("model", "shape"),
     [(model, shape) for model in LINEAR for shape in SHAPES] + [(m, "mixed") for m in KERNELS],
-    ids=repr,
+    ids=lambda value: repr(value).partition(" at 0x")[0],  # workers must agree on the names
 )
 def test_sparse_rows_give_the_model_of_dense_ones(model, shape):
     rows, y, queries, _ = documents(*SHAPES[shape])
