@@ -16,6 +16,7 @@ LAYERS = [
     ["data"],
     ["engine"],
     ["linalg"],
+    ["gaps"],
     ["graph"],
     ["outliers"],
     ["clusters"],
@@ -30,6 +31,7 @@ LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 MATHEMATICS = (
     "clusters",
     "linalg",
+    "gaps",
     "graph",
     "outliers",
     "lowrank",
@@ -129,6 +131,7 @@ def test_mathematics_loads_neither_dask_nor_zarr():
         "projection.scatter",
         "graph.neighbors.meetings",
         "outliers.screening",
+        "gaps.filler",
     ],
 )
 def test_what_workers_import_does_without_scikit_learn(module):

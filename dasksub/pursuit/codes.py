@@ -10,6 +10,7 @@ import scipy.sparse
 from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.data.matrices import Matrix, side_by_side
 from dasksub.engine.kernels import Block
+from dasksub.gaps.filler import Filler
 from dasksub.pursuit.bank import Recipe
 
 
@@ -56,5 +57,6 @@ class CodeGraph(Graph):
         )
 
 
-def join_block(block: Block, _: None) -> Matrix:
-    return side_by_side(block.arrays)
+def join_block(block: Block, filler: Filler | None) -> Matrix:
+    rows = side_by_side(block.arrays)
+    return filler.fill(rows) if filler else rows

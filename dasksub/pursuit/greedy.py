@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dasksub.data.matrices import Matrix, is_sparse, read_only
+from dasksub.data.matrices import Matrix, is_sparse, read_only, with_values
 from dasksub.linalg.dense import joint_tiles
 from dasksub.linalg.held import arrays_of, bytes_of
 from dasksub.pursuit import loops
@@ -33,6 +33,7 @@ class PursuitSettings:
     scale: float | Sequence[float] = 0.0  # zero estimates it
     max_iter: int = 20
     balance: bool = True
+    takes_gaps: bool = False  # whether a signal may hold NaN, which then has a weight of zero
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Coded:
     rules: Rules
     atoms: np.ndarray  # those of which the tile's support is rows
     count: int
+    widths: tuple[int, ...]
     frames: Frames | None = None
 
     @property
@@ -82,6 +84,10 @@ class Coded:
         owners = owners[self.frames.sources] if self.frames else owners
         owners = _read_only(owners.astype(np.int32, copy=False))
         loops.class_errors(tile, self.rules, _read_only(self.atoms), owners, errors)
+        if len(tile.gaps):  # the mean is over the views that a signal has
+            lacking = np.add.reduceat(tile.gaps[: self.count], self.rules.starts, axis=1)
+            present = np.maximum((lacking < self.widths).sum(axis=1, keepdims=True), 1)
+            errors = 1 - (1 - errors) * (len(self.widths) / present)
         return errors
 
 
@@ -151,6 +157,7 @@ class Pursuit:
             values = 4 * width + k * min(width, n_views * self._code_features)
         else:
             values = 3 * width + n_views * self._atoms_at_once
+        values += 2 * width * self.settings.takes_gaps
         return values * self.atoms.dtype.itemsize + 8 * n_views * k * (k + 2)
 
     @property
@@ -206,11 +213,12 @@ class Pursuit:
             count = len(signals[0])
             for values, where in zip(signals, columns, strict=True):
                 tile.signals[:count, where] = values
+            tile = tile._replace(gaps=self._take_gaps(tile.signals))
             tile.support[:], tile.coef[:] = loops.UNUSED, 0
             loops.begin(tile, rules, 0, count)
             if candidates is not None:
                 loops.pursue_among(tile, rules, atoms, candidates[span])
-            elif self.gram is not None:
+            elif self.gram is not None and not len(tile.gaps):
                 loops.pursue_by_gram(tile, rules, _read_only(self.gram), correlate(count, 0))
             else:
                 for used in range(self.settings.n_nonzero):
@@ -218,7 +226,7 @@ class Pursuit:
                         loops.scan_products(tile, correlate(count, first), first, barred[span])
                     if not loops.take_best(tile, rules, atoms, 0, count, used):
                         break
-            yield span, Coded(tile, rules, atoms, count)
+            yield span, Coded(tile, rules, atoms, count, self.widths)
 
     def _pursue_sparse(
         self, views: Sequence[Matrix], candidates: np.ndarray | None, barred: np.ndarray
@@ -246,12 +254,23 @@ class Pursuit:
                 filled=np.empty(n_views, np.int64),
                 products=np.empty((n_views, n_scores), dtype),
             )
-            given = Compressed(*arrays_of(join_sparse(signals, dtype), dtype)), *atoms
+            joined = marks = join_sparse(signals, dtype)
+            if len(gaps := self._take_gaps(joined.data[None])):
+                marks = with_values(joined, gaps[0])
+                tile = tile._replace(gaps=np.zeros_like(tile.signals))
+            given = *(Compressed(*arrays_of(each, dtype)) for each in (joined, marks)), *atoms
             limits = np.ascontiguousarray(offered[span]), barred[span]
             loops.pursue_sparse(
                 tile, rules._replace(stops=rules.stops.copy()), frames, *given, *limits
             )
-            yield span, Coded(tile, rules, frames.atoms, count, frames)
+            yield span, Coded(tile, rules, frames.atoms, count, self.widths, frames)
+
+    def _take_gaps(self, signals: np.ndarray) -> np.ndarray:
+        """Make the missing values zero, and give them as `Tile.gaps`."""
+        if not self.settings.takes_gaps or not (gaps := np.isnan(signals)).any():
+            return signals[:0]
+        signals[gaps] = 0
+        return gaps.astype(signals.dtype)
 
     def class_errors(
         self,
@@ -268,6 +287,7 @@ class Pursuit:
         return Tile(
             signals=aligned_zeros((n, width), dtype),
             weights=aligned_zeros((n, width), dtype),
+            gaps=np.empty((0, width), dtype),
             pull=aligned_zeros((n, width), dtype),
             support=np.empty((n, k), np.int64),
             coef=np.empty((n, n_views, k)),

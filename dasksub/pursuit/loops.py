@@ -55,6 +55,7 @@ class Tile(NamedTuple):
 
     signals: np.ndarray  # n x width
     weights: np.ndarray  # n x width
+    gaps: np.ndarray  # n x width, or no rows: 1 where a value is missing, and the signal is zero
     pull: np.ndarray  # n x width: the weighted residual, times the view's gain
     support: np.ndarray  # n x k
     coef: np.ndarray  # n x views x k
@@ -221,6 +222,14 @@ def reweigh(residual: np.ndarray, loss: int, scale: float, weights: np.ndarray) 
 
 
 @_loop
+def ignore_gaps(tile: Tile, n: int, lo: int, weights: np.ndarray) -> None:
+    if len(tile.gaps):
+        gaps = tile.gaps[n, lo:]
+        for i in range(len(weights)):
+            weights[i] -= weights[i] * gaps[i]
+
+
+@_loop
 def extend_factor(factor: np.ndarray, rhs: np.ndarray, at: int, eps: float) -> bool:
     """Turn row `at` of normal equations into that of their Cholesky factor and forward solve.
 
@@ -348,6 +357,7 @@ def refit(tile: Tile, rules: Rules, atoms: np.ndarray, n: int, count: int, last:
                 scale = MAD_TO_DEVIATION * size * (1 if last else SEARCH_WIDTH)
                 exact, scale = scale <= np.sqrt(rules.eps), max(scale, np.sqrt(rules.eps))
             reweigh(residual, rules.loss, scale, spare)
+            ignore_gaps(tile, n, lo, spare)
             before = real(0)
             for i in range(len(pull)):
                 old, new = weights[i], spare[i]  # read first, or the loop is not vectorised
@@ -400,6 +410,7 @@ def begin(tile: Tile, rules: Rules, start: int, stop: int) -> None:
                 signal[i] = min(max(signal[i] * inverse, -HUGE), HUGE)
             scale = rules.scales[v] * inverse or MAD_TO_DEVIATION * SEARCH_WIDTH
             reweigh(signal, rules.loss, scale, weights)
+            ignore_gaps(tile, n, lo, weights)
             for i in range(len(signal)):
                 pull[i] = weights[i] * signal[i]
             tile.units[n, v], tile.left[n, v] = unit, dot(pull, pull)
@@ -538,6 +549,7 @@ def pursue_sparse(
     rules: Rules,
     frames: Frames,
     signals: Compressed,
+    gaps: Compressed,
     atoms: Compressed,
     by_feature: Compressed,
     candidates: np.ndarray,
@@ -553,6 +565,8 @@ def pursue_sparse(
         for v in range(n_views):
             frames.filled[v] = rules.stops[v] = rules.starts[v]
         admit(signals, n, frames, rules, n, tile.signals[n])
+        if len(tile.gaps):
+            admit(gaps, n, frames, rules, n, tile.gaps[n])
         begin(tile, rules, n, n + 1)
         for used in range(k):
             frames.products.fill(0)

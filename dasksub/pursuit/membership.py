@@ -10,6 +10,7 @@ from dasksub.data.matrices import Matrix, has_values
 from dasksub.engine.kernels import Block, Results
 from dasksub.linalg.dense import joint_tiles, row_squares
 from dasksub.pursuit.bank import SAME_SAMPLE, AtomBank
+from dasksub.pursuit.incomplete import with_gaps
 
 # A landmark that its cluster does not explain at all still belongs to it.
 _LEAST_SCORE = 1e-3
@@ -58,7 +59,7 @@ class ClusterScorer(Scorer):
         scores[np.arange(points.shape[0]), self.owners[nearest[:, 0]]] = own
         if new.any():
             offered = nearest[new] if gallery.n_neighbors else None
-            scores[new] = self._explained(points[new], offered)
+            scores[new] = self._explained(with_gaps(points, gallery.gaps_of(views))[new], offered)
         if self.own_scores is not None:  # a sample between clusters has neighbours in both
             alike = self.owners[nearest] == scores.argmax(axis=1)[:, None]
             scores *= (1 + alike.sum(axis=1, keepdims=True)) / (1 + nearest.shape[1])
@@ -77,7 +78,7 @@ def landmark_scores(gallery: AtomBank, labels: np.ndarray, codes: np.ndarray) ->
     scores, coded = np.full(len(labels), _LEAST_SCORE), np.flatnonzero(codes[:, 0] >= 0)
     if not len(coded):
         return scores
-    views, offered = gallery.split(gallery.coder.atoms[coded]), codes[coded].astype(np.int64)
+    views, offered = gallery.as_signals(coded), codes[coded].astype(np.int64)
     offered = np.where(offered < 0, offered[:, :1], offered)
     errors = gallery.coder.class_errors(views, labels, labels.max() + 1, candidates=offered)
     scores[coded] = np.maximum(1 - errors[np.arange(len(coded)), labels[coded]], _LEAST_SCORE)

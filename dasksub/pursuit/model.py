@@ -11,9 +11,12 @@ from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
 from dasksub.data.views import Views, open_views
 from dasksub.errors import InputError
+from dasksub.gaps.filler import Filler
+from dasksub.gaps.mixture import Mixture
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
+from dasksub.pursuit.incomplete import Completion
 from dasksub.pursuit.loops import LOSSES
 from dasksub.pursuit.standardize import Standardizer
 
@@ -30,7 +33,15 @@ class PursuitFit:
 
 
 class PursuitModel(Model):
-    _records: ClassVar[tuple[type, ...]] = (AtomBank, Pursuit, PursuitSettings, Standardizer)
+    _records: ClassVar[tuple[type, ...]] = (
+        AtomBank,
+        Completion,
+        Filler,
+        Mixture,
+        Pursuit,
+        PursuitSettings,
+        Standardizer,
+    )
 
     n_nonzero: int | None
     loss: str

@@ -9,6 +9,7 @@ from dasksub.base.calibration import Calibration
 from dasksub.base.probes import draw_probes, in_turns, shares_of
 from dasksub.base.scorer import Scores
 from dasksub.data.matrices import Matrix
+from dasksub.gaps.filler import Filler
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.votes import Votes
 
@@ -23,7 +24,11 @@ CALIBRATION_OPERATIONS = 3e10
 
 
 def choose_recipe(
-    recipes: Sequence[Recipe], views: Sequence[Matrix], owners: np.ndarray, totals: np.ndarray
+    recipes: Sequence[Recipe],
+    views: Sequence[Matrix],
+    owners: np.ndarray,
+    totals: np.ndarray,
+    filler: Filler | None = None,
 ) -> Recipe:
     """The most accurate, where each class has the say of its total weight."""
     if len(recipes) == 1:
@@ -36,7 +41,7 @@ def choose_recipe(
         return recipes[0]
     shares, accuracies = shares_of(owners[probes], np.ones(len(probes)), totals), []
     for recipe in recipes:
-        votes = Votes(AtomBank.of(views, recipe), owners, totals / counts)
+        votes = Votes(AtomBank.of(views, recipe, filler), owners, totals / counts)
         accuracies.append(round(shares @ _is_right(votes, probes), 9))
         if accuracies[-1] >= GOOD_ENOUGH:
             break

@@ -1,6 +1,6 @@
 """A query's classes, from its code on the training samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +9,12 @@ import numpy as np
 
 from dasksub.base.scorer import Scorer
 from dasksub.base.support import Explainer, Support
+from dasksub.data.matrices import Matrix
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.dense import joint_tiles
 from dasksub.pursuit.bank import AtomBank
 from dasksub.pursuit.greedy import Coded
+from dasksub.pursuit.incomplete import with_gaps
 
 # A class with more samples has more of them in a code. Its share of a query grows about as this
 # power of their number, so a weight enters its score by the same power.
@@ -56,34 +58,38 @@ class Votes(Scorer):
 
     def scores(self, *views: np.ndarray) -> np.ndarray:
         runs = joint_tiles(views, self.gallery.run_rows, sparse=self.gallery.is_sparse)
-        return np.concatenate([self._scores(self.gallery.prepare(run)) for _, run in runs])
+        return np.concatenate([self._scores(*self.prepared(run)) for _, run in runs])
 
     def held_out(self, atoms: np.ndarray) -> np.ndarray:
         """The scores of those atoms, each coded on the others."""
-        return self._scores(self.gallery.coder.atoms[atoms], atoms)
+        return self._scores(self.gallery.coder.atoms[atoms], self.gallery.own_gaps(atoms), atoms)
 
-    def _scores(self, points: Any, own: np.ndarray | None = None) -> np.ndarray:
+    def prepared(self, views: Sequence[Matrix]) -> tuple[Any, Any]:
+        return self.gallery.prepare(views), self.gallery.gaps_of(views)
+
+    def _scores(self, points: Any, gaps: Any, own: np.ndarray | None = None) -> np.ndarray:
         scores = np.empty((points.shape[0], self.n_classes))
-        for rows, coded in self.codes(points, own):
+        for rows, coded in self.codes(points, gaps, own):
             scores[rows] = self.scores_of(coded)
         return scores
 
     def codes(
-        self, points: Any, own: np.ndarray | None = None
+        self, points: Any, gaps: Any, own: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Coded]]:
         """Some of the points, and their codes, which last until the next."""
         gallery, far = self.gallery, np.arange(points.shape[0])
+        signals = with_gaps(points, gaps)
         if gallery.n_neighbors:
-            offered, gaps = self.nearest(points, gallery.n_neighbors, own)
-            near, far = np.flatnonzero(gaps <= self.reach), np.flatnonzero(gaps > self.reach)
+            offered, apart = self.nearest(points, gallery.n_neighbors, own)
+            near, far = np.flatnonzero(apart <= self.reach), np.flatnonzero(apart > self.reach)
             if len(near):
-                views = gallery.split(points[near])
+                views = gallery.split(signals[near])
                 for span, coded in gallery.coder.pursue(views, candidates=offered[near]):
                     yield near[span], coded
         if len(far):
             coder = gallery.coder.prepared_for(len(far)) if own is None else gallery.coder
             barred = None if own is None else own[far]
-            for span, coded in coder.pursue(gallery.split(points[far]), barred=barred):
+            for span, coded in coder.pursue(gallery.split(signals[far]), barred=barred):
                 yield far[span], coded
 
     def nearest(
@@ -121,7 +127,7 @@ class AtomsInUse(Explainer):
 
     def support(self, depth: int, *views: np.ndarray) -> Support:
         votes, found = self.scorer, Support.empty(views[0].shape[0], depth)
-        for rows, coded in votes.codes(votes.gallery.prepare(views)):
+        for rows, coded in votes.codes(*votes.prepared(views)):
             atoms = coded.support
             found.codes[rows] = codes = votes.scores_of(coded).argmax(axis=1)
             own = (atoms >= 0) & (votes.owners[atoms] == codes[:, None])

@@ -1,0 +1,1 @@
+"""Completing rows that lack some values, by a mixture of low-rank densities."""

@@ -1,0 +1,136 @@
+"""The stored model that completes rows, and how it is learned from a draw of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dasksub.data.matrices import Matrix, as_dense, is_sparse, with_values
+from dasksub.gaps.choosing import best_mixture
+from dasksub.gaps.mixture import Mixture
+from dasksub.gaps.refining import Seen
+from dasksub.linalg.dense import tiles
+
+_MOST_ROWS, _LEAST_ROWS, _MOST_VALUES = 6000, 300, 1 << 21
+# Rows are completed about this many values at a time.
+_RUN_VALUES = 1 << 17
+# Values are cut off at this many scales, so that their squares leave digits for the rest.
+_FARTHEST = 1e4
+# A feature rests at its centre, as a count or a blank pixel does, if this share of its values do.
+_RESTING = 0.25
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Gives a missing value its mean, given the others in its row.
+
+    The mixture is of the features that have a `scale`. The others get their `centre`, which is zero
+    for a feature that was never seen.
+    """
+
+    centre: np.ndarray
+    scale: np.ndarray
+    slack: np.ndarray  # 2 x features: an estimate between these is taken for the centre
+    mixture: Mixture | None
+
+    @classmethod
+    def of(cls, rows: Matrix, seed: int) -> Filler:
+        """Learned from rows in random order, in which NaN is a missing value."""
+        rows = as_dense(rows[: draw_size(rows.shape[1])]).astype(np.float64)
+        plain = cls(*_footing(rows), None)
+        found = plain._without_units(rows)
+        found = found.only(found.seen.any(axis=1))
+        if not len(found.seen):
+            return plain
+        return replace(plain, mixture=best_mixture(found, np.random.default_rng(seed)))
+
+    @property
+    def task_bytes(self) -> int:
+        """What `fill` takes beyond its rows, their gaps and their copy."""
+        if not (mixture := self.mixture):
+            return 0
+        tables = mixture.n_products * (len(self.scale) + 3 * mixture.tile_rows)
+        return 8 * (tables + 3 * mixture.vectors.size + 8 * max(_RUN_VALUES, 64 * len(self.scale)))
+
+    def fill(self, rows: Any) -> Matrix:
+        """The rows in their own form and type, with every value that they have unchanged."""
+        if is_sparse(rows):
+            return self._fill_sparse(rows)
+        gaps = np.isnan(rows)
+        partial = np.flatnonzero(gaps.any(axis=1))
+        if not len(partial):
+            return rows
+        out, step = np.array(rows), max(64, _RUN_VALUES // rows.shape[1])
+        patterns = np.packbits(gaps, axis=1)[partial]
+        partial = partial[np.argsort(patterns.view(f"S{patterns.shape[1]}")[:, 0], kind="stable")]
+        for start in range(0, len(partial), step):
+            some = partial[start : start + step]
+            run = rows[some]
+            out[some] = np.where(gaps[some], self._expected(run), run)
+        return out
+
+    def _fill_sparse(self, rows: Any) -> Matrix:
+        places = np.flatnonzero(np.isnan(rows.data))
+        if not len(places):
+            return rows
+        partial, owners = np.unique(
+            rows.indptr.searchsorted(places, "right") - 1, return_inverse=True
+        )
+        out = rows.copy()
+        for span, tile in tiles(rows[partial]):
+            own = slice(*owners.searchsorted([span.start, span.stop]))
+            where = owners[own] - span.start, rows.indices[places[own]]
+            out.data[places[own]] = self.fill(tile)[where]
+        out.eliminate_zeros()
+        return out
+
+    def _expected(self, rows: np.ndarray) -> np.ndarray:
+        out = np.zeros(rows.shape)
+        if self.mixture:
+            out[:, self._varying] = self.mixture.expected(*self._without_units(rows))
+        out *= self.scale
+        if self.slack.any():
+            out[(self.slack[0] < out) & (out < self.slack[1])] = 0
+        out += self.centre
+        return out
+
+    @property
+    def _varying(self) -> Any:
+        return slice(None) if self.scale.all() else np.flatnonzero(self.scale)
+
+    def _without_units(self, rows: np.ndarray) -> Seen:
+        varying = self._varying
+        values = np.subtract(rows[:, varying], self.centre[varying], order="C")
+        values /= self.scale[varying]
+        seen = ~np.isnan(values)
+        return Seen(np.where(seen, np.clip(values, -_FARTHEST, _FARTHEST), 0), seen)
+
+
+def gaps_in(rows: Any) -> Any:
+    """Where the rows hold NaN, in their own form."""
+    if not is_sparse(rows):
+        return np.isnan(rows)
+    gaps = with_values(rows, np.isnan(rows.data)).copy()
+    gaps.eliminate_zeros()
+    return gaps
+
+
+def draw_size(n_features: int) -> int:
+    """How many rows a filler learns from."""
+    return int(np.clip(_MOST_VALUES // n_features, _LEAST_ROWS, _MOST_ROWS))
+
+
+def _footing(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each feature's median, a large one of its deviations that are not zero, and its slack.
+
+    A standard deviation would make an outlier of every row with a rare word or pixel. So would
+    estimates that put the other rows just beside the centre, at values that the feature never has.
+    """
+    features, counts = np.arange(rows.shape[1]), np.count_nonzero(~np.isnan(rows), axis=0)
+    centre = np.nan_to_num(np.sort(rows, axis=0)[counts // 2, features])
+    offsets = np.nan_to_num(rows - centre)
+    sizes, moved = np.sort(np.abs(offsets), axis=0), np.count_nonzero(offsets, axis=0)
+    below = offsets.max(axis=0, where=offsets < 0, initial=-np.inf)
+    above = offsets.min(axis=0, where=offsets > 0, initial=np.inf)
+    rests = counts - moved > 1 + _RESTING * counts
+    return centre, sizes[-1 - moved // 10, features], np.where(rests, [below / 4, above / 4], 0)
