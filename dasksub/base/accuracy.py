@@ -60,9 +60,13 @@ def shared_classes(truth: Labels, classes: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def accuracies(
-    truth: Labels, given: Any, labels: np.ndarray, pairs: tuple[np.ndarray, np.ndarray] | None
+    truth: Labels,
+    given: Any,
+    valid: Any,
+    labels: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray] | None,
 ) -> dict[str, Any]:
-    """Of the labelled samples. `given` holds one of `labels` for each, of which the last is none.
+    """Of the valid, labelled samples. `given` holds one of `labels` for each; the last is none.
 
     `pairs` are from `shared_classes`. Without them, clusters are matched to classes at their best.
     """
@@ -71,13 +75,19 @@ def accuracies(
     for start, stop in spans(len(given), max(1, _RUN_ROWS // width)):
         found, distinct = factorize(np.asarray(given[start:stop]), keep_missing=True)
         cells = truth.codes[start * width : stop * width], places.get_indexer(distinct)[found]
-        table += scipy.sparse.csr_array((np.ones(len(found), np.int64), cells), shape)
+        table += scipy.sparse.csr_array(
+            (np.ravel(np.asarray(valid[start:stop], np.int64)), cells), shape
+        )
     rows, columns = pairs or linear_sum_assignment(table[:-1, :-1].toarray(), maximize=True)
-    hits, counts = table[rows, columns], truth.counts
+    hits, counts = table[rows, columns], table.sum(axis=1)[:-1]
+    if not counts.any():
+        return {"labelled": 0, "accuracy": np.nan, "balanced_accuracy": np.nan}
     return {
         "labelled": int(counts.sum()),
         "accuracy": float(hits.sum() / counts.sum()),
-        "balanced_accuracy": float((hits / counts[rows]).sum() / len(counts)),
+        "balanced_accuracy": float(
+            (hits / np.maximum(counts[rows], 1)).sum() / np.count_nonzero(counts)
+        ),
     }
 
 

@@ -92,7 +92,7 @@ def apply_to_new_rows(
 def _checksum(views: Sequence[Source], n_rows: int, client: Any, title: str) -> int:
     old = (rows_between(view, 0, n_rows) for view in views)
     with Engine(*old, client=client, title=title) as engine:
-        blocks = engine.blocks(Needs(row=32, sparse=True), checked=False)
+        blocks = engine.blocks(Needs(row=32, sparse=True), mask=None)
         engine.progress.step(f"checking the {n_rows:,} rows that were scored before", 0)
         return blocks.reduce(Reduction("checksum", _block_checksum, combined))
 
@@ -102,5 +102,6 @@ def _block_checksum(block: Block, _: None) -> int:
 
 
 def _with_checksums(kernel: Kernel, n_views: int, first: int, block: Block, state: Any) -> Results:
-    checksums = row_checksums(block.arrays[:n_views], first + block.start)
+    block = block._replace(start=first + block.start)
+    checksums = row_checksums(block.arrays[:n_views], block.start)
     return {**kernel(block, state), CHECKSUM: checksums}

@@ -9,10 +9,11 @@ from dasksub.data.outputs import Output
 from dasksub.data.results import in_memory, open_dataset
 from dasksub.data.source import ArraySource, DaskSource, Source
 from dasksub.data.sparse_sources import SparseArraySource
-from dasksub.engine.blocks import Blocks, checked_block, dense_block, map_block
+from dasksub.engine.blocks import Blocks, dense_block, map_block
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Kernel, Needs, Tally
 from dasksub.engine.lazy import lazy_column, lazy_columns
+from dasksub.engine.mask import STRICT, Mask, masked_block
 from dasksub.engine.shards import Shards
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def apply(
     attrs: Mapping[str, Any] = {},
     needs: Needs = _LIGHT_WORK,
     lazy: bool | None = None,
+    mask: Mask = STRICT,
     invalid: Tally | None = None,
     tally: Tally | None = None,
     identity: Any = None,
@@ -72,8 +74,9 @@ def apply(
     is known by the kernel and the state, or by an `identity` that stands for them. Without one the
     results are Dask arrays if `lazy`, which by default they are for Dask input.
 
-    A row that cannot be used is an error, unless the kernel marks such rows and `invalid` counts
-    them, for the attribute of that name. The blocks of a job may have another `tally` instead.
+    A row that the `mask` passes over gets each column's blank. With `invalid` the kernel is given
+    the rows as they are stored, and marks those that it cannot use, which `invalid` counts for the
+    attribute of that name. The blocks of a job have their own mask, and may have another `tally`.
     """
 
     def run(blocks: Blocks, state: Any, shards: Shards | None = None) -> Applied:
@@ -83,8 +86,9 @@ def apply(
             output.attrs.update(facts)
         return Applied(blocks.engine.sources[0], columns, rows, facts, output, total)
 
+    mask = (views.mask if isinstance(views, Blocks) else None) or mask
     if output := views.engine.output if isinstance(views, Blocks) else output:
-        output.identify((kernel, state, columns) if identity is None else identity)
+        output.identify((kernel, state, columns, mask) if identity is None else identity)
     if isinstance(views, Blocks):
         return run(views, state)
     if not output and not invalid:
@@ -92,7 +96,7 @@ def apply(
             return Applied(
                 views[0],
                 columns,
-                lazy_columns(views, kernel, state, columns, sparse=needs.sparse),
+                lazy_columns(views, kernel, state, columns, mask=mask, sparse=needs.sparse),
                 attrs,
             )
         arrays, n_rows = (
@@ -101,7 +105,7 @@ def apply(
         )
         small = n_rows * sum(view.n_features for view in views) <= _DIRECT_VALUES
         if small and len(arrays) == len(views) and client is None:
-            block = checked_block(0, *(array.read(0, n_rows) for array in arrays))
+            block = masked_block(mask, None, 0, *(array.read(0, n_rows) for array in arrays))
             block = block if needs.sparse else dense_block(block)
             return Applied(views[0], columns, map_block(block, state, kernel, columns), attrs)
     with Engine(*views, client=client, title=title, output=output) as engine:
@@ -109,7 +113,7 @@ def apply(
         if place:
             state, needs, shards = place(engine, state, needs)
         rows = shards.block_rows if shards else None
-        blocks = engine.blocks(needs, block_rows=rows, checked=not invalid)
+        blocks = engine.blocks(needs, block_rows=rows, mask=None if invalid else mask)
         engine.progress.step("working through the samples", 0)
         applied = run(blocks, state, shards)
         if output:

@@ -10,6 +10,7 @@ from dasksub.base import ranks
 from dasksub.base.apply import apply
 from dasksub.base.calibration import Calibration
 from dasksub.base.model import Model
+from dasksub.base.no_label import label_column, narrowed
 from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.data.alignment import labelled_among
 from dasksub.data.columns import Column
@@ -26,11 +27,14 @@ class Classifier(ClassifierMixin, Model):
     classes_: np.ndarray
 
     def predict(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
-        """The class of each sample: a Dask array for Dask input, and else a NumPy array."""
-        views = self._open_queries(X, **reading)
-        return self._classify(
-            views, ranks.predict_block, "label", Column(self.classes_.dtype), client
-        )
+        """The class of each sample: a Dask array for Dask input, and else a NumPy array.
+
+        One that is passed over gets "" if the classes are text, and else the first of -1, -2, ...
+        that is no class.
+        """
+        views, column = self._open_queries(X, **reading), label_column(self.classes_)
+        labels = self._classify(views, ranks.predict_block, "label", column, client)
+        return narrowed(labels, self.classes_)
 
     def class_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Samples x classes, in the order of `classes_`. The highest wins."""
@@ -53,12 +57,16 @@ class Classifier(ClassifierMixin, Model):
         unlabelled: Any = None,
         **reading: Unpack[Reading],
     ) -> float:
-        """The share of the samples that get their label, from any input that `fit` takes."""
+        """The share of the samples that get their label, from any input that `fit` takes.
+
+        Those that are unlabelled or passed over are not counted.
+        """
         samples = labelled_among(self._open_queries(X, **reading))
         truth = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
-        known = truth.codes < len(truth.classes)
-        predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()[known]
-        weights = None
+        predicted = np.asarray(self.predict(X, client=client, **reading)).ravel()
+        if not (known := truth.known & np.isin(predicted, self.classes_)).any():
+            raise InputError("every labelled sample was passed over, so there is no accuracy")
+        predicted, weights = predicted[known], None
         if sample_weight is not None:
             weights = values_for(samples, sample_weight, "sample_weight")[known]
         return float(np.average(predicted == truth.classes[truth.codes[known]], weights=weights))
@@ -78,7 +86,8 @@ class Classifier(ClassifierMixin, Model):
         scorer, title = self._scorer(), type(self).__name__
         ranking = ranks.Ranking(scorer, self.classes_, temperature=temperature)
         work, needs = (kernel, ranking, {name: column}, client), scoring_needs(scorer)
-        return apply(views, *work, title=title, needs=needs, place=place_scorer)[name]
+        found = apply(views, *work, title=title, needs=needs, mask=self._mask(), place=place_scorer)
+        return found[name]
 
 
 def calibration_of(model: Model) -> Calibration:

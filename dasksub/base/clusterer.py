@@ -36,6 +36,7 @@ class CensusFit:
     cluster_sizes: np.ndarray
     cluster_means: np.ndarray
     exemplars: np.ndarray
+    n_skipped: int
 
 
 class Clusterer(ClusterMixin, Model):
@@ -95,9 +96,11 @@ class Clusterer(ClusterMixin, Model):
         exemplars = census.exemplars(scores[np.arange(len(scores)), census.labels])
         with np.errstate(invalid="ignore"):
             means = census.sums / census.sizes[:, None]
+        n_skipped = engine.sources[0].n_rows - census.n_rows
         if engine.output:
+            engine.output.attrs["n_skipped"] = n_skipped
             engine.output.attrs.update(self._verdict(census.sizes, fitted["stability_"]))
-        return found, CensusFit(census.sizes, means, exemplars)
+        return found, CensusFit(census.sizes, means, exemplars, n_skipped)
 
     def _verdict(self, sizes: np.ndarray, stability: np.ndarray) -> dict[str, Any]:
         least = _STABLE if self.n_clusters else _STABLE_COUNT

@@ -11,6 +11,7 @@ from dasksub.base import ranks
 from dasksub.base.apply import apply
 from dasksub.base.calibration import Calibration
 from dasksub.base.classifier import Classifier, calibration_of
+from dasksub.base.no_label import label_column, narrowed
 from dasksub.base.placement import scoring_needs
 from dasksub.base.support import Explainer, support_block
 from dasksub.base.weights import class_weights, codes_of, is_slightly_uneven
@@ -48,6 +49,7 @@ class EnrollingClassifier(Classifier):
     class_weight: Any
     calibration_: Calibration | None
     n_rows_seen_: int
+    n_skipped_: int
     n_samples_tuned_: int
 
     def predict_proba(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
@@ -68,16 +70,17 @@ class EnrollingClassifier(Classifier):
         require_count("top_k", top_k)
         views, explainer = self._open_queries(X, **reading), self._explainer()
         columns = {
-            "label": Column(self.classes_.dtype),
+            "label": label_column(self.classes_),
             "row": Column(np.int64, {"rank": top_k}),
             "coef": Column(np.float64, {"rank": top_k}),
         }
         needs = scoring_needs(explainer.scorer)
         needs = replace(needs, task=needs.task + 2 * explainer.scorer.nbytes)
         state = explainer, self.classes_, top_k
-        return apply(
-            views, support_block, state, columns, client, title="explain", needs=needs
-        ).dataset()
+        work = support_block, state, columns, client
+        found = apply(views, *work, title="explain", needs=needs, mask=self._mask()).dataset()
+        labels = found["label"]
+        return found.assign(label=labels.copy(data=narrowed(labels.data, self.classes_)))
 
     def summary(self) -> dict[str, Any]:
         hidden = ("n_samples_tuned", "n_rows_seen", "reach", "uses_sums")
@@ -94,6 +97,12 @@ class EnrollingClassifier(Classifier):
         """The dataclass that `_keep` took apart, with defaults for what the model lacks."""
         names = [field.name for field in fields(fit_type) if f"{field.name}_" in vars(self)]
         return fit_type(**{name: vars(self)[f"{name}_"] for name in names})
+
+    def _count_rows(self, labels: Labels, n_seen: int) -> None:
+        """Note rows that follow `n_seen`, of which the labelled ones were used."""
+        earlier = vars(self).get("n_skipped_", 0) if n_seen else 0
+        self.n_skipped_ = earlier + len(labels.codes) - int(np.count_nonzero(labels.known))
+        self.n_rows_seen_ = n_seen + len(labels.codes)
 
     def _balances(self) -> bool:
         """What class_weight="auto" means."""

@@ -37,7 +37,8 @@ def transform(
     output = Output.if_wanted(out, "result", overwrite, views, reading)
     work = features_block, transformer, {FEATURES: column}
     needs = Needs(sparse=transformer.takes_sparse)
-    return apply(views, *work, client, output, title="transform", needs=needs)[FEATURES]
+    found = apply(views, *work, client, output, title="transform", needs=needs, mask=model._mask())
+    return found[FEATURES]
 
 
 class FeatureMaker(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):

@@ -17,6 +17,7 @@ from dasksub.data.alignment import require_same_features
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
+from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
 
 
@@ -49,10 +50,14 @@ class Foreign(Model):
         require_same_features(source.feature_labels, [names], "in fit")
         return [source]
 
+    def _mask(self) -> Mask:
+        takes_nan = hasattr(self.estimator, "transform") and self._tolerates_nan()
+        return Mask("fill" if takes_nan and self.missing != "skip" else self.missing)
+
     def _transformer(self) -> ForeignTransformer:
         if not hasattr(self.estimator, "transform"):
             raise InputError(f"a {self.name} makes no features, so it cannot transform")
-        return ForeignTransformer(self.estimator, self.n_outputs, self._tolerates_nan())
+        return ForeignTransformer(self.estimator, self.n_outputs)
 
     def _scorer(self, probability: bool = False) -> ForeignScorer:
         clusters = np.arange(len(getattr(self.estimator, "cluster_centers_", ())))
@@ -83,15 +88,10 @@ class Foreign(Model):
 class ForeignTransformer(Transformer):
     estimator: Any
     width: int  # 0 if it is not known
-    tolerant: bool
 
     @property
     def n_outputs(self) -> int:
         return self.width
-
-    @property
-    def takes_nan(self) -> bool:
-        return self.tolerant
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         made = _call(self.estimator, self.estimator.transform, rows).reshape(len(rows), -1)

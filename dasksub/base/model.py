@@ -1,7 +1,7 @@
 """What every dasksub estimator shares, and the hooks by which a method joins the rest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from textwrap import indent
 from typing import Any, ClassVar, NamedTuple, Unpack
 
@@ -18,7 +18,10 @@ from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.location import PathLike
 from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
+from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
+from dasksub.engine.mask import Filler, Mask, require_missing
+from dasksub.engine.observed import mask_for
 from dasksub.errors import InputError
 from dasksub.report import aligned
 
@@ -36,16 +39,33 @@ class Model(BaseEstimator):
     """Its fitted state is the attributes that end in an underscore, and exactly those are saved.
 
     A method writes `fit`, which ends with `_keep`, and overrides those of the hooks that it needs:
-    `_records` and the methods from `_check_options` to `_options_to_save`.
+    `_records`, `_takes_gaps` and the methods from `_check_options` to `_options_to_save`.
     """
 
     # The dataclasses that may appear in the fitted state. Their names and fields are stored format.
     _records: ClassVar[tuple[type, ...]] = ()
 
+    # Whether with missing="fill" its kernels take NaN, so that it needs no filler.
+    _takes_gaps: ClassVar[bool] = False
+
+    missing = "error"
     n_features_in_: int
 
     def _check_options(self) -> None:
         """Raise an `InputError` for an option that cannot be used, without seeing the data."""
+        require_missing(self.missing)
+
+    def _learn_filler(self, engine: Engine, mask: Mask, wanted: np.ndarray | None) -> Filler:
+        """For missing="fill". Blocks with this mask hold the `wanted` rows, with their NaN."""
+        raise InputError(f"a {type(self).__name__} cannot fill gaps: pass missing='skip'")
+
+    def _mask(self) -> Mask:
+        """For queries, and for the samples of `partial_fit` and `recut`."""
+        require_missing(self.missing)
+        mask = Mask(self.missing, vars(self).get("ignored_features_"), vars(self).get("filler_"))
+        if mask.leaves_gaps and not self._takes_gaps:
+            raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+        return mask
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         """What a fit would take, from the data's shape and labels alone."""
@@ -95,6 +115,7 @@ class Model(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
     def __str__(self) -> str:
@@ -118,7 +139,8 @@ class Model(BaseEstimator):
     def summary(self) -> dict[str, Any]:
         """The main facts of the fitted model, by name."""
         check_is_fitted(self)
-        return plain_facts(vars(self))
+        facts, ignored = plain_facts(vars(self)), vars(self).get("ignored_features_")
+        return facts if ignored is None else facts | {"ignored_features": len(ignored)}
 
     def _keep(self, fit: Any, source: Source | None = None) -> None:
         """Set an attribute for each field of the dataclass `fit`, and note the source's features.
@@ -135,6 +157,16 @@ class Model(BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if source.feature_names is not None:
             self.feature_names_in_ = source.feature_names
+
+    def _fit_mask(self, engine: Engine, wanted: np.ndarray | None = None) -> Mask:
+        """The mask of a new fit, which `_keep_mask` keeps for its queries."""
+        mask = mask_for(engine, self.missing, wanted)
+        if mask.leaves_gaps and not self._takes_gaps:
+            return replace(mask, filler=self._learn_filler(engine, mask, wanted))
+        return mask
+
+    def _keep_mask(self, mask: Mask) -> None:
+        self.ignored_features_, self.filler_ = mask.ignored, mask.filler
 
     def _require_same_axes(self, source: Source) -> None:
         """Flat rows pass. Images must have the shape and order of axes that they had in fit."""

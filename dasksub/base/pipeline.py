@@ -17,8 +17,8 @@ from dasksub.base.scorer import Scorer
 from dasksub.base.transformer import Transformer
 from dasksub.data.inputs import Reading
 from dasksub.data.source import Source
-from dasksub.data.values import unusable
 from dasksub.engine.kernels import Block, Division, Results, Step
+from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
 from dasksub.linalg.dense import tiles
 
@@ -29,6 +29,7 @@ _RUN_VALUES = 1 << 21
 @dataclass(frozen=True)
 class Chain(Transformer):
     steps: tuple[Transformer, ...]
+    masks: tuple[Mask, ...]  # of each step after the first
 
     @property
     def n_outputs(self) -> int:
@@ -45,21 +46,16 @@ class Chain(Transformer):
 
     def features(self, rows: Any) -> np.ndarray:
         """A row that some step cannot be given goes no further, and its features are NaN."""
-        kept = np.arange(n_rows := rows.shape[0])
-        for step in self.steps:
-            if (found := unusable(rows)) is not None:
-                if step.takes_nan:  # and so, dense rows
-                    found &= ~np.isnan(rows)
-                good = found.sum(axis=1) == 0
-                rows, kept = rows[good], kept[good]
-            if not len(kept):
-                return np.full((n_rows, max(1, self.n_outputs)), np.nan)
-            rows = step.features(rows)
-        if len(kept) == n_rows:
-            return rows
-        padded = np.full((n_rows, rows.shape[1]), np.nan, rows.dtype)
-        padded[kept] = rows
-        return padded
+        return self.features_of(Block(0, (rows,)))
+
+    def features_of(self, block: Block) -> np.ndarray:
+        """The same, for the rows of the store that a block spans."""
+        for step, mask in zip(self.steps, (None, *self.masks), strict=True):
+            block = mask.apply(block) if mask else block
+            if not block.n_rows:
+                return block.spread(np.empty((0, max(1, self.n_outputs))), np.nan)
+            block = block.holding(step.features(block.arrays[0]))  # type: ignore[arg-type]
+        return block.spread(block.rows, np.nan)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -68,6 +64,7 @@ class ChainScorer(Scorer):
 
     chain: Chain
     last: Scorer
+    last_mask: Mask
 
     @property
     def n_classes(self) -> int:
@@ -123,11 +120,11 @@ def rank_features(block: Block, ranking: ranks.Ranking) -> Results:
     """`rank_block`, where a pipeline's query is valid if its features are: a step may fill gaps."""
     if not isinstance(scorer := ranking.scorer, ChainScorer):
         return ranks.rank_block(block, ranking)
-    last = ranking._replace(scorer=scorer.last)
-    runs = [
-        ranks.rank_block(Block.of(block.start + span.start, scorer.chain.features(run)), last)
-        for span, run in tiles(block.rows, size=scorer._run_rows, sparse=True)
-    ]
+    last, runs = ranking._replace(scorer=scorer.last, mask=scorer.last_mask), []
+    for span, rows in tiles(block.rows, size=scorer._run_rows, sparse=True):
+        run = Block(block.start + span.start, (rows,))
+        features = scorer.chain.features_of(ranking.mask.apply(run) if ranking.mask else run)
+        runs.append(ranks.rank_block(run.holding(features), last))
     return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 
 
@@ -152,19 +149,24 @@ class Composed(Model):
     def _open_queries(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:
         return self.steps[0]._open_queries(X, **reading)
 
+    def _mask(self) -> Mask:
+        return self.steps[0]._mask()
+
     def _transformer(self) -> Chain:
         return self._chain(len(self.steps))
 
     def _scorer(self) -> ChainScorer:
-        return ChainScorer(self._chain(len(self.steps) - 1), self.steps[-1]._scorer())
+        chain, last = self._chain(len(self.steps) - 1), self.steps[-1]
+        return ChainScorer(chain, last._scorer(), last._mask().forgiving)
 
     def _identity(self) -> Any:
         *makers, last = self.steps
         chain = [s._identity() if isinstance(s, Foreign) else s._transformer() for s in makers]
-        return chain, last._identity()
+        return chain, last._identity(), [step._mask().forgiving for step in self.steps[1:]]
 
     def _chain(self, length: int) -> Chain:
-        chain = Chain(tuple(step._transformer() for step in self.steps[:length]))
+        masks = tuple(step._mask().forgiving for step in self.steps[1:length])
+        chain = Chain(tuple(step._transformer() for step in self.steps[:length]), masks)
         for before, step in zip(chain.steps, self.steps[1:], strict=False):
             if step.n_features_in_ not in (0, before.n_outputs):
                 raise InputError(

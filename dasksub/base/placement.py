@@ -29,6 +29,9 @@ def place_scorer(
     if fits_each(workers, scorer.nbytes, needs.task) or not (division := scorer.divide()):
         shared = scorer.nbytes // min(worker.threads for worker in workers)
         return ranking, replace(needs, task=needs.task + shared), None
-    shards = Shards(engine, division, workers)
+    mask = ranking.mask
+    if mask and mask.leaves_gaps:  # a step that hands its NaN on would take them to the shards
+        mask = replace(mask, missing="skip")
+    shards = Shards(engine, division, workers, mask)
     ranking = ranking._replace(scorer=scorer.in_shards(), in_shards=True)
     return ranking, replace(needs, task=shards.task_bytes), shards

@@ -7,9 +7,8 @@ import numpy as np
 
 from dasksub.base.calibration import softmax
 from dasksub.base.scorer import Scorer
-from dasksub.data.matrices import Matrix
-from dasksub.data.values import unusable
 from dasksub.engine.kernels import Block, Results
+from dasksub.engine.mask import Mask
 from dasksub.linalg.dense import joint_tiles
 
 # A block is scored in runs of rows, so that its memory does not grow with the classes.
@@ -22,6 +21,7 @@ class Ranking(NamedTuple):
     labels: np.ndarray  # one for each class, and for `rank_block` a last one for no class
     top_k: int = 0
     temperature: float | None = None  # with one, `scores_block` gives probabilities
+    mask: Mask | None = None  # for `rank_block`, whose rows come as they are stored
     in_shards: bool = False  # whether a block's last array is its scores
 
 
@@ -45,22 +45,25 @@ def scores_block(block: Block, ranking: Ranking) -> Results:
 
 
 def rank_block(block: Block, ranking: Ranking) -> Results:
-    """Batch scoring, in which a row with NaN, infinity or a fill value is given no class."""
+    """Batch scoring, in which a row that the mask passes over is given no class."""
     scorer, labels, top_k = ranking[:3]
     depth, n_rows = max(top_k, 2), block.n_rows
     codes, scores = np.full((depth, n_rows), -1, np.int32), np.full((depth, n_rows), np.nan)
-    valid = np.empty(n_rows, bool)
+    valid = np.zeros(n_rows, bool)
     extras = {
         name: np.full(n_rows, kind is float and np.nan) for name, kind in scorer.extras.items()
     }
     for span, views in _runs(block, scorer):
-        given = views[:-1] if ranking.in_shards else views
-        valid[span] = finite = np.logical_and.reduce([_usable(view) for view in given])
-        rows: Any = span
-        if not finite.all():
-            rows, views = span.start + np.flatnonzero(finite), [view[finite] for view in views]
-        if finite.any():
-            codes[:, rows], scores[:, rows], found = scorer.rank(depth, *views)
+        run = Block(block.start + span.start, tuple(views))
+        if ranking.in_shards:  # whose scores show what the mask has passed over
+            run = run.only(~np.isnan(views[-1]).all(axis=1))
+        elif ranking.mask:
+            run = ranking.mask.apply(run)
+        if run.n_rows:
+            rows: Any = span if run.kept is None else run.numbers - block.start
+            given: tuple[Any, ...] = run.arrays
+            valid[rows] = True
+            codes[:, rows], scores[:, rows], found = scorer.rank(depth, *given)
             for name, column in extras.items():
                 column[rows] = found[name]
     with np.errstate(invalid="ignore"):
@@ -72,8 +75,3 @@ def rank_block(block: Block, ranking: Ranking) -> Results:
 
 def count_invalid(_: Block | None, results: Results) -> int:
     return int(np.count_nonzero(~results["valid"]))
-
-
-def _usable(rows: Matrix) -> np.ndarray:
-    found = unusable(rows)
-    return np.ones(rows.shape[0], bool) if found is None else found.sum(axis=1) == 0

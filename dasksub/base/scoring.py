@@ -14,6 +14,7 @@ from dasksub.base.calibration import Calibrated
 from dasksub.base.classifier import calibration_of
 from dasksub.base.foreign import Foreign
 from dasksub.base.model import Model
+from dasksub.base.no_label import with_no_label
 from dasksub.base.pipeline import Composed, as_model, rank_features
 from dasksub.base.placement import place_scorer, scoring_needs
 from dasksub.base.saving import load
@@ -25,6 +26,7 @@ from dasksub.data.labels import Labels, open_labels
 from dasksub.data.location import Location, PathLike
 from dasksub.data.source import Source
 from dasksub.engine.kernels import Tally
+from dasksub.engine.mask import Mask, require_missing
 from dasksub.errors import InputError
 from dasksub.options import require_count
 
@@ -40,6 +42,7 @@ def score(
     client: Any = None,
     top_k: int | None = None,
     probability: bool = False,
+    missing: str | None = None,
     overwrite: bool = False,
     append: bool = False,
     labels: Any = None,
@@ -53,11 +56,14 @@ def score(
 
     - `label`, its class, in the model's own labels;
     - `score`, that class's score, and `margin`, its lead over the runner-up;
-    - `valid`, which is False if the query has NaN, infinity or a fill value. Its label is then
+    - `valid`, which is False if the query has no data, infinity or a fill value. Its label is then
       the Dataset's `no_label` attribute, which is not a class, and its score is NaN;
     - for a classifier, `typicality`: the share of held-out training samples that fit worse. With
       `probability`, also the label's `probability`;
     - with `top_k`, `top_label` and `top_score`: the best classes, along the axis `rank`.
+
+    A query that lacks only some values is filled if the model fills, and is otherwise not valid.
+    `missing` overrules that: "skip" fills none, and "error" stops at the first such query.
 
     With `out`, the results go to that Zarr group, or to a table if the name ends in `.parquet` or
     `.csv`, and the Dataset reads them lazily. A job that was interrupted does only what is missing
@@ -66,8 +72,8 @@ def score(
     fsspec's options for `out`, if they differ from `storage_options`.
 
     With the true `labels`, given as to `fit` or as True for the `y` beside the queries, the
-    Dataset's attributes include `accuracy` and `balanced_accuracy`. Queries whose true label is
-    `unlabelled` are left out of those.
+    Dataset's attributes include `accuracy` and `balanced_accuracy`. Queries that are not valid,
+    or whose true label is `unlabelled`, are left out of those.
 
     Examples
     --------
@@ -80,9 +86,10 @@ def score(
     require_count("top_k", top_k, None)
     model = open_model(model, out, reading.get("storage_options"))
     views, scorer = model._open_queries(queries, **reading), _batch_scorer(model, probability)
+    mask = _batch_mask(model, missing)
     if top_k and top_k > scorer.n_classes:
         raise InputError(f"top_k={top_k} is more than the model's {scorer.n_classes} classes")
-    names = _with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
+    names = with_no_label(getattr(model, "classes_", np.arange(scorer.n_classes, dtype=np.int32)))
     no_label = names[-1].item() if names.dtype.kind != "M" else "NaT"
     truth = open_truth(labels, unlabelled, queries, views, reading)
     pairs = shared_classes(truth, names[:-1]) if truth and hasattr(model, "classes_") else None
@@ -90,7 +97,7 @@ def score(
     result = apply_to_new_rows(
         views,
         rank_features,
-        ranks.Ranking(scorer, names, top_k or 0),
+        ranks.Ranking(scorer, names, top_k or 0, mask=mask),
         result_columns(names.dtype, scorer.extras, top_k),
         client,
         output,
@@ -103,14 +110,27 @@ def score(
         },
         needs=scoring_needs(scorer),
         invalid=Tally(ranks.count_invalid),
-        identity=(model._identity(), names, top_k, probability),
+        identity=(model._identity(), names, top_k, probability, *_unless_usual(mask)),
         place=place_scorer,
     )
     if append and output:
         result.attrs["appended"] = views[0].n_rows - output.first_row
     if truth:
-        result.attrs |= accuracies(truth, result["label"].data, names, pairs)
+        result.attrs |= accuracies(truth, result["label"].data, result["valid"].data, names, pairs)
     return result
+
+
+def _batch_mask(model: Model, missing: str | None) -> Mask:
+    require_missing(missing, None)
+    own = model._mask()
+    if missing == "fill" and own.missing != "fill":
+        raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+    mask = replace(own, missing=missing or own.missing)
+    return mask if missing == "error" else mask.forgiving
+
+
+def _unless_usual(mask: Mask) -> list[Mask]:
+    return [] if mask.missing == "skip" and mask.ignored is None else [mask]
 
 
 def _batch_scorer(model: Model, probability: bool) -> Scorer:
@@ -159,19 +179,3 @@ def result_columns(
         columns["top_label"] = Column(label_dtype, {"rank": top_k})
         columns["top_score"] = Column(np.float64, {"rank": top_k})
     return columns
-
-
-def _with_no_label(classes: np.ndarray) -> np.ndarray:
-    """The classes, and after them a value of their kind that is not one of them."""
-    kind = classes.dtype.kind
-    if kind in "UO":
-        return np.append(classes.astype(str), "")
-    if kind == "M":
-        return np.append(classes, np.array("NaT", classes.dtype))
-    if kind == "u" and classes.max() >= 2**63:
-        spare = min(set(range(len(classes) + 1)) - set(classes.tolist()))
-        return np.append(classes, np.uint64(spare))
-    if kind != "f":  # a flag or an unsigned number has no value to spare
-        classes = classes.astype(np.int64 if classes.itemsize > 4 or kind == "u" else np.int32)
-    spare = max(set(range(-len(classes) - 1, 0)) - set(classes.tolist()))
-    return np.append(classes, np.array(spare, classes.dtype))

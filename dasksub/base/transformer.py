@@ -22,11 +22,6 @@ class Transformer(ABC):
         """rows x n_outputs floats, from flat, finite and read-only rows of any real dtype."""
 
     @property
-    def takes_nan(self) -> bool:
-        """Whether `features` may be given NaN after all, as an imputer's may."""
-        return False
-
-    @property
     def takes_sparse(self) -> bool:
         """Whether `features` may be given sparse rows. If not, they are made dense."""
         return False

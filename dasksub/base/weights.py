@@ -1,7 +1,6 @@
 """How much each training sample, and each class, counts."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -82,14 +81,12 @@ def weighed(labels: Labels, samples: Source, given: Any) -> tuple[Labels, np.nda
     weights = values_for(samples, given, "sample_weight")
     if weights.dtype.kind not in "biuf":
         raise InputError(f"sample_weight must hold numbers, not {weights.tolist()[0]!r}")
-    weights, n_classes = weights.astype(float), len(labels.classes)
-    if (bad := ~((weights >= 0) & (weights < np.inf)) & (labels.codes < n_classes)).any():
+    weights = weights.astype(float)
+    if (bad := ~((weights >= 0) & (weights < np.inf)) & labels.known).any():
         raise InputError(
             f"sample_weight is {weights[bad][0]} in row {bad.argmax()}, but must be finite and "
             "not negative"
         )
-    codes = np.where(weights > 0, labels.codes, n_classes)
-    if not (present := np.bincount(codes, minlength=n_classes)[:n_classes] > 0).any():
+    if not len((labels := labels.only(weights > 0)).classes):
         raise InputError("sample_weight is zero for every labelled sample")
-    recoded = np.append(np.cumsum(present) - 1, present.sum()).astype(labels.codes.dtype)
-    return replace(labels, classes=labels.classes[present], codes=recoded[codes]), weights
+    return labels, weights

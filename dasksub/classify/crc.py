@@ -99,10 +99,13 @@ class CRC(_Collaborative):
         a small gallery is nearly even and gains nothing by it.
     keep_rows : bool
         Keep the samples of large classes too, for `explain`.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
 
     Attributes
     ----------
-    classes_, class_weight_, n_samples_, lam_
+    classes_, class_weight_, n_samples_, n_skipped_, lam_
 
     Examples
     --------
@@ -121,11 +124,13 @@ class CRC(_Collaborative):
         regularized_residual: bool = True,
         class_weight: Any = "auto",
         keep_rows: bool = False,
+        missing: str = "error",
     ) -> None:
         self.lam = lam
         self.regularized_residual = regularized_residual
         self.class_weight = class_weight
         self.keep_rows = keep_rows
+        self.missing = missing
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -161,10 +166,13 @@ class AbsCRC(_Collaborative):
         a small gallery is nearly even and gains nothing by it.
     keep_rows : bool
         Keep the samples of large classes too, for `explain`.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
 
     Attributes
     ----------
-    classes_, class_weight_, n_samples_, lam_, b_
+    classes_, class_weight_, n_samples_, n_skipped_, lam_, b_
         `b_` is infinite for the ABS rule.
 
     Examples
@@ -185,12 +193,14 @@ class AbsCRC(_Collaborative):
         abs_only: bool = False,
         class_weight: Any = "auto",
         keep_rows: bool = False,
+        missing: str = "error",
     ) -> None:
         self.lam = lam
         self.b = b
         self.abs_only = abs_only
         self.class_weight = class_weight
         self.keep_rows = keep_rows
+        self.missing = missing
 
     def _check_options(self) -> None:
         super()._check_options()

@@ -98,10 +98,13 @@ class DSL(GalleryClassifier):
         nothing by it.
     keep_rows : bool
         Keep the samples of a linear model's large classes too, for `explain`.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
 
     Attributes
     ----------
-    classes_, class_weight_, n_samples_, mu_, gamma_
+    classes_, class_weight_, n_samples_, n_skipped_, mu_, gamma_
         `gamma_` is None unless the kernel has one.
     feature_scales_ : (n_features,) or None
         With over 16,384 features and mu="auto", a linear model may first multiply each by how
@@ -132,6 +135,7 @@ class DSL(GalleryClassifier):
         rank: int | None = None,
         class_weight: Any = "auto",
         keep_rows: bool = False,
+        missing: str = "error",
     ) -> None:
         self.mu = mu
         self.kernel = kernel
@@ -142,6 +146,7 @@ class DSL(GalleryClassifier):
         self.rank = rank
         self.class_weight = class_weight
         self.keep_rows = keep_rows
+        self.missing = missing
 
     def _balances(self) -> bool:
         return isinstance(self.mu, str)
@@ -178,7 +183,7 @@ class DSL(GalleryClassifier):
                 f"but exact kernel DSL takes at most {rank} in a class: pass rank=1000 (--rank) "
                 "for a low-rank approximation"
             )
-        kept = labels.codes < len(counts)
+        kept = labels.known
         if counts.max() > rank:
             # By another seed than the probes, which would else all be landmarks.
             order = np.lexsort((uniform(0, len(kept), 1), labels.codes))[: counts.sum()]

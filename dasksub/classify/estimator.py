@@ -19,7 +19,7 @@ from dasksub.base.enrolment import (
 )
 from dasksub.base.model import Footprint, attributes_of, plain_facts
 from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
-from dasksub.classify.fit import GalleryReader, Retention, memory_needs
+from dasksub.classify.fit import GalleryReader, Retention, among_present, memory_needs
 from dasksub.classify.gallery import LONGEST_SIDE, Features, Gallery, Moments, Rows
 from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.data.inputs import Reading, open_samples
@@ -97,21 +97,28 @@ class GalleryClassifier(EnrollingClassifier):
         """Fit on samples and labels of any kind that dasksub reads.
 
         Without `y`, X is a Zarr group or a Dataset that has one. Samples with the label
-        `unlabelled`, such as -1, are left out. A sample of weight w counts as w copies of it.
+        `unlabelled`, such as -1, are left out whatever they hold, as are those with no data. A
+        sample of weight w counts as w copies of it.
         """
         self._check_options()
         source = open_samples(X, **reading)
         labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
         require_weighted_classes(self.class_weight, labels.classes)
         labels, weights = weighed(labels, source, sample_weight)
-        labels.require_two_classes()
-        retention = self._retention(labels, source)
+
+        def settle(labels: Labels) -> Settled:
+            labels.require_two_classes()
+            reader = GalleryReader(engine, labels, weights, self._retention(labels, source), mask)
+            return self._fit(reader, labels.classes)
+
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            settled = self._fit(GalleryReader(engine, labels, weights, retention), labels.classes)
+            mask = self._fit_mask(engine, labels.known)
+            labels, settled = among_present(labels, settle)
             facts = plain_facts(attributes_of(settled.fit))
             engine.progress.note(f"done, with {', '.join(f'{k}={v}' for k, v in facts.items())}")
         self._adopt(settled, labels.classes, source)
-        self.n_rows_seen_ = source.n_rows
+        self._keep_mask(mask)
+        self._count_rows(labels, 0)
         return self
 
     def _can_enrol(self) -> bool:
@@ -135,14 +142,20 @@ class GalleryClassifier(EnrollingClassifier):
         source = self._open_queries(X, **reading)[0] if old else open_samples(X, **reading)
         labels = open_labels(y, source, X, unlabelled=unlabelled, **reading)
         labels, weights = weighed(labels, source, sample_weight)
-        labels, codes = self._among_known(labels, classes)
         n_seen = vars(self).get("n_rows_seen_", self.n_samples_) if old else 0
         features: Features = type(self)._features
-        counts = labels.counts.copy()
-        counts[codes] += old.counts if old else 0
-        retention = self._retention(labels, source, counts)
+
+        def read(given: Labels) -> tuple[Labels, np.ndarray, Gallery]:
+            labels, codes = self._among_known(given, classes)
+            counts = labels.counts.copy()
+            counts[codes] += old.counts if old else 0
+            retention = self._retention(labels, source, counts)
+            reader = GalleryReader(engine, labels, weights, retention, mask, n_seen)
+            return labels, codes, reader.gallery(features)
+
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            gallery = GalleryReader(engine, labels, weights, retention, n_seen).gallery(features)
+            mask = self._mask() if old else self._fit_mask(engine, labels.known)
+            _, (labels, codes, gallery) = among_present(labels, read)
             if old:
                 recoded = old.recoded(codes, len(labels.classes))
                 gallery = recoded.enrol(gallery, features, self._keeps_every_row())
@@ -154,7 +167,8 @@ class GalleryClassifier(EnrollingClassifier):
                 totals = old.masses * old.emphases if old else None
                 gallery = self._weighted(gallery, labels.classes, old, totals)
                 self._adopt_samples(gallery, labels, codes, None if old else source)
-        self.n_rows_seen_ = n_seen + source.n_rows
+        self._keep_mask(mask)
+        self._count_rows(labels, n_seen)
         return self
 
     def forget(self, classes: Any) -> Self:
@@ -276,6 +290,7 @@ class GalleryClassifier(EnrollingClassifier):
         return gallery.rows
 
     def _check_options(self) -> None:
+        super()._check_options()
         check_class_weight(self.class_weight)
         require_choice("keep_rows", self.keep_rows, True, False, np.True_, np.False_)
 

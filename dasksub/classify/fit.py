@@ -1,5 +1,6 @@
 """A classifier's fit as passes over the gallery: usually one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from dasksub.data.source import Source, spans
 from dasksub.engine.core import Engine
 from dasksub.engine.graphs import FAN_IN
 from dasksub.engine.kernels import Needs
+from dasksub.engine.mask import Mask
 from dasksub.linalg.dense import TILE_ROWS
 from dasksub.linalg.held import compact
 
@@ -63,6 +65,22 @@ def memory_needs(source: Source, retention: Retention) -> Needs:
     )
 
 
+class _AbsentRowsError(Exception):
+    """Labelled rows were passed over. Its argument says whether each row is present."""
+
+
+def among_present[T](labels: Labels, read: Callable[[Labels], T]) -> tuple[Labels, T]:
+    """The labels of the samples that have data, and what a `GalleryReader` makes of those.
+
+    Its passes are planned from the labels, so they start again if some of those have no sample.
+    """
+    try:
+        return labels, read(labels)
+    except _AbsentRowsError as absent:
+        labels = labels.only(*absent.args)
+    return labels, read(labels)
+
+
 class GalleryReader:
     """The passes of one fit, whose rows follow `n_seen` that the model has been given."""
 
@@ -72,6 +90,7 @@ class GalleryReader:
         labels: Labels,
         weights: np.ndarray | None,
         retention: Retention,
+        mask: Mask,
         n_seen: int = 0,
     ) -> None:
         self.engine, self._codes, self._retention = engine, labels.codes, retention
@@ -87,7 +106,7 @@ class GalleryReader:
         self._pass_classes = max(1, min(wanted, int(_MOMENT_SHARE * room)) // each_class)
         needs = replace(needs, task=needs.task + (self._pass_classes - 1) * each_class)
         beside = [labels.codes, self._marked, *([] if weights is None else [weights])]
-        self._blocks = engine.blocks(needs).beside(*beside)
+        self._blocks = engine.blocks(needs, mask=mask, wanted=labels.known).beside(*beside)
 
     def gallery(self, features: Features | None) -> Gallery:
         """With no `features`, the moments are left for a later call of `moments`."""
@@ -98,6 +117,8 @@ class GalleryReader:
         moments, values = self._sum(features, rides) if features else (self._no_moments(), None)
         if values is None:
             values = self._blocks.take(numbers)
+            if values.shape[0] < len(numbers):
+                raise _AbsentRowsError(self._blocks.presence())
         weights = masses = None
         if self._weights is not None:
             weights, n_classes = self._weights[numbers], len(self._counts)
@@ -120,7 +141,9 @@ class GalleryReader:
         for start, stop in spans(len(classes), self._pass_classes):
             wanted = np.isin(np.arange(len(self._counts) + 1), classes[start:stop])
             asked = Wanted(wanted, features, self._retention.width, with_rows and not start)
-            moments, marked = self._blocks.reduce(MOMENTS, asked)
+            (moments, marked), present = self._blocks.reduce_with_presence(MOMENTS, asked)
+            if np.count_nonzero(present) < self._counts.sum():
+                raise _AbsentRowsError(present)
             parts.append(moments)
             rows = marked if asked.marked_rows else rows
         return parts[1] if len(parts) == 2 else Moments.merge(parts), rows

@@ -12,6 +12,7 @@ from dasksub.cli.common import (
     cluster_options,
     connect,
     missing_features_option,
+    missing_option,
     reading_options,
     show,
     weight_options,
@@ -26,6 +27,7 @@ _SHARED = (
     click.option("--overwrite", is_flag=True, help="Replace an earlier model."),
     click.option("--keep-rows", is_flag=True, help="Keep every sample, for explain."),
     weight_options,
+    missing_option(),
 )
 # What --labels stands for when it is given no store. No path can be spelled so.
 _BESIDE = "\0"
@@ -122,6 +124,7 @@ def dsl(**options: Any) -> None:
     help="Print the accuracy against these labels, or against the array y beside the queries.",
 )
 @click.option("--unlabelled", metavar="LABEL", help="Leave this label out of the accuracy.")
+@missing_option("fill if the model does, and else skip")
 @missing_features_option
 @reading_options
 @cluster_options
@@ -131,6 +134,7 @@ def score(
     out: str,
     top_k: int | None,
     probability: bool,
+    missing: str | None,
     overwrite: bool,
     append: bool,
     labels: str | None,
@@ -158,6 +162,7 @@ def score(
             client=client,
             top_k=top_k,
             probability=probability,
+            missing=missing,
             overwrite=overwrite,
             append=append,
             labels=truth,

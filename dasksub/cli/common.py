@@ -97,6 +97,14 @@ reading_options = _together(
 )
 
 
+def missing_option(default: str = "error") -> Decorator:
+    return click.option(
+        "--missing",
+        type=click.Choice(["error", "skip", "fill"], case_sensitive=False),
+        help=f"For samples that lack some values.  [default: {default}]",
+    )
+
+
 missing_features_option = click.option(
     "--allow-missing-features", is_flag=True, help="Read as zero the genes that AnnData lacks."
 )

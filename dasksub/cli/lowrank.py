@@ -10,6 +10,7 @@ from dasksub.cli.common import (
     NumberOrAuto,
     cluster_options,
     connect,
+    missing_option,
     reading_options,
     show,
 )
@@ -55,6 +56,7 @@ AFFINITIES = ("lrr", "dense", "angle", "whitened", "distance", "standardized")
     "--outlier-share", type=float, help="Take lam from the paper's theorem for this share."
 )
 @click.option("--random-state", type=int, help="[default: 0]")
+@missing_option()
 @reading_options
 @cluster_options
 def lrr(data: str, out: str | None, model: str | None, **options: Any) -> None:

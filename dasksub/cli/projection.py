@@ -11,6 +11,7 @@ from dasksub.cli.common import (
     cluster_options,
     connect,
     missing_features_option,
+    missing_option,
     reading_options,
     show,
 )
@@ -64,6 +65,7 @@ def _read_graph(path: str) -> Any:
 @click.option("--recall", type=float, help="An approximate search's aim.  [default: 0.95]")
 @click.option("--image-shape", metavar="HxW", callback=_lengths, help="For images as flat rows.")
 @click.option("--random-state", type=int, help="[default: 0]")
+@missing_option()
 @reading_options
 @cluster_options
 def fit_2dlpp(
@@ -91,16 +93,21 @@ def fit_2dlpp(
 @click.argument("data")
 @click.option("--out", metavar="STORE", required=True, help="Write the features to this group.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+@missing_option("the model's")
 @missing_features_option
 @reading_options
 @cluster_options
-def transform(model: str, data: str, out: str, overwrite: bool, **reading: Any) -> None:
+def transform(
+    model: str, data: str, out: str, overwrite: bool, missing: str | None, **reading: Any
+) -> None:
     """Turn the samples in a Zarr store into features, with a saved model."""
     from dasksub.base import features
     from dasksub.base.pipeline import as_model
     from dasksub.data.outputs import check_destinations
 
     fitted = as_model(dasksub.load(model))
+    if missing:
+        getattr(fitted, "steps", [fitted])[0].missing = missing
     fitted._transformer()
     (source,) = fitted._open_queries(data, **reading)
     check_destinations({"result": out}, overwrite, [source])

@@ -10,6 +10,7 @@ from dasksub.cli.common import (
     NumberOrAuto,
     cluster_options,
     connect,
+    missing_option,
     reading_options,
     show,
     weight_options,
@@ -32,6 +33,7 @@ _SHARED = (
         default=None,
         help="Clip, centre and scale the features.  [default: chosen from the data]",
     ),
+    missing_option(),
 )
 
 

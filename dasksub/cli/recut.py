@@ -4,7 +4,14 @@ from typing import Any
 
 import click
 
-from dasksub.cli.common import CountOr, cluster_options, connect, reading_options, show
+from dasksub.cli.common import (
+    CountOr,
+    cluster_options,
+    connect,
+    missing_option,
+    reading_options,
+    show,
+)
 from dasksub.cli.groups import main
 from dasksub.errors import InputError
 
@@ -16,6 +23,7 @@ from dasksub.errors import InputError
 @click.option("--out", metavar="STORE", help="Write the new labels to this Zarr group.")
 @click.option("--model", metavar="STORE", help="Save the new model there.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result or model.")
+@missing_option("the model's")
 @reading_options
 @cluster_options
 def recut(
@@ -25,6 +33,7 @@ def recut(
     out: str | None,
     model: str | None,
     overwrite: bool,
+    missing: str | None,
     **reading: Any,
 ) -> None:
     """Cluster again with a model of `lrr` or `cluster`, without solving again.
@@ -37,10 +46,13 @@ def recut(
     fitted, data = open_model(saved, out), views[0] if len(views) == 1 else list(views)
     if not hasattr(fitted, "recut"):
         raise InputError("only a model that `lrr` or `cluster` saved can be cut again")
+    fitted.missing = missing or fitted.missing
     sources = fitted._open_queries(data, **reading)
     count = None if n_clusters == "auto" else n_clusters
     with (
-        result_and_model(out, model, overwrite, sources, (fitted._identity(), count)) as place,
+        result_and_model(
+            out, model, overwrite, sources, (fitted._identity(), count, missing)
+        ) as place,
         connect() as client,
     ):
         again = fitted.recut(data, count, client=client, out=place, overwrite=overwrite, **reading)

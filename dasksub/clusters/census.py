@@ -19,6 +19,7 @@ _NOMINEES, _NOMINEE_BYTES = 64, 2 << 20
 class Census(NamedTuple):
     """Several views lie side by side."""
 
+    n_rows: int  # with those of no cluster
     sizes: np.ndarray
     sums: np.ndarray
     quota: int  # of nominees for each cluster
@@ -45,18 +46,20 @@ def census_of(n_clusters: int, block: Block, results: Results) -> Census:
             found = as_dense(cluster_sums(tile, slots[span]))
             total[: len(found)] += found
     quota = int(np.clip(_NOMINEE_BYTES // (4 * width * n_clusters), 2 * EXEMPLARS, _NOMINEES))
-    labelled = np.flatnonzero(labels >= 0)
-    drawn = labelled[_nominees(block.start + labelled, labels[labelled], quota)]
+    labelled, numbers = np.flatnonzero(labels >= 0), block.numbers
+    drawn = labelled[_nominees(numbers[labelled], labels[labelled], quota)]
     rows = side_by_side([view[drawn] for view in block.arrays])
     sizes = np.bincount(labels[labelled], minlength=n_clusters)
-    return Census(sizes, np.hstack(sums)[:-1], quota, block.start + drawn, labels[drawn], rows)
+    totals = block.n_rows, sizes, np.hstack(sums)[:-1]
+    return Census(*totals, quota, numbers[drawn], labels[drawn], rows)
 
 
 def merge_censuses(parts: Sequence[Census]) -> Census:
-    sizes, sums, quotas, *draws = zip(*parts, strict=True)
+    counts, sizes, sums, quotas, *draws = zip(*parts, strict=True)
     numbers, labels, rows = map(stacked, draws)
     drawn = _nominees(numbers, labels, quotas[0])
-    return Census(add(sizes), add(sums), quotas[0], numbers[drawn], labels[drawn], rows[drawn])
+    totals = add(counts), add(sizes), add(sums)
+    return Census(*totals, quotas[0], numbers[drawn], labels[drawn], rows[drawn])
 
 
 def _nominees(numbers: np.ndarray, labels: np.ndarray, quota: int) -> np.ndarray:

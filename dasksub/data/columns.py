@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,14 @@ class Column(NamedTuple):
 
     dtype: DTypeLike
     axes: Mapping[str, int] = {}
+    no_label: Any = None  # if it holds a classifier's labels
+
+    @property
+    def blank(self) -> Any:
+        """What a sample that is passed over gets."""
+        if self.no_label is not None:
+            return self.no_label
+        return {"f": np.nan, "i": -1}.get(np.dtype(self.dtype).kind, 0)
 
     @property
     def row_bytes(self) -> int:

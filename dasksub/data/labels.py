@@ -1,7 +1,7 @@
 """Labels of any kind, as sorted classes and a small integer code for each sample."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Unpack
 
@@ -41,6 +41,11 @@ class Labels:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.classes))[: len(self.classes)]
 
+    @property
+    def known(self) -> np.ndarray:
+        """Whether each sample has a label."""
+        return self.codes < len(self.classes)
+
     def between(self, start: int, n_rows: int) -> np.ndarray:
         return self.codes[start : start + n_rows]
 
@@ -61,8 +66,15 @@ class Labels:
             gone |= [label == f"{name:.0f}" for name in self.classes]
         if gone.all():
             raise InputError("every sample is unlabelled")
-        codes = np.where(gone, np.count_nonzero(~gone), np.cumsum(~gone) - 1)
-        return self._recoded(self.classes[~gone], codes)
+        return self._of_classes(~gone)
+
+    def only(self, kept: np.ndarray) -> Labels:
+        """The same labels, with the other samples as unlabelled. A class left with none goes."""
+        labels = replace(self, codes=np.where(kept, self.codes, len(self.classes)))
+        return labels._of_classes(labels.counts > 0)
+
+    def _of_classes(self, kept: np.ndarray) -> Labels:
+        return self._recoded(self.classes[kept], np.where(kept, np.cumsum(kept) - 1, kept.sum()))
 
     def _recoded(self, classes: np.ndarray, codes: np.ndarray) -> Labels:
         codes = np.append(codes, len(classes)).astype(np.min_scalar_type(len(classes)))

@@ -46,6 +46,22 @@ def with_values(rows: Any, values: np.ndarray) -> Any:
     return scipy.sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
 
 
+def with_zero_columns(views: Sequence[Any], columns: np.ndarray) -> list[Any]:
+    """The views with those columns as zero, numbered as if the views lay side by side."""
+    found = []
+    for view in views:
+        if len(own := columns[(columns >= 0) & (columns < view.shape[1])]):
+            view = view.copy()
+            if is_sparse(view):
+                view.data[np.isin(view.indices, own)] = 0
+                view.eliminate_zeros()
+            else:
+                view[:, own] = 0
+        found.append(view)
+        columns = columns - view.shape[1]
+    return found
+
+
 def read_only(rows: Any) -> Any:
     """The same memory, through an array that cannot change it."""
     if is_sparse(rows):

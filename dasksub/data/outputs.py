@@ -194,7 +194,7 @@ class Output:
         dims, found = SampleAxes.of(self._inputs[0], columns)
         listed = " ".join(name for name in found if name not in dims)
         attrs = {"coordinates": listed} if listed else {}
-        for name, (dtype, axes) in columns.items():
+        for name, (dtype, axes, _) in columns.items():
             shape, names = (n_rows, *axes.values()), (*dims, *axes)
             if self._gathers:
                 self._unfolded[name] = names

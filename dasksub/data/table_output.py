@@ -41,7 +41,7 @@ class TableOutput(GrowingOutput):
 
     def dataset(self) -> xarray.Dataset:
         rows, results = TableRows(self.location, self._published, self._columns), {}
-        for name, (dtype, axes) in self._columns.items():
+        for name, (dtype, axes, _) in self._columns.items():
             shape, read = (rows.n_rows, *axes.values()), partial(rows.column, name)
             results[name] = _lazy(read, shape, dtype, self._published["part_rows"])
         return in_memory(self._inputs[0], self._columns, results, self.attrs, _lazy_coordinate)
@@ -100,7 +100,7 @@ class TableRows:
         columns, size = {name: self.columns[name] for name in names}, self.mark["part_rows"]
         results = {
             name: np.empty((stop - start, *axes.values()), _held_as(dtype))
-            for name, (dtype, axes) in columns.items()
+            for name, (dtype, axes, _) in columns.items()
         }
         places = _places(columns)
         like = {heading: results[name][at][:0] for heading, (name, at) in places.items()}

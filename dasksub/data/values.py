@@ -14,26 +14,34 @@ HUGE, _MOST_FILLS, _RATIO = 1e15, 4, 1e6
 _LARGEST_FILLS = 9e36
 
 
-def unusable(rows: Any) -> Any:
+def gaps_in(rows: Any, axis: int) -> np.ndarray:
+    """How many values are NaN along that axis. The zeros of sparse rows are data."""
+    gaps = with_values(rows, np.isnan(rows.data)) if is_sparse(rows) else np.isnan(rows)
+    return gaps.sum(axis=axis, dtype=np.int32)
+
+
+def unusable(rows: Any, takes_nan: bool = False) -> Any:
     """Where the rows have such values, as dense or sparse as they are; None if they have none."""
-    if is_sparse(rows):
-        return _unusable_entries(rows)
-    if not rows.size or not _may_be_huge(rows):
+    if not may_be_unusable(rows, takes_nan):
         return None
-    sizes = np.abs(rows, dtype=np.result_type(rows.dtype, np.float32))
-    found = ~np.isfinite(sizes)
-    sizes[found] = 0
+    if is_sparse(rows):
+        return _unusable_entries(rows, takes_nan)
+    sizes, found = _sizes(rows, takes_nan)
     if len(features := np.flatnonzero(sizes.max(axis=0).astype(float) >= HUGE)):
         found[:, features] |= _fill_values(sizes[:, features])
     return found if found.any() else None
 
 
-def _unusable_entries(rows: Any) -> Any:
-    if not rows.nnz or not _may_be_huge(rows.data):
-        return None
-    sizes = np.abs(rows.data, dtype=np.result_type(rows.dtype, np.float32))
+def _sizes(values: np.ndarray, takes_nan: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Their magnitudes, with zero for those that are not finite, and which of those are refused."""
+    sizes = np.abs(values, dtype=np.result_type(values.dtype, np.float32))
     found = ~np.isfinite(sizes)
     sizes[found] = 0
+    return sizes, np.isinf(values) if takes_nan else found
+
+
+def _unusable_entries(rows: Any, takes_nan: bool) -> Any:
+    sizes, found = _sizes(rows.data, takes_nan)
     huge, features = sizes >= HUGE, rows.indices
     least, most, others = (np.full(rows.shape[1], v, sizes.dtype) for v in (np.inf, 0, 0))
     np.minimum.at(least, features[huge], sizes[huge])
@@ -67,22 +75,33 @@ def _is_round(size: Any) -> bool:
     return float(size) >= _LARGEST_FILLS or size in (type(size)(f"{size:.3g}"), 2.0**63)
 
 
-def require_usable(rows: Matrix, start: int, name: str) -> None:
-    if (found := unusable(rows)) is None:
+def require_usable(rows: Matrix, numbers: np.ndarray, name: str, takes_nan: bool) -> None:
+    if (found := unusable(rows, takes_nan)) is None:
         return
     row, feature = divmod(int(found.argmax()), rows.shape[1])
-    value, place = rows[row, feature], f"in row {start + row} (feature {feature})"
-    if not np.isfinite(value):
-        raise BadValueError(f"{name} has {'NaN' if np.isnan(value) else 'infinity'} {place}")
+    value, place = rows[row, feature], f"in row {numbers[row]} (feature {feature})"
+    if np.isnan(value):
+        raise BadValueError(
+            f"{name} has NaN {place}: pass missing='skip' (--missing skip) to pass over samples "
+            "that lack some values, or missing='fill' to use what they have"
+        )
+    if np.isinf(value):
+        raise BadValueError(f"{name} has infinity {place}: if it stands for no data, make it NaN")
     raise BadValueError(
         f"{name} has {value:g} {place}, which dwarfs its other values as a fill value does: "
-        "remove such rows, or fill their gaps"
+        "declare it as the array's _FillValue, or make it NaN"
     )
 
 
-def _may_be_huge(rows: np.ndarray) -> bool:
-    if rows.dtype.kind != "f":
-        return rows.itemsize == 8 and max(-int(rows.min()), int(rows.max())) >= HUGE
-    flat = rows.ravel(order="K")
-    with np.errstate(all="ignore"):  # one dot product clears nearly every block
+def may_be_unusable(rows: Any, takes_nan: bool = False) -> bool:
+    """A quick look, which clears nearly all rows that have no such value."""
+    values = rows.data if is_sparse(rows) else rows
+    if not values.size:
+        return False
+    if values.dtype.kind != "f":
+        return values.itemsize == 8 and max(-int(values.min()), int(values.max())) >= HUGE
+    flat = values.ravel(order="K")
+    if takes_nan:
+        return max(-float(np.fmin.reduce(flat)), float(np.fmax.reduce(flat))) >= HUGE
+    with np.errstate(all="ignore"):
         return not float(flat @ flat) < HUGE**2 / 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from dask.utils import funcname
 from dasksub.data.columns import Column
 from dasksub.data.matrices import Matrix, as_dense, stacked
 from dasksub.data.source import Graph, Source, spans
-from dasksub.data.values import require_usable
 from dasksub.data.writer import Writer
+from dasksub.engine.counting import Counted, counting, merge_counted
 from dasksub.engine.graphs import Pass, Rebuilt, Tree
 from dasksub.engine.kernels import Block, Kernel, Reduction, Results, Tally
+from dasksub.engine.mask import Mask, masked_block
 from dasksub.engine.plan import Plan, Worker
 from dasksub.engine.progress import Meter
 from dasksub.engine.sampling import SAMPLE, Lottery
+from dasksub.errors import BadValueError
 
 if TYPE_CHECKING:
     from dasksub.engine.core import Engine
@@ -43,13 +46,24 @@ class Blocks:
     graph: Graph
     nodes: list[Any]
     identity: str | None  # of their values, if the job is checkpointed and those are known
-    sparse: bool = False  # whether they hold sparse rows
+    sparse: bool  # whether they hold sparse rows
+    mask: Mask | None
+    wanted: np.ndarray | None  # whether each row is; None if all are
 
     @classmethod
-    def of(cls, engine: Engine, plan: Plan, workers: Sequence[Worker], checked: bool) -> Blocks:
-        reading = engine.sources, plan.block_rows, checked, engine.runner.remote
+    def of(
+        cls,
+        engine: Engine,
+        plan: Plan,
+        workers: Sequence[Worker],
+        mask: Mask | None,
+        wanted: np.ndarray | None,
+    ) -> Blocks:
+        wanted = None if wanted is None or wanted.all() else wanted
+        sent = engine.share(mask).handle if mask and mask.filler else mask
+        reading = engine.sources, plan.block_rows, engine.runner.remote, sent, wanted
         graph, nodes = block_nodes(*reading)
-        identity = engine.checkpoint.key(engine.identity, plan.block_rows, checked)
+        identity = engine.checkpoint.key(engine.identity, plan.block_rows, mask, wanted)
         reads, namer = dict(graph), engine.namer.branch()
         keys = [namer.task(reads, "read", unchanged, node) for node in nodes[: len(plan.homes)]]
         # Blocks that are simply read go to a chosen worker, so that all get the same load.
@@ -57,22 +71,38 @@ class Blocks:
         for at, home in enumerate(plan.homes):
             groups.setdefault(None if graph else workers[home].address, []).append(at)
         for worker, members in groups.items():
-            wanted = [keys[at] for at in members]
-            own = reads if graph else {key: reads[key] for key in wanted}
-            for at, handle in zip(members, engine.persist(own, wanted, worker), strict=True):
+            held = [keys[at] for at in members]
+            own = reads if graph else {key: reads[key] for key in held}
+            for at, handle in zip(members, engine.persist(own, held, worker), strict=True):
                 nodes[at] = handle
         kept = (keys[0][0] if keys else "", len(keys))
         if len(keys) == len(nodes):
             graph, nodes = {}, Rebuilt(nodes, _kept_nodes, *kept)
         elif not graph and not any(source.on_driver for source in engine.sources):
             nodes = Rebuilt(nodes, _kept_and_read_nodes, kept, reading)
-        return cls(engine, plan, graph, nodes, identity, any(s.is_sparse for s in engine.sources))
+        sparse = any(source.is_sparse for source in engine.sources)
+        return cls(engine, plan, graph, nodes, identity, sparse, mask, wanted)
 
     def reduce(self, reduction: Reduction, state: Any = None) -> Any:
         """One pass: combine the blocks' results in row order, as a tree."""
+        return self._whole(reduction, state).value
+
+    def reduce_with_presence(self, reduction: Reduction, state: Any) -> tuple[Any, np.ndarray]:
+        """The same, and whether the blocks hold each of the store's rows."""
+        found = self._whole(reduction, state, with_masks=True)
+        return found.value, found.presence(self.engine.sources[0].n_rows)
+
+    def presence(self) -> np.ndarray:
+        """Whether the blocks hold each row. It takes a pass if their type can hold NaN."""
+        if self.engine.may_have_gaps:
+            return self.reduce_with_presence(Reduction("presence", _nothing), None)[1]
+        return np.ones(self.engine.sources[0].n_rows, bool) if self.wanted is None else self.wanted
+
+    def counted(self, reduction: Reduction, state: Any = None, with_masks: bool = False) -> Counted:
+        """One pass, which counts the rows and may find none."""
         engine, shared = self.engine, self.engine.share(state)
-        tree = self._tree(reduction, shared.handle)
-        key = engine.checkpoint.key(self.identity, reduction, shared.identity)
+        tree = self._tree(counting(reduction, with_masks), shared.handle)
+        key = engine.checkpoint.key(self.identity, reduction, with_masks, shared.identity)
         return engine.compute(tree, [tree.root], tree.milestones, shared.identity and key)[0]
 
     def map(
@@ -90,6 +120,7 @@ class Blocks:
         engine, output, name = self.engine, self.engine.output, funcname(kernel)
         writer = output.writer(columns, self.plan.block_rows) if output else None
         tally, earlier = tally or Tally(_nothing), {}
+        combine = partial(merge_counted, tally.combine)
         if output and writer and output.resumed:
             earlier = self._finished(writer, columns, tally)
         missing = [node for at, node in enumerate(self.nodes) if at not in earlier]
@@ -99,34 +130,44 @@ class Blocks:
         shared = engine.share(state)
         arguments = shared.handle, kernel, columns, writer, tally
         if writer and not shards and not earlier:
-            tree = self._tree(Reduction(name, _write, tally.combine), *arguments)
+            tree = self._tree(Reduction(name, _write, combine), *arguments)
             # A part that has reached the driver is not done again when its worker dies.
             parts, sizes = tree.milestones or [tree.root], self._sizes(tree.milestone_blocks)
-            return Mapped({}, tally.combine(engine.compute(tree, parts, meter=meter, sizes=sizes)))
+            return Mapped({}, combine(engine.compute(tree, parts, meter=meter, sizes=sizes)).value)
         key = None
         if not writer and not shards and shared.identity:
             key = engine.checkpoint.key(self.identity, shared.identity, *arguments[1:])
-        done: list[tuple[Results, Any]] = []
+        done: list[tuple[Results, Counted]] = []
         waves = shards.waves(self.graph, missing) if shards else [(dict(self.graph), missing)]
         for graph, nodes in waves:
             keys = [engine.task(graph, name, _map, node, *arguments) for node in nodes]
             done += engine.compute(graph, keys, (), key, meter, sizes[len(done) :][: len(keys)])
         names = () if writer else columns
         arrays = {name: np.concatenate([part[name] for part, _ in done]) for name in names}
-        return Mapped(arrays, tally.combine([*earlier.values(), *(found for _, found in done)]))
+        return Mapped(arrays, combine([*earlier.values(), *(found for _, found in done)]).value)
 
     def sample(self, size: int, seed: int, **odds: Any) -> Matrix:
         """One pass that draws rows, whatever the blocks. `odds` are those of a `Lottery`."""
-        lottery = Lottery.among(self.engine.sources[0].n_rows, size, seed)._replace(**odds)
-        return self.reduce(SAMPLE, lottery).rows
+        return self.counted_sample(size, seed, **odds)[0]
+
+    def counted_sample(self, size: int, seed: int, **odds: Any) -> tuple[Matrix, int]:
+        """The same, and how many rows the blocks hold. If they lack many, it takes two passes."""
+        n_rows = self.engine.sources[0].n_rows
+        drawn, count, _ = self._whole(SAMPLE, Lottery.among(n_rows, size, seed)._replace(**odds))
+        if count < n_rows and drawn.rows.shape[0] < min(size, count) and "cutoff" not in odds:
+            drawn = self.reduce(SAMPLE, Lottery.among(count, size, seed)._replace(**odds))
+        return drawn.rows, count
 
     def take(self, numbers: np.ndarray) -> Matrix:
-        """The rows that have these numbers, read from only the blocks that hold them."""
+        """The rows that have these numbers, read from only the blocks that hold them.
+
+        Rows that were passed over are left out, for which the numbers must ascend.
+        """
         distinct, order = np.unique(numbers, return_inverse=True)
         holders, firsts = np.unique(distinct // self.plan.block_rows, return_index=True)
         engine, graph = self.engine, dict(self.graph)
         keys = [
-            engine.task(graph, "take", _take, self.nodes[at], own)
+            engine.task(graph, "take", Block.take, self.nodes[at], own)
             for at, own in zip(holders, np.split(distinct, firsts[1:]), strict=True)
         ]
         key = engine.checkpoint.key(self.identity, "take", distinct)
@@ -164,12 +205,17 @@ class Blocks:
         """The blocks, each followed by its own rows of these per-sample arrays."""
         cuts = spans(len(arrays[0]), self.plan.block_rows)
         nodes = [
-            Task(None, extended, node, *(array[start:stop] for array in arrays))
+            Task(None, _beside, node, *(array[start:stop] for array in arrays))
             for node, (start, stop) in zip(self.nodes, cuts, strict=True)
         ]
         return replace(
             self, nodes=nodes, identity=self.engine.checkpoint.key(self.identity, arrays)
         )
+
+    def _whole(self, reduction: Reduction, state: Any, with_masks: bool = False) -> Counted:
+        if not (found := self.counted(reduction, state, with_masks)).n_rows:
+            raise lack_of_data(self.engine.sources, self.mask, self.wanted)
+        return found
 
     def _sizes(self, n_blocks: int) -> list[int]:
         """The rows in each run of that many blocks."""
@@ -182,7 +228,7 @@ class Blocks:
 
     def _finished(
         self, writer: Writer, columns: Mapping[str, Column], tally: Tally
-    ) -> dict[int, Any]:
+    ) -> dict[int, Counted]:
         """The tally of each block that the output holds whole, by the block's place."""
         engine, rows, needed = self.engine, self.plan.block_rows, tally.needs_rows
         graph, keys = dict(self.graph if needed else {}), []
@@ -195,16 +241,30 @@ class Blocks:
         return found
 
 
-def checked_block(start: int, *views: Matrix) -> Block:
-    for at, view in enumerate(views):
-        require_usable(view, start, f"view {at}" if len(views) > 1 else "the data")
-    return Block.of(start, *views)
+def lack_of_data(
+    sources: Sequence[Source], mask: Mask | None, wanted: np.ndarray | None
+) -> BadValueError:
+    name = "the data" if sources[1:] else sources[0].name
+    sample = "sample" if wanted is None or wanted.all() else "labelled sample"
+    if mask and mask.missing == "skip":
+        return BadValueError(
+            f"every {sample} of {name} lacks some value, so missing='skip' leaves none: "
+            "missing='fill' (--missing fill) uses what they have"
+        )
+    return BadValueError(f"no {sample} of {name} has any data: every value is NaN")
 
 
 def block_nodes(
-    sources: Sequence[Source], block_rows: int, checked: bool, remote: bool
+    sources: Sequence[Source],
+    block_rows: int,
+    remote: bool,
+    mask: Any,
+    wanted: np.ndarray | None = None,
 ) -> tuple[Graph, list[GraphNode]]:
-    """A node that makes each `Block`, and the graph that those nodes depend on."""
+    """A node that makes each `Block`, and the graph that those nodes depend on.
+
+    `mask` is a `Mask`, a reference to one, or None.
+    """
     graph: Graph = {}
     columns = []
     for source in sources:
@@ -214,10 +274,10 @@ def block_nodes(
         columns.append(
             [DataNode(None, n({})) for n in nodes] if remote and source.on_driver else nodes
         )
-    make = checked_block if checked else Block.of
+    cuts = spans(sources[0].n_rows, block_rows)
     return graph, [
-        Task(None, make, at * block_rows, *views)
-        for at, views in enumerate(zip(*columns, strict=True))
+        Task(None, masked_block, mask, None if wanted is None else wanted[a:b], a, *views)
+        for (a, b), *views in zip(cuts, *columns, strict=True)
     ]
 
 
@@ -226,16 +286,23 @@ def dense_nodes(nodes: Sequence[Any]) -> list[Any]:
 
 
 def dense_block(block: Block) -> Block:
-    return Block.of(block.start, *map(as_dense, block.arrays))
+    return block.holding(*map(as_dense, block.arrays))
 
 
 def map_block(block: Block, state: Any, kernel: Kernel, columns: Mapping[str, Column]) -> Results:
-    found = kernel(block, state)
-    return {name: np.asarray(found[name], column.dtype) for name, column in columns.items()}
+    """Each column for every row of the store, and so with blanks for those passed over."""
+    if block.n_rows:
+        found = kernel(block, state)
+    else:
+        found = {name: np.empty((0, *c.axes.values()), c.dtype) for name, c in columns.items()}
+    return {
+        name: block.spread(np.asarray(found[name], column.dtype), column.blank)
+        for name, column in columns.items()
+    }
 
 
 def extended(block: Block, *arrays: np.ndarray) -> Block:
-    return Block.of(block.start, *block.arrays, *arrays)
+    return block.holding(*block.arrays, *arrays)
 
 
 def unchanged(block: Block) -> Block:
@@ -249,11 +316,18 @@ def _map(
     columns: Mapping[str, Column],
     writer: Writer | None,
     tally: Tally,
-) -> tuple[Results, Any]:
+) -> tuple[Results, Counted]:
     results = map_block(block, state, kernel, columns)
     if writer:
         writer(block.start, results)
-    return {} if writer else results, tally.block(block, results)
+    return {} if writer else results, _tallied(tally, block, results)
+
+
+def _tallied(tally: Tally, block: Block | None, results: Results) -> Counted:
+    if block is None:
+        return Counted(tally.block(None, results), len(next(iter(results.values()))))
+    own = {name: block.among(values) for name, values in results.items()}
+    return Counted(tally.block(block, own) if block.n_rows else None, block.n_rows)
 
 
 def _write(*arguments: Any) -> Any:
@@ -262,21 +336,21 @@ def _write(*arguments: Any) -> Any:
 
 def _check(
     writer: Writer, starts: range, columns: Mapping[str, Column], tally: Tally, block: Block | None
-) -> list[tuple[int, Any]]:
+) -> list[tuple[int, Counted]]:
     written = ((start, writer.read_back(start, columns)) for start in starts)
-    return [(start, tally.block(block, found)) for start, found in written if found is not None]
+    return [(start, _tallied(tally, block, found)) for start, found in written if found is not None]
 
 
 def _nothing(*_: Any) -> int:
     return 0
 
 
-def _take(block: Block, numbers: np.ndarray) -> Matrix:
-    return block.rows[numbers - block.start]
-
-
 def _derive(kernel: Kernel, block: Block, state: Any) -> Block:
-    return Block.of(block.start, kernel(block, state))
+    return block.holding(kernel(block, state)) if block.n_rows else block
+
+
+def _beside(block: Block, *arrays: np.ndarray) -> Block:
+    return extended(block, *map(block.among, arrays))
 
 
 def _kept_nodes(name: str, count: int) -> list[Any]:

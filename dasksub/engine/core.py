@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from dask.task_spec import DataNode
 from dask.utils import format_bytes
 
@@ -19,6 +20,7 @@ from dasksub.engine.blocks import Blocks
 from dasksub.engine.checkpoints import SUFFIX, Checkpoint, current_checkpoint
 from dasksub.engine.graphs import SHARED, Namer
 from dasksub.engine.kernels import Needs
+from dasksub.engine.mask import STRICT, Mask
 from dasksub.engine.plan import Plan, Worker, densified_bytes, plan_blocks
 from dasksub.engine.progress import Meter, Progress
 from dasksub.engine.runners import Runner, ThreadRunner, current_client, local_threads, this_process
@@ -79,18 +81,23 @@ class Engine:
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
+    @property
+    def may_have_gaps(self) -> bool:
+        return any(source.dtype.kind == "f" for source in self.sources)
+
     def blocks(
         self,
         needs: Needs,
         *,
         cache: bool = False,
         block_rows: int | None = None,
-        checked: bool = True,
+        mask: Mask | None = STRICT,
+        wanted: np.ndarray | None = None,
     ) -> Blocks:
         """Cut the sources into blocks, or refuse if the job cannot fit.
 
-        `cache` keeps as many blocks in memory as fit, for jobs of several passes. Unless
-        `checked`, they may hold NaN, infinity and fill values.
+        `cache` keeps as many blocks in memory as fit, for jobs of several passes. They hold
+        the rows that are `wanted` and that the `mask` keeps. With no mask, those are as stored.
         """
         self.require_on_driver(needs.driver, needs.advice)
         workers = self._workers(needs)
@@ -108,7 +115,7 @@ class Engine:
             f"{plan.n_blocks} block(s) on {where}"
             + (f", {len(plan.homes)} kept in memory" if cache else "")
         )
-        blocks = Blocks.of(self, plan, workers, checked)
+        blocks = Blocks.of(self, plan, workers, mask, wanted)
         return blocks if needs.sparse else blocks.dense()
 
     def fits(self, needs: Needs) -> bool:

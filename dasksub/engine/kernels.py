@@ -12,11 +12,13 @@ from dasksub.data.matrices import Matrix, read_only
 class Block(NamedTuple):
     """Rows `start` onward of each source, read-only: a cached block is used again.
 
-    Each array is NumPy's or, only in a job whose `Needs` say `sparse`, may be a `csr_array`.
+    Each array is NumPy's or, only in a job whose `Needs` say `sparse`, may be a `csr_array`. They
+    hold only the rows that are `kept`, so a row's number in the store is in `numbers`.
     """
 
     start: int
     arrays: tuple[Matrix, ...]
+    kept: np.ndarray | None = None  # for each of the store's rows up to `stop`; None if all are
 
     @classmethod
     def of(cls, start: int, *arrays: Matrix) -> Block:
@@ -32,7 +34,42 @@ class Block(NamedTuple):
 
     @property
     def stop(self) -> int:
-        return self.start + self.n_rows
+        return self.start + (self.n_rows if self.kept is None else len(self.kept))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.among(np.arange(self.start, self.stop))
+
+    def holding(self, *arrays: Matrix) -> Block:
+        """Other arrays for the same rows."""
+        return self._replace(arrays=tuple(map(read_only, arrays)))
+
+    def only(self, wanted: np.ndarray) -> Block:
+        """Those of its rows that are marked."""
+        if wanted.all():
+            return self
+        block = self.holding(*(array[wanted] for array in self.arrays))
+        return block._replace(kept=self.spread(wanted, False))
+
+    def among(self, values: np.ndarray) -> np.ndarray:
+        """Its own of some values, of which there is one for each row from `start` to `stop`."""
+        return values if self.kept is None else values[self.kept]
+
+    def spread(self, values: np.ndarray, blank: Any) -> np.ndarray:
+        """The reverse: its rows' values in their places, and `blank` in the others."""
+        if self.kept is None:
+            return values
+        whole = np.full((len(self.kept), *values.shape[1:]), blank, values.dtype)
+        whole[self.kept] = values
+        return whole
+
+    def take(self, numbers: np.ndarray) -> Matrix:
+        """The rows that it has of those with these numbers, which are distinct and ascend."""
+        first, last = np.searchsorted(numbers, [self.start, self.stop])
+        places = numbers[first:last] - self.start
+        if self.kept is not None:
+            places = (np.cumsum(self.kept) - 1)[places[self.kept[places]]]
+        return self.rows[places]
 
 
 # A module-level function of a block and a shared state, which changes neither.

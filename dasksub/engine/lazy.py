@@ -14,6 +14,7 @@ from dasksub.data.compat import ORIGIN_LAYER
 from dasksub.data.source import Source, spans
 from dasksub.engine.blocks import block_nodes, dense_nodes, map_block
 from dasksub.engine.kernels import Block, Kernel, Needs, Results
+from dasksub.engine.mask import STRICT, Mask
 from dasksub.engine.plan import plan_blocks
 from dasksub.engine.runners import local_threads, this_process
 
@@ -27,7 +28,7 @@ def lazy_columns(
     state: Any,
     columns: Mapping[str, Column],
     *,
-    checked: bool = True,
+    mask: Mask | None = STRICT,
     sparse: bool = False,
 ) -> dict[str, Array]:
     """What `Blocks.map` gives, with nothing read until it is computed."""
@@ -37,7 +38,12 @@ def lazy_columns(
     needs = Needs(row=sum(column.row_bytes for column in columns.values()), sparse=sparse)
     size = n_rows * (needs.row + sum(source.row_bytes for source in sources))
     plan = plan_blocks(sources, needs, [this_process(local_threads(), size)], cache=False)
-    graph, nodes = block_nodes(sources, plan.block_rows, checked, remote=True)
+    masking, is_large = f"mask-{token}", mask and mask.filler
+    graph, nodes = block_nodes(
+        sources, plan.block_rows, True, TaskRef(masking) if is_large else mask
+    )
+    if is_large:
+        graph[masking] = DataNode(masking, mask)
     if not sparse and any(source.is_sparse for source in sources):
         nodes = dense_nodes(nodes)
 
@@ -51,7 +57,7 @@ def lazy_columns(
     origin, places = ORIGIN_LAYER + token, [place for s in sources for place in s.locations]
     stores = {(origin, at): DataNode((origin, at), place) for at, place in enumerate(places)}
     arrays = {}
-    for name, (dtype, axes) in columns.items():
+    for name, (dtype, axes, _) in columns.items():
         picks = dict(graph)
         for at in range(len(nodes)):
             key = (f"{name}-part-{token}", at, *[0] * len(axes))
@@ -66,7 +72,7 @@ def lazy_columns(
 def lazy_column(source: Source) -> Array:
     """A stored result, read with the same checks as any input."""
     columns = {"values": Column(source.dtype, source.feature_axes)}
-    return lazy_columns([source], _stored, source.shape, columns, checked=False)["values"]
+    return lazy_columns([source], _stored, source.shape, columns, mask=None)["values"]
 
 
 def _stored(block: Block, shape: tuple[int, ...]) -> Results:

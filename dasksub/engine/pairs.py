@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from dask.task_spec import DataNode, GraphNode
 
 from dasksub.data.source import Graph, spans
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Block, Kernel, Needs, Stream
+from dasksub.engine.mask import STRICT, Mask
 from dasksub.engine.plan import Worker, plan_blocks
 from dasksub.engine.progress import Meter
 
@@ -47,16 +49,19 @@ class BlockPairs:
     blocks: Blocks
     threads: tuple[str, ...]  # each one's worker
     panel_bytes: int
+    present: np.ndarray  # whether the blocks hold each of the store's rows
 
     @classmethod
-    def of(cls, engine: Engine, needs: Needs) -> BlockPairs:
+    def of(
+        cls, engine: Engine, needs: Needs, mask: Mask = STRICT, wanted: np.ndarray | None = None
+    ) -> BlockPairs:
         """Cut the engine's source into blocks that suit such passes, or refuse the job."""
         source = engine.sources[0]
         workers = engine.runner.workers(engine.data_bytes + needs.task + source.n_rows * needs.row)
         keep = engine.data_bytes < _KEPT_SHARE * min(worker.limit for worker in workers)
         keep |= engine.runner.remote and source.on_driver
         block_rows = _as_before(engine, ("pair rows", needs), _block_rows(engine, needs, workers))
-        blocks = engine.blocks(needs, cache=keep, block_rows=block_rows)
+        blocks = engine.blocks(needs, cache=keep, block_rows=block_rows, mask=mask, wanted=wanted)
         rooms = zip(blocks.plan.cache_bytes, workers, strict=True)
         kept = min(keep * engine.data_bytes, max(blocks.plan.cache_bytes) // 2)
         room = min((room - kept) / worker.threads for room, worker in rooms)
@@ -64,11 +69,22 @@ class BlockPairs:
         room /= 2 if blocks.graph else 1
         threads = tuple(worker.address for worker in workers for _ in range(worker.threads))
         panel_bytes = min(_LARGEST_PANEL, int(_PANEL_SHARE * room))
-        return cls(blocks, threads, _as_before(engine, ("panel bytes", needs), panel_bytes))
+        panel_bytes = _as_before(engine, ("panel bytes", needs), panel_bytes)
+        return cls(blocks, threads, panel_bytes, blocks.presence())
+
+    def numbers_in(self, span: Span) -> np.ndarray:
+        """Those of the rows that a block holds."""
+        return span[0] + np.flatnonzero(self.present[slice(*span)])
+
+    def _occupied(self) -> tuple[list[Any], list[Span]]:
+        """The blocks that hold any rows, and their spans. The others are not read again."""
+        rows = spans(len(self.present), self.blocks.plan.block_rows)
+        places = [at for at, span in enumerate(rows) if self.present[slice(*span)].any()]
+        return [self.blocks.nodes[at] for at in places], [rows[at] for at in places]
 
     def notes(self, kernel: Kernel, state: Any) -> Notes:
         """One pass whose small results stay on the workers, to travel with their blocks."""
-        engine, graph, nodes = self.blocks.engine, dict(self.blocks.graph), self.blocks.nodes
+        engine, graph, nodes = self.blocks.engine, dict(self.blocks.graph), self._occupied()[0]
         shared = engine.share(state)
         keys = [engine.task(graph, kernel.__name__, kernel, node, shared.handle) for node in nodes]
         return Notes(engine.persist(graph, keys), engine.checkpoint.key(shared.identity, kernel))
@@ -89,9 +105,9 @@ class BlockPairs:
         gives a result. A briefing is `brief(rows held, rows passing)`. It is made on the driver as
         late as possible, so it can use earlier results.
         """
-        engine, nodes = self.blocks.engine, self.blocks.nodes
+        engine, (nodes, rows) = self.blocks.engine, self._occupied()
         source, block_rows = engine.sources[0], self.blocks.plan.block_rows
-        rows, (shared, known) = spans(source.n_rows, block_rows), engine.share(state)
+        shared, known = engine.share(state)
         bases = [self.blocks.identity, known, *([notes.identity] if notes else [])]
         identity = engine.checkpoint.key(known if all(bases) else None, bases, hold, meet)
         depth = max(1, self.panel_bytes // (block_rows * held_row_bytes))
@@ -107,7 +123,7 @@ class BlockPairs:
             ]
 
         def load(members: Sequence[int], graph: Graph) -> Any:
-            n_rows = sum(rows[at][1] - rows[at][0] for at in members)
+            n_rows = sum(len(self.numbers_in(rows[at])) for at in members)
             return engine.task(graph, "panel", _hold, hold, n_rows, shared, *stream(members))
 
         def pass_by(stretch: range, dealt: Mapping[int, list[int]]) -> list[Any]:

@@ -32,10 +32,10 @@ class Lottery(NamedTuple):
         """No row past this cutoff is among the least `size`, short of ten deviations."""
         return cls(size, seed, (size + 10 * size**0.5 + 10) / n_rows)
 
-    def entrants(self, start: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the rows from `start` on are within the cutoff, and their priorities."""
+    def entrants(self, numbers: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the rows with these numbers are within the cutoff, and their priorities."""
         with np.errstate(divide="ignore"):
-            priorities = uniform(start, start + len(weights), self.seed) / weights
+            priorities = uniform_at(numbers, self.seed) / weights
         near = np.flatnonzero(priorities < self.cutoff)
         return near, priorities[near]
 
@@ -66,7 +66,7 @@ def draw_block(block: Block, lottery: Lottery, weights: np.ndarray | None = None
     """Several views are drawn side by side. A pass that has the weights already gives them."""
     if weights is None:
         weights = lottery.weight(block.rows) if lottery.weight else np.ones(block.n_rows)
-    near, priorities = lottery.entrants(block.start, weights)
+    near, priorities = lottery.entrants(block.numbers, weights)
     if lottery.eligible:
         allowed = lottery.eligible(block.rows[near])
         near, priorities = near[allowed], priorities[allowed]

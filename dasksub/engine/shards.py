@@ -8,11 +8,11 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task
 from dask.utils import format_bytes
 
-from dasksub.data.matrices import is_sparse, with_values
 from dasksub.data.source import Graph
-from dasksub.engine.blocks import extended, unchanged
+from dasksub.engine.blocks import extended
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Block, Division, Step
+from dasksub.engine.mask import Mask
 from dasksub.engine.plan import Worker
 from dasksub.errors import NotEnoughMemoryError
 
@@ -38,7 +38,10 @@ def fits_each(workers: Sequence[Worker], nbytes: int, task_bytes: int) -> bool:
 class Shards:
     """Sends each shard to one worker, once. Each worker's share is in proportion to its room."""
 
-    def __init__(self, engine: Engine, division: Division, workers: Sequence[Worker]) -> None:
+    def __init__(
+        self, engine: Engine, division: Division, workers: Sequence[Worker], mask: Mask | None
+    ) -> None:
+        """The `mask` is for blocks that come as they are stored."""
         sizes = [np.array([sys.getsizeof(shard) for shard in s.shards]) for s in division.stages]
         total, threads = int(sum(map(np.sum, sizes))), np.array([w.threads for w in workers])
         spare = (sum(_room(worker, 0) for worker in workers) - total) // int(threads.sum())
@@ -56,6 +59,7 @@ class Shards:
         # Of a worker's memory, for each of its threads.
         self.task_bytes = work // 2 + int((total * rooms / rooms.sum() / threads).min())
         self._engine, self._finish = engine, division.finish
+        self._mask = engine.share(mask).handle if mask else None
         self._wave = _WAVE_BLOCKS * int(threads.min())
         self._stages: list[tuple[Step, dict[str, list[Any]]]] = []
         for (prepare, shards), size in zip(division.stages, sizes, strict=True):
@@ -77,7 +81,7 @@ class Shards:
         for first in range(0, len(nodes), self._wave):
             reads = dict(graph)
             keys = [
-                engine.task(reads, "read", unchanged, node)
+                engine.task(reads, "read", _with_usable, node, self._mask)
                 for node in nodes[first : first + self._wave]
             ]
             blocks = engine.runner.persist(reads, keys)
@@ -104,21 +108,26 @@ class Shards:
             )
 
 
-def _call(step: Step, block: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
-    rows: Any = block.rows
-    if rows.dtype.kind == "f":  # the kernel that gets the scores knows which rows to ignore
-        values = rows.data if is_sparse(rows) else rows
-        values = np.where(np.isfinite(values), values, 0)
-        rows = with_values(rows, values) if is_sparse(rows) else values
+def _with_usable(block: Block, mask: Mask | None) -> tuple[Block, Block]:
+    return block, mask.apply(block) if mask else block
+
+
+def _call(step: Step, usable: Block, earlier: Sequence[Sequence[Sequence[Any]]]) -> Any:
+    rows: Any = usable.rows
     return step(rows, [[result for worker in stage for result in worker] for stage in earlier])
 
 
 def _visit(
-    prepare: Step, shards: Sequence[Callable[[Any], Any]], block: Block, earlier: Any
+    prepare: Step, shards: Sequence[Callable[[Any], Any]], both: tuple[Block, Block], earlier: Any
 ) -> list[Any]:
-    prepared = _call(prepare, block, earlier)
+    if not both[1].n_rows:
+        return []
+    prepared = _call(prepare, both[1], earlier)
     return [shard(prepared) for shard in shards]
 
 
-def _scored(finish: Step, block: Block, earlier: Any) -> Block:
-    return extended(block, _call(finish, block, earlier))
+def _scored(finish: Step, both: tuple[Block, Block], earlier: Any) -> Block:
+    """A row that the mask passes over has NaN for its scores."""
+    block, usable = both
+    scores = _call(finish, usable, earlier) if usable.n_rows else np.empty((0, 1))
+    return extended(block, block.among(usable.spread(scores, np.nan)))

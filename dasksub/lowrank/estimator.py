@@ -95,13 +95,16 @@ class LRR(Clusterer, FeatureMaker):
         The share of the samples to flag as outliers, at most 0.5.
     outlier_share : float or None
         The theorem's bound on the share of outliers, for ``lam="theorem"``.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
     random_state : int, generator or None
         Seeds the draws of rows and the cut.
 
     Attributes
     ----------
     labels_ : (n,) int32
-        Each sample's cluster. Outliers get the nearest one, and all-zero rows -1.
+        Each sample's cluster. Outliers get the nearest one, and all-zero or skipped rows -1.
     outlier_scores_ : (n,) float64
         How far each sample lies off the subspaces, or far out within them, with no units. With a
         `lam`, an `outlier_threshold` or a `dictionary`, the length of its error.
@@ -109,6 +112,8 @@ class LRR(Clusterer, FeatureMaker):
         Where that exceeds `outlier_threshold_`.
     cluster_sizes_, cluster_means_, exemplars_
         Each cluster's number of samples, their mean, and the row numbers of five typical ones.
+    n_skipped_ : int
+        The samples that were passed over. Their outlier scores are NaN.
     stability_ : (n_clusters,)
         From 0 to 1, how well each cluster comes back when the landmarks are drawn again. If their
         mean is low, the fit gives an `UnclearClustersWarning`.
@@ -160,6 +165,7 @@ class LRR(Clusterer, FeatureMaker):
         outlier_threshold: float | str = "auto",
         contamination: float | str = "auto",
         outlier_share: float | None = None,
+        missing: str = "error",
         random_state: Any = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -178,6 +184,7 @@ class LRR(Clusterer, FeatureMaker):
         self.outlier_threshold = outlier_threshold
         self.contamination = contamination
         self.outlier_share = outlier_share
+        self.missing = missing
         self.random_state = random_state
 
     def fit(
@@ -202,11 +209,13 @@ class LRR(Clusterer, FeatureMaker):
         choices[0].require_shape(source.n_rows, source.n_features)
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
-            blocks, settings = open_blocks(engine, dictionary, choices)
+            mask = self._fit_mask(engine)
+            blocks, settings = open_blocks(engine, dictionary, choices, mask)
             solved, cut = fit_lrr(blocks, dictionary, settings, client)
             assessed = self._assess(blocks, attributes_of(solved), cut)
         self.__dict__.pop("lone_length_", None)
         self._keep(solved, source)
+        self._keep_mask(mask)
         self._keep_results(cut, *assessed)
         self._warn_if_unclear(_ADVICE)
         return self
@@ -234,7 +243,7 @@ class LRR(Clusterer, FeatureMaker):
         choices[0].require_shape(source.n_rows, source.n_features)
         output = Output.if_wanted(out, "result", overwrite, inputs, reading)
         with Engine(source, client=client, title="LRR", output=output) as engine:
-            blocks, settings = open_blocks(engine, dictionary, choices, solves=False)
+            blocks, settings = open_blocks(engine, dictionary, choices, self._mask(), solves=False)
             rule = _rule_of(vars(self))
             cut = recut_lrr(blocks, dictionary, self.lift_, rule, self.lam_, settings, client)
             assessed = model._assess(blocks, vars(self), cut)
@@ -265,15 +274,14 @@ class LRR(Clusterer, FeatureMaker):
         """The cluster of each sample, by the rule that labelled the training samples."""
         views, columns = self._open_queries(X, **reading), {"label": _COLUMNS["label"]}
         work = results.label_block, self._scorer(), columns, client
-        return apply(views, *work, title="LRR", needs=self._query_needs)["label"]
+        return apply(views, *work, title="LRR", needs=self._query_needs, mask=self._mask())["label"]
 
     def outlier_scores(self, X: Any, *, client: Any = None, **reading: Unpack[Reading]) -> Any:
         """Each sample's score, as in `outlier_scores_`, to compare with `outlier_threshold_`."""
         views, name = self._open_queries(X, **reading), "outlier_score"
         state, columns = (self.lift_, _rule_of(vars(self))), {name: _COLUMNS[name]}
-        return apply(
-            views, results.score_block, state, columns, client, title="LRR", needs=self._query_needs
-        )[name]
+        work = results.score_block, state, columns, client
+        return apply(views, *work, title="LRR", needs=self._query_needs, mask=self._mask())[name]
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> xarray.Dataset:
         """A lazy Dataset in which ``clean + error`` is X.
@@ -285,8 +293,8 @@ class LRR(Clusterer, FeatureMaker):
         like_data = Column(np.float64, source.feature_axes)
         factor = Column(np.float64, {"component": self.rank_})
         columns = {"clean": like_data, "error": like_data, "right": factor}
-        state = (self.lift_, coder, source.shape[1:])
-        parts = apply([source], results.split_block, state, columns, lazy=True).dataset()
+        state, mask = (self.lift_, coder, source.shape[1:]), self._mask()
+        parts = apply([source], results.split_block, state, columns, lazy=True, mask=mask).dataset()
         labelled = zip(source.feature_axes, source.feature_labels, strict=False)
         parts.coords.update({axis: labels for axis, labels in labelled if labels is not None})
 
@@ -298,7 +306,7 @@ class LRR(Clusterer, FeatureMaker):
         projection = coder.projection if coder.atom_projection is None else coder.atom_projection
         left_of = (self.lift_, projection)
         work = results.project_block, left_of, {"left": factor}
-        left = apply([atoms or source], *work, needs=self._query_needs, lazy=True)
+        left = apply([atoms or source], *work, needs=self._query_needs, lazy=True, mask=mask)
         if atoms:
             return parts.assign(left=(("atom", "component"), left.rows["left"]))
         return parts.assign(left=(parts["right"].dims, left["left"]))
@@ -316,6 +324,7 @@ class LRR(Clusterer, FeatureMaker):
         return given.for_atoms(atoms.n_rows, atoms.n_features, drawn)
 
     def _check_options(self) -> None:
+        super()._check_options()
         self._settings()
 
     def _fit_inputs(self, X: Any, **reading: Unpack[Reading]) -> Sequence[Source]:

@@ -19,6 +19,7 @@ from dasksub.data.source import Source
 from dasksub.engine.blas import blas_threads, threads_for
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
+from dasksub.engine.mask import Mask
 from dasksub.engine.runners import local_threads
 from dasksub.errors import NotEnoughMemoryError
 from dasksub.lowrank import budget, row_space
@@ -77,7 +78,11 @@ class LrrFit:
 
 
 def open_blocks(
-    engine: Engine, dictionary: Source | None, choices: Sequence[Settings], solves: bool = True
+    engine: Engine,
+    dictionary: Source | None,
+    choices: Sequence[Settings],
+    mask: Mask,
+    solves: bool = True,
 ) -> tuple[Blocks, Settings]:
     """The data as blocks, and the first of the settings with which the whole fit has room."""
     source, keeps_results = engine.sources[0], engine.output is None
@@ -92,9 +97,9 @@ def open_blocks(
             stacklevel=_CALLER - 1,
         )
     if settings.method not in ("alm", "admm") or not solves:
-        return engine.blocks(needs, cache=True), settings
+        return engine.blocks(needs, cache=True, mask=mask), settings
     row_bytes = budget.iterate_row_bytes(source, atoms, settings.max_rank)
-    blocks = engine.blocks(replace(needs, row=needs.row + row_bytes), cache=True)
+    blocks = engine.blocks(replace(needs, row=needs.row + row_bytes), cache=True, mask=mask)
     wanted, room = engine.data_bytes + source.n_rows * row_bytes, sum(blocks.plan.cache_bytes)
     if wanted > room:
         raise NotEnoughMemoryError(

@@ -84,7 +84,8 @@ def reduce_separate(
     """Only the dictionary's row space matters, so it is read here and not again."""
     try:
         with Engine(dictionary, client=client, title="LRR dictionary") as engine:
-            atoms = engine.blocks(budget.reduction_needs(dictionary, max_rank, sparse=lift is None))
+            needs = budget.reduction_needs(dictionary, max_rank, sparse=lift is None)
+            atoms = engine.blocks(needs, mask=blocks.mask)
             atoms_sample, _, share = reduce_own(lifted(atoms, lift), max_rank, seed)
     except InputError as error:
         raise type(error)(f"in the dictionary, {error}") from None
@@ -111,7 +112,7 @@ def _survey(blocks: Blocks, route: str, seed: int) -> Survey:
         return blocks.reduce(WIDE_SURVEY if wide else SURVEY, questions)
 
     found = survey_among(source.n_rows)
-    if found.sample.rows.shape[0] < min(size, found.n_samples):  # many rows are zero
+    if found.sample.rows.shape[0] < min(size, found.n_samples):  # many are zero or absent
         found = survey_among(found.n_samples)
     if not found.n_samples:
         raise InputError(f"every sample of {source.name} is zero")

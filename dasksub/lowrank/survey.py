@@ -37,13 +37,13 @@ def survey_block(block: Block, questions: Questions) -> Survey:
     with np.errstate(over="ignore"):
         norms = row_norms(block.rows)
     if norms.max() > _LONGEST:
-        row = block.start + int(norms.argmax())
+        row = block.numbers[norms.argmax()]
         raise InputError(f"row {row} is longer than {_LONGEST:g}, too long to square: rescale it")
     return Survey(
         int(np.count_nonzero(norms)),
         float(norms.sum()),
         float(norms @ norms),
-        (float(norms.max()), block.start + int(norms.argmax())),
+        (float(norms.max()), int(block.numbers[norms.argmax()])),
         gram(block.rows) if questions.route == "tall" else 0.0,
         draw_block(block, questions.lottery, norms > 0),
     )

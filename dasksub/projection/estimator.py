@@ -39,6 +39,7 @@ class TwoDlppFit:
     recall: float | None
     kernel_width: float | None
     n_samples: int
+    n_skipped: int
     image_shape: tuple[int, int]
 
 
@@ -71,6 +72,9 @@ class TwoDLPP(FeatureMaker):
         The share of true neighbours that an approximate search aims to find.
     image_shape : (height, width) or None
         For images that come as flat rows. One of the two may be -1.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
     random_state : int, generator or None
         Seeds the approximate search. An exact one does not depend on it.
 
@@ -82,6 +86,8 @@ class TwoDLPP(FeatureMaker):
         The projection of columns; None if only rows are projected.
     image_shape_, feature_shape_ : (int, int)
         An image's shape before and after.
+    n_samples_, n_skipped_
+        The images that were used, and those that were passed over.
     search_, recall_, kernel_width_
         How the graph was made. For a given graph they are "given", None and None.
 
@@ -105,6 +111,7 @@ class TwoDLPP(FeatureMaker):
         search: str = "auto",
         recall: float = 0.95,
         image_shape: tuple[int, int] | None = None,
+        missing: str = "error",
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
@@ -116,6 +123,7 @@ class TwoDLPP(FeatureMaker):
         self.search = search
         self.recall = recall
         self.image_shape = image_shape
+        self.missing = missing
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -142,9 +150,9 @@ class TwoDLPP(FeatureMaker):
         """
         source = open_samples(X, **reading)
         shape, counts = self._check(source)
-        sides, request, weights = _SIDES[self.project], None, None
+        sides, request, wanted, weights = _SIDES[self.project], None, None, None
         if graph is None:
-            request = self._request(source, X, y, reading)
+            request, wanted = self._request(source, X, y, reading)
             needs = request.needs(source)
         elif self.supervised:
             raise InputError("give a graph or set supervised=True, not both")
@@ -154,7 +162,8 @@ class TwoDLPP(FeatureMaker):
 
         search, recall, width = "given", None, None
         with Engine(source, client=client, title="2DLPP") as engine, threads_for(source.n_rows):
-            pairs = BlockPairs.of(engine, memory_needs(source, shape, sides, needs))
+            mask = self._fit_mask(engine, wanted)
+            pairs = BlockPairs.of(engine, memory_needs(source, shape, sides, needs), mask, wanted)
             if request:
                 found = find_neighbors(pairs, request)
                 search, recall = found.search, found.recall
@@ -170,12 +179,14 @@ class TwoDLPP(FeatureMaker):
                 }
             engine.progress.note("done")
         rows, columns = (solved.get(transposed, (None, None)) for transposed in (False, True))
-        self._keep(TwoDlppFit(*rows, *columns, search, recall, width, source.n_rows, shape), source)
+        sizes = int(pairs.present.sum()), int((~pairs.present).sum()), shape
+        self._keep(TwoDlppFit(*rows, *columns, search, recall, width, *sizes), source)
+        self._keep_mask(mask)
         return self
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:
         source = open_samples(X, **reading)
-        shape, searching = self._check(source)[0], self._request(source, X, None, reading)
+        shape, searching = self._check(source)[0], self._request(source, X, None, reading)[0]
         needs = memory_needs(source, shape, _SIDES[self.project], searching.needs(source))
         return Footprint([source], needs, "4 to 6, and 2 over pairs of blocks")
 
@@ -204,6 +215,7 @@ class TwoDLPP(FeatureMaker):
         return super()._open_queries(source, **reading)
 
     def _check_options(self) -> None:
+        super()._check_options()
         require_choice("project", self.project, *_SIDES)
         require_choice("scaling", self.scaling, "unit", "constraint")
         require_choice("supervised", self.supervised, True, False, np.True_, np.False_)
@@ -226,13 +238,16 @@ class TwoDLPP(FeatureMaker):
                 )
         return shape, counts
 
-    def _request(self, source: Source, X: Any, y: Any, reading: Reading) -> NeighborQuery:
+    def _request(
+        self, source: Source, X: Any, y: Any, reading: Reading
+    ) -> tuple[NeighborQuery, np.ndarray | None]:
+        """The search, and which samples have a label if they need one."""
         seed = seed_of(self.random_state)
         request = NeighborQuery(self.n_neighbors, self.search, self.recall, seed, None)
         if self.supervised:
             labels = open_labels(y, source, X, **reading)
-            request = request._replace(classes=labels.codes, unlabelled=len(labels.classes))
-        return request.checked(source)
+            return request._replace(classes=labels.codes), labels.known
+        return request, None
 
     def _solve(self, scatter: Scatter, count: int | None, transposed: bool) -> tuple[Any, Any]:
         values, vectors = locality_directions(scatter, self.scaling)

@@ -34,6 +34,9 @@ def scatter_matrices(
 ) -> list[Scatter]:
     """For a symmetric graph, and each side: False projects rows, and True columns."""
     blocks, engine = pairs.blocks, pairs.blocks.engine
+    if not pairs.present.all():  # a graph that was given may link samples that have no data
+        kept = scipy.sparse.diags_array(pairs.present.astype(float))
+        graph = (kept @ graph @ kept).tocsr()
     source, degrees = engine.sources[0], graph.sum(axis=1)
     if not degrees.any():
         raise InputError(
@@ -51,8 +54,8 @@ def scatter_matrices(
         earlier += scipy.sparse.diags_array(loops / 2)
 
     def edges(held: Sequence[Span], passing: Sequence[Span]) -> list[scipy.sparse.csr_array]:
-        columns = np.concatenate([np.arange(*span) for span in held])
-        return [earlier[slice(*span)][:, columns] for span in passing]
+        columns = np.concatenate([pairs.numbers_in(span) for span in held])
+        return [earlier[pairs.numbers_in(span)][:, columns] for span in passing]
 
     row_bytes = source.n_features * measurable(source.dtype).itemsize
     cross = sum(

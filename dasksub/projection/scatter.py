@@ -39,10 +39,10 @@ def split_sides(flat: np.ndarray, viewpoint: Viewpoint) -> list[np.ndarray]:
 
 
 def image_sums_block(block: Block, state: tuple[Viewpoint, np.ndarray]) -> ImageSums:
-    require_squarable(block.rows, range(block.start, block.stop))
+    require_squarable(block.rows, numbers := block.numbers)
     viewpoint, degrees = state
     origin, step = viewpoint.origin.ravel(), _tile_rows(viewpoint)
-    roots = np.sqrt(degrees[block.start : block.stop])
+    roots = np.sqrt(degrees[numbers])
     first, second = np.zeros(len(origin)), _zeros(viewpoint)
     totals = split_sides(second, viewpoint)
     for span, rows in tiles(block.rows, size=step):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -21,9 +22,10 @@ from dasksub.data.labels import Labels, open_labels
 from dasksub.data.matrices import Matrix, has_values
 from dasksub.data.views import Views, open_views
 from dasksub.engine.blas import blas_threads
+from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
 from dasksub.linalg.copies import first_copies
-from dasksub.pursuit.atoms import memory_needs, read_atoms, require_atoms
+from dasksub.pursuit.atoms import mask_of_atoms, memory_needs, read_atoms, require_atoms
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.model import PursuitFit, PursuitModel
 from dasksub.pursuit.trials import calibrate, choose_recipe, with_shortlist
@@ -66,11 +68,8 @@ class _Samples(NamedTuple):
     numbers: np.ndarray
 
     @classmethod
-    def read(
-        cls, views: Views, labels: Labels, weights: np.ndarray | None, client: Any
-    ) -> _Samples:
-        numbers = np.flatnonzero(labels.codes < len(labels.classes))
-        rows = [v if len(numbers) == v.shape[0] else v[numbers] for v in read_atoms(views, client)]
+    def of(cls, rows: list[Matrix], labels: Labels, weights: np.ndarray | None) -> _Samples:
+        numbers = np.flatnonzero(labels.known)
         owners = labels.codes[numbers].astype(np.int32)
         keys = np.column_stack([owners, *map(_first_equals, rows)])
         _, first, sample = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -104,13 +103,16 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
     class_weight : "auto", "balanced", None or mapping
         A class's score is multiplied by its weight to the power 0.4. "auto" is "balanced", unless
         a small gallery is nearly even and gains nothing by it.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
 
     Attributes
     ----------
     classes_, class_weight_ : (n_classes,)
     n_nonzero_, n_neighbors_, ridge_, standardize_
         What was used.
-    n_atoms_, n_views_, view_widths_, view_names_
+    n_atoms_, n_skipped_, n_views_, view_widths_, view_names_
         What it was fitted on.
 
     Examples
@@ -134,6 +136,7 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         ridge: float | str = "auto",
         standardize: bool | str = "auto",
         class_weight: Any = "auto",
+        missing: str = "error",
     ) -> None:
         self.n_nonzero = n_nonzero
         self.loss = loss
@@ -141,6 +144,7 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         self.ridge = ridge
         self.standardize = standardize
         self.class_weight = class_weight
+        self.missing = missing
 
     def fit(
         self,
@@ -154,7 +158,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
     ) -> Self:
         """Keep the samples as atoms. Without `y`, X is a group or Dataset with a `y` in it.
 
-        Samples whose label is `unlabelled`, such as -1, are left out.
+        Samples whose label is `unlabelled`, such as -1, are left out whatever they hold, as are
+        those with no data.
         """
         self._check_options()
         views = open_views(X, **reading)
@@ -162,9 +167,10 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         labels = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
         require_weighted_classes(self.class_weight, labels.classes)
         labels, weights = weighed(labels, samples, sample_weight)
+        rows, labels, mask = self._read(views, labels, client, None)
         labels.require_two_classes()
         require_atoms(self.n_nonzero, int(labels.counts.sum()), "training sample(s)")
-        self._begin(views, labels, weights, client)
+        self._begin(views, _Samples.of(rows, labels, weights), labels, mask)
         return self
 
     def partial_fit(
@@ -189,11 +195,13 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         samples = labelled_among(views.sources)
         labels = open_labels(y, samples, X, unlabelled=unlabelled, **reading)
         labels, weights = weighed(labels, samples, sample_weight)
+        rows, labels, mask = self._read(views, labels, client, self._mask() if is_fitted else None)
         labels, codes = self._among_known(labels, classes)
+        new = _Samples.of(rows, labels, weights)
         if not is_fitted:
-            self._begin(views, labels, weights, client)
+            self._begin(views, new, labels, mask)
             return self
-        old, new = self._stored_fit(), _Samples.read(views, labels, weights, client)
+        old = self._stored_fit()
         n_seen = vars(self).get("n_rows_seen_", old.n_atoms)
         if old.atom_weights is not None or new.weights is not None:
             weights = np.concatenate(
@@ -221,7 +229,7 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
             totals = old.masses * old.votes().class_weights
             fit = replace(fit, class_weight=self._class_weights(fit.classes, fit.masses, totals))
         self._keep(fit)
-        self.n_rows_seen_ = n_seen + views.n_rows
+        self._count_rows(labels, n_seen)
         return self
 
     def forget(self, classes: Any) -> Self:
@@ -241,8 +249,17 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
         self._drop_names(old.classes[codes < 0])
         return self
 
-    def _begin(self, views: Views, labels: Labels, weights: np.ndarray | None, client: Any) -> None:
-        rows, owners, weights, numbers = _Samples.read(views, labels, weights, client)
+    def _read(
+        self, views: Views, labels: Labels, client: Any, mask: Mask | None
+    ) -> tuple[list[Matrix], Labels, Mask]:
+        """The labelled rows that have data, the labels of those alone, and the mask."""
+        find = partial(self._fit_mask, wanted=labels.known)
+        mask = mask or mask_of_atoms(views, client, self.missing, find)
+        rows, numbers = read_atoms(views, client, mask, labels.known)
+        return rows, labels.only(np.bincount(numbers, minlength=views.n_rows) > 0), mask
+
+    def _begin(self, views: Views, samples: _Samples, labels: Labels, mask: Mask) -> None:
+        rows, owners, weights, numbers = samples
         masses = np.bincount(owners, weights).astype(float)
 
         def fit_with(emphases: np.ndarray) -> ClassifierFit:
@@ -251,7 +268,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
             return self._calibrated(ClassifierFit(*recipe[:4], *atoms, emphases, weights, numbers))
 
         self._keep_with_views(self._tuned(fit_with, labels.classes, masses, owners), views)
-        self.n_rows_seen_ = views.n_rows
+        self._keep_mask(mask)
+        self._count_rows(labels, 0)
 
     def _resettled(self, fit: ClassifierFit) -> ClassifierFit:
         """Chosen again, but for `standardize`: the atoms are no longer the samples as given."""

@@ -82,16 +82,21 @@ class SRMPClustering(Clusterer, PursuitModel):
         three, it tries (20, 0.1, True), (None, 0.01, False) and graphs of nearest neighbours.
     max_landmarks : int or None
         The most samples in the graph. None is 10,000, or fewer if the rows are very wide.
+    missing : "error", "skip" or "fill"
+        For samples that lack some values, in the fit and in queries. Those that lack all are
+        always passed over.
     random_state : int, generator or None
         Seeds the draw of landmarks and the cut.
 
     Attributes
     ----------
     labels_ : (n,) int32
-        Each sample's cluster, or -1 for a sample that is zero in every view and has no direction.
+        Each sample's cluster, or -1 for one that is skipped, or is zero in every view.
     cluster_sizes_, cluster_means_, exemplars_
         Each cluster's number of samples, their mean with the views side by side, and the row
         numbers of five typical ones.
+    n_skipped_ : int
+        The samples that were passed over.
     stability_ : (n_clusters,)
         From 0 to 1, how well each cluster comes back when the landmarks are drawn again. If their
         mean is low, the fit gives an `UnclearClustersWarning`.
@@ -135,6 +140,7 @@ class SRMPClustering(Clusterer, PursuitModel):
         ridge: float | str = "auto",
         standardize: bool | str = "auto",
         max_landmarks: int | None = None,
+        missing: str = "error",
         random_state: Any = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -144,6 +150,7 @@ class SRMPClustering(Clusterer, PursuitModel):
         self.ridge = ridge
         self.standardize = standardize
         self.max_landmarks = max_landmarks
+        self.missing = missing
         self.random_state = random_state
 
     def fit(
@@ -209,13 +216,15 @@ class SRMPClustering(Clusterer, PursuitModel):
         self._require_samples(size, "sample(s)" if size == views.n_rows else "landmarks")
         output = Output.if_wanted(out, "result", overwrite, views.sources, reading)
         with Engine(*views.sources, client=client, title="SRMP", output=output) as engine:
-            blocks = engine.blocks(memory_needs(views, size, output is None))
+            mask = self._mask() if recipe else self._fit_mask(engine)
+            blocks = engine.blocks(memory_needs(views, size, output is None), mask=mask)
             fit = self._cut(blocks, views, size, partial(code, engine), recipe)
             fitted = attributes_of(fit)
             found, census = self._label(blocks, cluster_block, _scorer_of(fitted), COLUMNS, fitted)
         self.labels_ = found["label"]
         self._keep_with_views(fit, views)
         self._keep(census)
+        self._keep_mask(mask)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -270,9 +279,8 @@ class SRMPClustering(Clusterer, PursuitModel):
         """The cluster of each sample, by the rule that labelled the training samples."""
         views, scorer = self._open_queries(X, **reading), self._scorer()
         needs = Needs(task=scorer.task_bytes, operations=scorer.operations, sparse=True)
-        return apply(views, cluster_block, scorer, COLUMNS, client, title="SRMP", needs=needs)[
-            "label"
-        ]
+        work = cluster_block, scorer, COLUMNS, client
+        return apply(views, *work, title="SRMP", needs=needs, mask=self._mask())["label"]
 
     def _scorer(self) -> ClusterScorer:
         return _scorer_of(vars(self))

@@ -12,6 +12,7 @@ from dasksub.pursuit.layout import view_columns
 class GivenAtoms(NamedTuple):
     coder: Pursuit
     lengths: np.ndarray  # atoms x views: the lengths that the atoms were given with
+    numbers: np.ndarray  # their rows in the dictionary
     weight_shapes: tuple[tuple[int, ...], ...]  # one sample of each view; none for no weights
 
 
@@ -28,5 +29,6 @@ def code_block(block: Block, given: GivenAtoms) -> Results:
         found = coded.weights if weights else np.empty(0)
         for out, columns in zip(weights, view_columns(coder.widths), strict=False):
             out[span] = found[:, columns].reshape(coded.count, *out.shape[1:])
+    support = np.where(support < 0, support, given.numbers[support])
     results = {"support": support, "coef": coef, "residual": np.sqrt(np.maximum(left, 0))}
     return results | {f"weights{at}": values for at, values in enumerate(weights)}

@@ -47,12 +47,12 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
 
 def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[Matrix]:
     """The views of a uniform draw and of rare clusters, less blank rows and repeats."""
-    rows = blocks.sample(size, seed)
+    rows, n_samples = blocks.counted_sample(size, seed)
     rows = rows[has_values(rows)]
-    if size < views.n_rows and rows.shape[0]:
+    if size < n_samples and rows.shape[0]:
         joined = blocks.derive(join_block, None) if views.sources[1:] else blocks
         with blas_threads(1):
-            rescued = screen_blocks(joined, rows, views.n_rows, seed).rescued[: size // 10]
+            rescued = screen_blocks(joined, rows, n_samples, seed).rescued[: size // 10]
         rows = with_rescued(rows[: size - rescued.shape[0]], rescued, seed)
     rows, ends = rows[distinct_rows(rows)], np.cumsum([0, *views.widths])
     return [compact(rows[:, start:stop]) for start, stop in pairwise(ends)]

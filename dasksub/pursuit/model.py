@@ -40,6 +40,7 @@ class PursuitModel(Model):
     gallery_: AtomBank
 
     def _check_options(self) -> None:
+        super()._check_options()
         require_count("n_nonzero", self.n_nonzero, None)
         require_choice("loss", self.loss, *LOSSES)
         require_count("n_neighbors", self.n_neighbors, None, "auto")

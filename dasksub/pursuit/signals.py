@@ -12,9 +12,11 @@ from dasksub.data.location import PathLike
 from dasksub.data.outputs import Output
 from dasksub.data.views import Views, open_views
 from dasksub.engine.kernels import Needs
+from dasksub.engine.mask import require_missing
+from dasksub.engine.observed import mask_for
 from dasksub.errors import InputError
 from dasksub.options import require_choice, require_count, require_positive
-from dasksub.pursuit.atoms import read_atoms, require_atoms
+from dasksub.pursuit.atoms import mask_of_atoms, read_atoms, require_atoms
 from dasksub.pursuit.coefficients import GivenAtoms, code_block
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
 from dasksub.pursuit.layout import join_unit_views
@@ -36,6 +38,7 @@ def srmp(
     max_iter: int = 20,
     balance_views: bool = True,
     weights: bool = False,
+    missing: str = "error",
     client: Any = None,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -67,6 +70,9 @@ def srmp(
         compares them as given, which with squared loss is textbook simultaneous OMP.
     weights : bool
         Also give each entry's weight, which is near 0 where the signal is corrupted.
+    missing : "error", "skip" or "fill"
+        For signals and atoms that lack some values. Those that lack all are always passed over:
+        such an atom is never chosen, and such a signal gets a support of -1 and NaN for the rest.
     out : path, optional
         The workers write the result to this Zarr group, and the Dataset reads it lazily.
 
@@ -92,6 +98,9 @@ def srmp(
     require_positive("tol", tol, None, below=1)
     require_positive("ridge", ridge, 0, 0.0)
     require_count("max_iter", max_iter)
+    require_missing(missing)
+    if missing == "fill":
+        raise InputError("srmp cannot fill gaps: pass missing='skip'")
     if n_nonzero is None and tol is None:
         raise InputError("give n_nonzero or tol, to say when to stop")
     # A dimension's name is that of the signals; atoms lie along another.
@@ -107,25 +116,28 @@ def srmp(
         allow_missing=reading.get("allow_missing_features", False),
     )
     views.require_features([each.feature_labels for each in atoms.sources], "in the dictionary")
-    require_atoms(n_nonzero, atoms.n_rows, "atom(s)")
-    settings = PursuitSettings(
-        n_nonzero=int(n_nonzero or min(atoms.n_rows, max(atoms.widths))),
-        loss=loss,
-        ridge=float(ridge),
-        tol=float(tol or 0),
-        scale=_scales(scale, len(views.sources)),
-        max_iter=int(max_iter),
-        balance=bool(balance_views),
-    )
-    inputs = [*views.sources, *atoms.sources]
+    inputs, scales = [*views.sources, *atoms.sources], _scales(scale, len(views.sources))
     output = Output.if_wanted(out, "code", overwrite, inputs, reading)
 
     dtype = np.result_type(*(source.dtype for source in inputs), np.float32)
     dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
     try:
-        joined, lengths = join_unit_views(read_atoms(atoms, client), dtype)
+        mask = mask_of_atoms(atoms, client, missing, lambda engine: mask_for(engine, missing))
+        rows, numbers = read_atoms(atoms, client, mask)
+        joined, lengths = join_unit_views(rows, dtype)
     except InputError as error:
         raise type(error)(f"in the dictionary, {error}") from None
+    del rows
+    require_atoms(n_nonzero, len(numbers), "atom(s)")
+    settings = PursuitSettings(
+        n_nonzero=int(n_nonzero or min(len(numbers), max(atoms.widths))),
+        loss=loss,
+        ridge=float(ridge),
+        tol=float(tol or 0),
+        scale=scales,
+        max_iter=int(max_iter),
+        balance=bool(balance_views),
+    )
     coder = Pursuit(joined, atoms.widths, settings).prepared_for(views.n_rows)
     shapes = tuple(source.shape[1:] for source in views.sources) if weights else ()
     columns = _columns(views, settings.n_nonzero, dtype, weights)
@@ -135,9 +147,11 @@ def srmp(
         advice="Each worker holds the dictionary; pass out= to keep the codes on disk",
         sparse=True,
     )
-    work = code_block, GivenAtoms(coder, lengths, shapes), columns, client, output
+    work = code_block, GivenAtoms(coder, lengths, numbers, shapes), columns, client, output
     facts = {"loss": loss, "n_atoms": atoms.n_rows}
-    return apply(views.sources, *work, title="SRMP", attrs=facts, needs=needs, lazy=False).dataset()
+    return apply(
+        views.sources, *work, title="SRMP", attrs=facts, needs=needs, lazy=False, mask=mask
+    ).dataset()
 
 
 def _scales(scale: Any, n_views: int) -> tuple[float, ...]:

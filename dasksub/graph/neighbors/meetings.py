@@ -42,8 +42,7 @@ def require_squarable(rows: np.ndarray, numbers: Any) -> None:
 def place_block(block: Block, state: tuple[Screen, np.ndarray]) -> np.ndarray:
     """The places of the rows that have these sorted numbers."""
     screen, numbers = state
-    first, last = np.searchsorted(numbers, [block.start, block.stop])
-    rows = block.rows[numbers[first:last] - block.start]
+    rows = block.take(numbers)
     return screen.places(rows) if len(rows) else np.empty((0, screen.width - 1), np.float32)
 
 
@@ -61,8 +60,8 @@ class Trial(NamedTuple):
 
 
 def trial_block(block: Block, trial: Trial) -> Offers:
-    require_squarable(block.rows, range(block.start, block.stop))
-    groups = _groups(trial.classes, block.start, len(block.rows))
+    require_squarable(block.rows, numbers := block.numbers)
+    groups = _groups(trial.classes, numbers)
     wanted = np.zeros(len(trial.rows)) if trial.classes is None else trial.classes[trial.numbers]
     queries, parts = trial.screen.tamed(trial.rows), []
     values, own = _values(block.rows), _values(trial.rows)
@@ -79,10 +78,10 @@ def trial_block(block: Block, trial: Trial) -> Offers:
         assert found is not None
         which, place = np.nonzero(found.indices != MISSING)
         owners, others = asking[which], members[found.indices[which, place]]
-        apart = trial.numbers[owners] != block.start + others
+        apart = trial.numbers[owners] != numbers[others]
         owners, others = owners[apart], others[apart]
         squares = squared_distances(own, owners, values, others)
-        parts.append(Offers(owners, block.start + others, squares))
+        parts.append(Offers(owners, numbers[others], squares))
     return join_offers([Offers(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)), *parts])
 
 
@@ -105,14 +104,14 @@ class Search(NamedTuple):
 def hold_panel(stream: Stream, n_rows: int, search: Search) -> SketchedRows:
     values, numbers, groups, homes, filled = None, [], [], [], 0
     for block, visits in stream:
-        require_squarable(block.rows, range(block.start, block.stop))
+        numbers.append(block.numbers)
+        require_squarable(block.rows, numbers[-1])
         count = len(block.rows)
         if values is None:
             values = np.empty((n_rows, block.rows.shape[1]), measurable(block.rows.dtype))
         values[filled : filled + count] = block.rows
         filled += count
-        numbers.append(np.arange(block.start, block.start + count))
-        groups.append(_groups(search.classes, block.start, count))
+        groups.append(_groups(search.classes, numbers[-1]))
         homes.append(groups[-1] if visits is None else visits[:, 0].astype(np.int32))
     assert values is not None
     entries, starts = by_cell(np.concatenate(homes)[:, None], search.n_cells)
@@ -131,9 +130,7 @@ def link_blocks(
     held, parts = Lists.within(radii[0][panel.entries], search.n_neighbors), []
     panel = panel._replace(values=_values(panel.values))
     for (block, visits), radius in zip(stream, radii[1], strict=True):
-        count = len(block.rows)
-        numbers = np.arange(block.start, block.start + count)
-        groups = _groups(search.classes, block.start, count)
+        groups = _groups(search.classes, numbers := block.numbers)
         cells = groups[:, None] if visits is None else visits.astype(np.int32)
         entries, starts = by_cell(cells, search.n_cells)
         sketches = search.screen.sketch(block.rows)
@@ -165,10 +162,10 @@ def _first_radius(rows: SketchedRows, k: int) -> np.ndarray:
     return radius * (1 + 1e-9) + 1e-300
 
 
-def _groups(classes: np.ndarray | None, start: int, count: int) -> np.ndarray:
+def _groups(classes: np.ndarray | None, numbers: np.ndarray) -> np.ndarray:
     if classes is None:
-        return np.zeros(count, np.int32)
-    return classes[start : start + count].astype(np.int32)
+        return np.zeros(len(numbers), np.int32)
+    return classes[numbers].astype(np.int32)
 
 
 def _values(rows: np.ndarray) -> np.ndarray:

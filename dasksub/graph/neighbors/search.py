@@ -12,6 +12,7 @@ from dasksub.engine.blas import threads_for
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
+from dasksub.engine.observed import mask_for
 from dasksub.engine.pairs import BlockPairs, Notes, Span
 from dasksub.errors import InputError
 from dasksub.graph.neighbors import cells, meetings
@@ -37,32 +38,34 @@ class NeighborQuery(NamedTuple):
     recall: float
     seed: int
     classes: np.ndarray | None  # codes; neighbours must share theirs
-    unlabelled: int = -1  # the code of the samples that have no class, and so no neighbours
 
-    def checked(self, source: Source) -> NeighborQuery:
-        """The request with "auto" decided, or an error if it does not suit the source."""
+    def checked(self, source: Source, present: np.ndarray | None = None) -> NeighborQuery:
+        """The request with "auto" decided, or an error if it does not suit the rows `present`."""
         require_count("n_neighbors", self.n_neighbors)
         require_choice("search", self.search, "auto", "exact", "approximate")
         require_positive("recall", self.recall, below=1)
-        if self.n_neighbors >= source.n_rows:
+        sizes = self.class_sizes(source, present)
+        if self.n_neighbors >= (n_rows := int(sizes.sum())):
             raise InputError(
                 f"n_neighbors={self.n_neighbors} needs more samples than that, but {source.name} "
-                f"has {source.n_rows} sample(s)"
+                f"has {n_rows} sample(s){' to search' * (n_rows < source.n_rows)}"
             )
-        work = self.squared_rows(source.n_rows) * max(source.n_features, 256)
+        work = sizes @ sizes * max(source.n_features, 256)
         affordable = self.search == "auto" and work <= EXACT_LIMIT
-        exact = self.search == "exact" or affordable or source.n_rows < _WORTH_SCREENING
+        exact = self.search == "exact" or affordable or n_rows < _WORTH_SCREENING
         search = "exact" if exact else "approximate"
         return self._replace(n_neighbors=int(self.n_neighbors), search=search)
 
-    def squared_rows(self, n_rows: int) -> float:
-        sizes = np.array([n_rows]) if self.classes is None else np.bincount(self.classes)
-        return float(np.sum(sizes.astype(float) ** 2))
+    def class_sizes(self, source: Source, present: np.ndarray | None) -> np.ndarray:
+        if self.classes is None:
+            return np.array([source.n_rows if present is None else present.sum()], float)
+        return np.bincount(self.classes, present).astype(float)
 
     def needs(self, source: Source) -> Needs:
-        n, d, k = source.n_rows, source.n_features, self.n_neighbors
-        drawn = _sample_size(source) * d
-        visits = 8 * cells.MOST_VISITS if self.search == "approximate" else 0
+        k, search = self.checked(source)[:2]
+        n, d = source.n_rows, source.n_features
+        drawn = _sample_size(n, d) * d
+        visits = 8 * cells.MOST_VISITS if search == "approximate" else 0
         return Needs(
             task=min(n * d, 1 << 22) * 16 + drawn * max(4, source.dtype.itemsize),
             row=4 * d + 48 * k + visits,
@@ -79,6 +82,7 @@ def knn_graph(
     labels: Any = None,
     search: str = "auto",
     recall: float = 0.95,
+    missing: str = "error",
     random_state: int = 0,
     client: Any = None,
     **reading: Unpack[Reading],
@@ -96,6 +100,9 @@ def knn_graph(
         "auto" is exact while samples² x features is at most 10¹³.
     recall : float
         The share of true neighbours that an approximate search aims to find.
+    missing : "error" or "skip"
+        For samples that lack some values. Those that lack all, or a label, are always passed
+        over: they have no neighbours, and are no other sample's.
 
     Examples
     --------
@@ -105,29 +112,33 @@ def knn_graph(
     """
     source = open_samples(data, **reading)
     request = NeighborQuery(n_neighbors, search, recall, random_state, None)
+    wanted = None
     if labels is not None:
         from dasksub.data.labels import open_labels
 
         opened = open_labels(labels, source, **reading)
-        request = request._replace(classes=opened.codes, unlabelled=len(opened.classes))
+        request, wanted = request._replace(classes=opened.codes), opened.known
     require_count("random_state", random_state, least=0)
-    request = request.checked(source)
+    require_choice("missing", missing, "error", "skip")
+    needs = request.needs(source)
     with Engine(source, client=client, title="neighbours") as engine, threads_for(source.n_rows):
-        return find_neighbors(BlockPairs.of(engine, request.needs(source)), request)
+        mask = mask_for(engine, missing, wanted)
+        return find_neighbors(BlockPairs.of(engine, needs, mask, wanted), request)
 
 
 def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
-    """Carry out a checked request."""
-    blocks, k, rng = pairs.blocks, request.n_neighbors, np.random.default_rng(request.seed)
+    blocks, members = pairs.blocks, np.flatnonzero(pairs.present)
     source, progress = blocks.engine.sources[0], blocks.engine.progress
+    request, n_rows = request.checked(source, pairs.present), len(members)
+    k, rng = request.n_neighbors, np.random.default_rng(request.seed)
     n_classes = 1 if request.classes is None else int(request.classes.max()) + 1
     progress.step("sampling")
-    numbers = rng.choice(source.n_rows, _sample_size(source), replace=False)
+    numbers = rng.choice(members, _sample_size(n_rows, source.n_features), replace=False)
     sample = blocks.take(numbers)
     meetings.require_squarable(sample, numbers)
-    if source.n_rows < _WORTH_SCREENING:
+    if n_rows < _WORTH_SCREENING:
         search = meetings.Search(Screen.around(sample), k, n_classes, request.classes)
-        return _graph(_link_all(pairs, search, None), request, "exact", 1.0)
+        return _graph(_link_all(pairs, search, None), "exact", 1.0)
 
     with threads_for(len(sample) // 10):
         widest = principal_screen(sample, rng)
@@ -137,19 +148,21 @@ def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
     truth = _try_out(blocks, meetings.Trial(sample[:n_trials], tried, k, whole, request.classes))
     if request.search == "exact":
         n_cells, visits = n_classes, None
-        met = request.squared_rows(source.n_rows) / source.n_rows / 2
+        met = np.square(request.class_sizes(source, pairs.present)).sum() / n_rows / 2
     else:
         tuning = slice(n_trials // 2)
-        plan = _plan_cells(blocks, widest, tried[tuning], truth.indices[tuning], request, rng)
+        plan = _plan_cells(
+            blocks, members, widest, tried[tuning], truth.indices[tuning], request, rng
+        )
         n_cells = len(plan.centres)
         progress.note(f"each sample visits {plan.n_visits} of {n_cells} cells")
         visits = pairs.notes(meetings.visits_block, plan)
-        met = source.n_rows * plan.n_visits / n_cells / 2
+        met = n_rows * plan.n_visits / n_cells / 2
     radius = np.where(truth.indices == MISSING, 0, truth.squares).max(axis=1)
-    screen = cheapest_screen(widest, sample, radius, source.n_rows, met, pairs.panel_bytes)
+    screen = cheapest_screen(widest, sample, radius, n_rows, met, pairs.panel_bytes)
     lists = _link_all(pairs, meetings.Search(screen, k, n_cells, request.classes), visits)
     if request.search == "exact":
-        return _graph(lists, request, "exact", 1.0)
+        return _graph(lists, "exact", 1.0)
 
     # By distance, so that one of two equally near rows is as good as the other.
     unused = slice(n_trials // 2, None)
@@ -163,13 +176,13 @@ def find_neighbors(pairs: BlockPairs, request: NeighborQuery) -> NeighborGraph:
             f"recall={request.recall:g}: the data has little structure. search='exact' finds all",
             stacklevel=3,
         )
-    return _graph(lists, request, "approximate", recall)
+    return _graph(lists, "approximate", recall)
 
 
-def _sample_size(source: Source) -> int:
-    if source.n_rows < _WORTH_SCREENING:
-        return min(source.n_rows, 32)
-    return min(source.n_rows, _SAMPLE_ROWS, max(600, _SAMPLE_BYTES // (4 * source.n_features)))
+def _sample_size(n_rows: int, n_features: int) -> int:
+    if n_rows < _WORTH_SCREENING:
+        return min(n_rows, 32)
+    return min(n_rows, _SAMPLE_ROWS, max(600, _SAMPLE_BYTES // (4 * n_features)))
 
 
 def _try_out(blocks: Blocks, trial: meetings.Trial) -> Lists:
@@ -181,6 +194,7 @@ def _try_out(blocks: Blocks, trial: meetings.Trial) -> Lists:
 
 def _plan_cells(
     blocks: Blocks,
+    members: np.ndarray,
     widest: Screen,
     tried: np.ndarray,
     neighbors: np.ndarray,
@@ -189,9 +203,8 @@ def _plan_cells(
 ) -> cells.Cells:
     """Cells, and the fewest visits that would find enough of the tried rows' true neighbours."""
     blocks.engine.progress.step("drawing cells")
-    n_rows, screen = blocks.engine.sources[0].n_rows, widest.leading(cells.CELL_AXES)
-    n_cells = cells.count_cells(n_rows)
-    training = rng.choice(n_rows, n_cells * cells.TRAINING_ROWS_PER_CELL, replace=False)
+    n_cells, screen = cells.count_cells(len(members)), widest.leading(cells.CELL_AXES)
+    training = rng.choice(members, n_cells * cells.TRAINING_ROWS_PER_CELL, replace=False)
     which, place = np.nonzero(neighbors != MISSING)
     earlier, later = np.sort([tried[which], neighbors[which, place]], axis=0)
     distinct, order = np.unique(np.concatenate([later, earlier, training]), return_inverse=True)
@@ -212,8 +225,8 @@ def _link_all(pairs: BlockPairs, search: meetings.Search, visits: Notes | None) 
     # Rows come in ascending order, so one that only ties with a list's last would lose to it.
     def radii(held: Sequence[Span], passing: Sequence[Span]) -> Any:
         radius = lists.squares[:, -1]
-        panel = np.concatenate([radius[slice(*span)] for span in held])
-        return panel, [radius[slice(*span)].copy() for span in passing]
+        panel = np.concatenate([radius[pairs.numbers_in(span)] for span in held])
+        return panel, [radius[pairs.numbers_in(span)] for span in passing]
 
     values = source.n_features * measurable(source.dtype).itemsize
     for offers in pairs.sweep(
@@ -228,8 +241,5 @@ def _link_all(pairs: BlockPairs, search: meetings.Search, visits: Notes | None) 
     return lists
 
 
-def _graph(lists: Lists, request: NeighborQuery, search: str, recall: float) -> NeighborGraph:
-    if request.classes is not None:
-        alone = request.classes == request.unlabelled
-        lists.indices[alone], lists.squares[alone] = MISSING, np.inf
+def _graph(lists: Lists, search: str, recall: float) -> NeighborGraph:
     return NeighborGraph(lists.indices, np.sqrt(lists.squares, out=lists.squares), search, recall)
