@@ -131,7 +131,7 @@ def test_mathematics_loads_neither_dask_nor_zarr():
         "projection.scatter",
         "graph.neighbors.meetings",
         "outliers.screening",
-        "gaps.filler",
+        "gaps.imputer",
     ],
 )
 def test_what_workers_import_does_without_scikit_learn(module):

@@ -15,12 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 from dasksub.base.apply import Applied, apply
 from dasksub.base.model import Model, plain_facts
 from dasksub.base.scorer import Scorer
-from dasksub.clusters.census import census_of, merge_censuses
+from dasksub.clusters.census import Census, census_of, merge_censuses
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
 from dasksub.data.matrices import as_dense
 from dasksub.engine.blocks import Blocks
-from dasksub.engine.kernels import Kernel, Tally
+from dasksub.engine.kernels import Block, Kernel, Results, Tally
+from dasksub.engine.mask import Filler
 from dasksub.errors import UnclearClustersWarning
 from dasksub.options import require_count
 
@@ -81,12 +82,18 @@ class Clusterer(ClusterMixin, Model):
         scorer: Scorer,
         columns: Mapping[str, Column],
         fitted: Mapping[str, Any],
+        filler: Filler | None = None,
+        /,
         **facts: Any,
     ) -> tuple[Applied, CensusFit]:
-        """The last pass of a fit, whose attributes so far are `fitted`."""
+        """The last pass of a fit, whose attributes so far are `fitted`.
+
+        Blocks that still have gaps need a `filler`, for the clusters' means.
+        """
         engine = blocks.engine
         engine.progress.step("labelling", 0)
-        tally = Tally(partial(census_of, scorer.n_classes), merge_censuses, needs_rows=True)
+        census_block = partial(_census_of_whole, filler, scorer.n_classes)
+        tally = Tally(census_block, merge_censuses, needs_rows=True)
         facts |= plain_facts(fitted) | {"eigenvalues": fitted["eigenvalues_"].tolist()}
         found = apply(blocks, kernel, scorer, columns, attrs=facts, tally=tally)
         census = found.tally
@@ -122,3 +129,8 @@ class Clusterer(ClusterMixin, Model):
             UnclearClustersWarning,
             stacklevel=3,
         )
+
+
+def _census_of_whole(filler: Filler | None, count: int, block: Block, results: Results) -> Census:
+    block = block.holding(*filler.complete(block.arrays)) if filler else block
+    return census_of(count, block, results)

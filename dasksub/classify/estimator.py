@@ -17,6 +17,7 @@ from dasksub.base.enrolment import (
     balanced_if_better,
     require_row_numbers,
 )
+from dasksub.base.filling import IMPUTER_RECORDS, FillingModel, draw_to_learn
 from dasksub.base.model import Footprint, attributes_of, plain_facts
 from dasksub.base.weights import check_class_weight, require_weighted_classes, weighed
 from dasksub.classify.fit import GalleryReader, Retention, among_present, memory_needs
@@ -24,10 +25,13 @@ from dasksub.classify.gallery import LONGEST_SIDE, Features, Gallery, Moments, R
 from dasksub.classify.piecewise import PiecewiseScorer
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.labels import Labels, open_labels
+from dasksub.data.matrices import Matrix, stacked
 from dasksub.data.source import Source
-from dasksub.engine.blas import threads_for
+from dasksub.engine.blas import blas_threads, threads_for
 from dasksub.engine.core import Engine
+from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
+from dasksub.gaps.imputer import Imputer
 from dasksub.options import require_choice
 
 # The settings by name, with None for one that is to be chosen.
@@ -68,10 +72,10 @@ class _Working(NamedTuple):
     n_patches: int = 0
 
 
-class GalleryClassifier(EnrollingClassifier):
+class GalleryClassifier(EnrollingClassifier, FillingModel):
     """Only the gallery and the settings are stored. The scorer is made from them when needed."""
 
-    _records: ClassVar[tuple[type, ...]] = (Gallery, Moments, Rows, Calibration)
+    _records: ClassVar[tuple[type, ...]] = (Gallery, Moments, Rows, Calibration, *IMPUTER_RECORDS)
     _fit_type: ClassVar[type[GalleryFit]]
     _features: ClassVar[Callable[..., np.ndarray]]
     _working = _Working()
@@ -154,7 +158,11 @@ class GalleryClassifier(EnrollingClassifier):
             return labels, codes, reader.gallery(features)
 
         with Engine(source, client=client, title=type(self).__name__) as engine:
-            mask = self._mask() if old else self._fit_mask(engine, labels.known)
+            mask = (
+                self._mask_to_enrol(engine, labels, old)
+                if old
+                else self._fit_mask(engine, labels.known)
+            )
             _, (labels, codes, gallery) = among_present(labels, read)
             if old:
                 recoded = old.recoded(codes, len(labels.classes))
@@ -178,9 +186,25 @@ class GalleryClassifier(EnrollingClassifier):
             raise InputError("options have changed since the fit: set them back, or fit again")
         old, left, gone = self._gallery(), self.classes_[codes >= 0], self.classes_[codes < 0]
         gallery = self._weighted(old.recoded(codes, len(left)), left, old)
+        if (filler := vars(self).get("filler_")) and not gallery.can_be_tuned:
+            raise InputError(
+                "the model fills gaps by what it learned of every class, and has too few samples "
+                "to learn again: fit it with keep_rows=True (--keep-rows) to forget after saving"
+            )
         self._adopt(self._resettle(gallery, codes), left)
+        if filler:
+            self.filler_ = _imputer_of(gallery.probes.values)
         self._drop_names(gone)
         return self
+
+    def _mask_to_enrol(self, engine: Engine, labels: Labels, old: Gallery) -> Mask:
+        """A filler is learned again when the settings are, from the old samples and the new."""
+        mask, n_old, n_new = self._mask(), old.counts.sum(), labels.counts.sum()
+        is_due = n_old + n_new >= RETUNING_GROWTH * vars(self).get("n_samples_tuned_", 0)
+        if not (mask.filler and is_due and old.can_be_tuned):
+            return mask
+        new = draw_to_learn(engine, mask, labels.known, 0)[: 1 + len(old.probes) * n_new // n_old]
+        return replace(mask, filler=_imputer_of(stacked([old.probes.values, new])))
 
     def _gallery(self) -> Gallery:
         return self._working.gallery or self.gallery_.with_probes()
@@ -343,6 +367,11 @@ class _Enrolled:
     gallery: Gallery
     calibration: Calibration | None
     classes: np.ndarray
+
+
+def _imputer_of(rows: Matrix) -> Imputer:
+    with blas_threads(1):
+        return Imputer.of_any([rows])
 
 
 def given(option: Any) -> float | None:

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -100,6 +101,8 @@ class Engine:
         the rows that are `wanted` and that the `mask` keeps. With no mask, those are as stored.
         """
         self.require_on_driver(needs.driver, needs.advice)
+        if mask and mask.filler:  # its copy of the rows takes the place of their compressed bytes
+            needs = replace(needs, task=needs.task + mask.filler.task_bytes)
         workers = self._workers(needs)
         plan = self._plan(needs, workers, cache, block_rows)
         sent = self.runner.remote and any(source.on_driver for source in self.sources)

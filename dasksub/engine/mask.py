@@ -15,8 +15,12 @@ from dasksub.options import require_choice
 class Filler(Protocol):
     """A frozen dataclass, whose fields identify what was learned."""
 
+    @property
+    def task_bytes(self) -> int:
+        """The memory that `complete` takes beyond a copy of its rows."""
+
     def complete(self, views: Sequence[Matrix]) -> Sequence[Matrix]:
-        """The read-only views with no NaN. Some row has a gap, and every row has a value."""
+        """The read-only views with no NaN. Every row has a value."""
 
 
 @dataclass(frozen=True)

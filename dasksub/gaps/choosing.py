@@ -57,20 +57,7 @@ class _Search:
         mixture = refined(mixture, self.rows_for(len(mixture.vectors)), _ROUNDS)
         found = mixture.expected(*self._rows.only(self._probes))[self._hidden]
         # Errors count up to a feature's own scale, so that gross ones do not decide.
-        t = _Trial(float(np.minimum(np.abs(found - self._truth), 1).sum()), mixture, rank)
-        import os
-        import time
-
-        if os.environ.get("TRACE"):
-            print(
-                "   ",
-                len(mixture.sizes),
-                rank,
-                mixture.sizes.mean().round(1) - 1,
-                round(t.error / max(1, len(found)), 4),
-                round(time.process_time(), 2),
-            )
-        return t
+        return _Trial(float(np.minimum(np.abs(found - self._truth), 1).sum()), mixture, rank)
 
     def climb(
         self, start: _Trial, step: Callable[[_Trial], _Trial | None], least: int = 0

@@ -11,6 +11,7 @@ import numpy as np
 from dasksub.base.apply import Applied, apply
 from dasksub.base.clusterer import CensusFit, Clusterer
 from dasksub.base.features import FeatureMaker
+from dasksub.base.filling import IMPUTER_RECORDS, FillingModel
 from dasksub.base.model import Footprint, attributes_of
 from dasksub.clusters.geometries import Footing
 from dasksub.clusters.labeller import Labeller
@@ -48,7 +49,7 @@ _COLUMNS = {
 _ADVICE = "affinity= to name a graph, or better features"
 
 
-class LRR(Clusterer, FeatureMaker):
+class LRR(Clusterer, FeatureMaker, FillingModel):
     """Cluster samples that lie near a union of subspaces, and score the outliers among them.
 
     With samples as columns it minimises ``|Z|* + lam |E|`` subject to ``X = A Z + E``, in a few
@@ -137,7 +138,7 @@ class LRR(Clusterer, FeatureMaker):
     (3, True)
     """
 
-    _records = (Coder, Detector, Flats, Footing, Labeller, Lift, Tried)
+    _records = (Coder, Detector, Flats, Footing, Labeller, Lift, Tried, *IMPUTER_RECORDS)
 
     lift_: Lift | None
     coder_: Coder
@@ -284,7 +285,7 @@ class LRR(Clusterer, FeatureMaker):
         return apply(views, *work, title="LRR", needs=self._query_needs, mask=self._mask())[name]
 
     def decompose(self, X: Any, **reading: Unpack[Reading]) -> xarray.Dataset:
-        """A lazy Dataset in which ``clean + error`` is X.
+        """A lazy Dataset in which ``clean + error`` is X, with any gaps filled.
 
         For the training samples ``left @ right.T`` is Z. With a separate dictionary, `left` has a
         row for each atom, and reads the dictionary again.

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dasksub.base.features import FeatureMaker
+from dasksub.base.filling import IMPUTER_RECORDS, FillingModel
 from dasksub.base.model import Footprint, seed_of
 from dasksub.data.inputs import Reading, open_samples
 from dasksub.data.labels import open_labels
@@ -43,7 +44,7 @@ class TwoDlppFit:
     image_shape: tuple[int, int]
 
 
-class TwoDLPP(FeatureMaker):
+class TwoDLPP(FeatureMaker, FillingModel):
     """Project images so that those which are near each other stay near.
 
     For a graph with weights S, degrees D and Laplacian L it solves ``A a = λ B a``, where
@@ -98,6 +99,8 @@ class TwoDLPP(FeatureMaker):
     >>> model.components_.shape, model.transform(images).shape
     ((10, 3), (50, 36))
     """
+
+    _records = IMPUTER_RECORDS
 
     def __init__(
         self,

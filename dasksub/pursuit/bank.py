@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from dasksub.data.matrices import Matrix, as_dense, is_sparse
-from dasksub.gaps.filler import Filler
+from dasksub.gaps.imputer import Imputer
 from dasksub.graph.neighbors.nearest import nearest_neighbors
 from dasksub.linalg.held import by_row, compact, extended
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
-from dasksub.pursuit.incomplete import Completion, completed, filler_of, joined_gaps, with_gaps
+from dasksub.pursuit.incomplete import Completion, completed, joined_gaps, with_gaps
 from dasksub.pursuit.layout import join_unit_views, view_columns
 from dasksub.pursuit.standardize import Standardizer
 
@@ -44,7 +44,7 @@ class AtomBank:
     completion: Completion | None = None  # only with one may samples hold NaN
 
     @classmethod
-    def of(cls, views: Sequence[Matrix], recipe: Recipe, filler: Filler | None = None) -> AtomBank:
+    def of(cls, views: Sequence[Matrix], recipe: Recipe, filler: Imputer | None = None) -> AtomBank:
         settings = _settings(recipe, views[0].shape[0], filler is not None)
         standardized = [recipe.standardize] * len(views)
         return cls._of(views, standardized, settings, recipe.n_neighbors, filler)
@@ -56,7 +56,7 @@ class AtomBank:
         standardized: Sequence[bool],
         settings: PursuitSettings,
         n_neighbors: int | None,
-        filler: Filler | None,
+        filler: Imputer | None,
     ) -> AtomBank:
         pairs = list(zip(completed(views, filler), standardized, strict=True))
         standardizers = tuple(Standardizer.of(view) if wanted else None for view, wanted in pairs)
@@ -66,7 +66,7 @@ class AtomBank:
         return cls(standardizers, Pursuit(atoms, widths, settings), n_neighbors, completion)
 
     @property
-    def filler(self) -> Filler | None:
+    def filler(self) -> Imputer | None:
         return self.completion.filler if self.completion else None
 
     def extended(self, views: Sequence[Matrix]) -> AtomBank:
@@ -92,7 +92,7 @@ class AtomBank:
         if self.completion:
             pairs = zip(views, self.split(self.completion.gaps[kept]), strict=True)
             views = [with_gaps(view, gaps[:, : view.shape[1]]) for view, gaps in pairs]
-            filler = filler_of(views)
+            filler = Imputer.of_any(views)
         standardized = [was is not None for was in self.standardizers]
         return self._of(views, standardized, self.coder.settings, self.n_neighbors, filler)
 

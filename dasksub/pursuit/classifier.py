@@ -27,6 +27,7 @@ from dasksub.errors import InputError
 from dasksub.linalg.copies import first_copies
 from dasksub.pursuit.atoms import mask_of_atoms, memory_needs, read_atoms, require_atoms
 from dasksub.pursuit.bank import AtomBank, Recipe
+from dasksub.pursuit.incomplete import comparable
 from dasksub.pursuit.model import PursuitFit, PursuitModel
 from dasksub.pursuit.trials import calibrate, choose_recipe, with_shortlist
 from dasksub.pursuit.votes import AtomsInUse, Votes
@@ -71,7 +72,7 @@ class _Samples(NamedTuple):
     def of(cls, rows: list[Matrix], labels: Labels, weights: np.ndarray | None) -> _Samples:
         numbers = np.flatnonzero(labels.known)
         owners = labels.codes[numbers].astype(np.int32)
-        keys = np.column_stack([owners, *map(_first_equals, rows)])
+        keys = np.column_stack([owners, *map(_first_equals, comparable(rows))])
         _, first, sample = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         totals = np.bincount(first[sample], None if weights is None else weights[numbers])
         if len(first := np.sort(first)) < len(numbers):
@@ -223,6 +224,8 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
             n_samples_tuned=old.n_atoms if old.n_samples_tuned is None else old.n_samples_tuned,
         )
         if fit.n_atoms >= RETUNING_GROWTH * (fit.n_samples_tuned or 0) or self._was_changed(old):
+            if fit.gallery.filler:  # which has yet to learn from the new samples
+                fit = replace(fit, gallery=fit.gallery.only(np.ones(fit.n_atoms, bool)))
             fit = self._resettled(fit)
         else:
             # The classes that were there keep their weights, and so their scores' meaning.
@@ -260,11 +263,12 @@ class SRMPClassifier(PursuitModel, EnrollingClassifier):
 
     def _begin(self, views: Views, samples: _Samples, labels: Labels, mask: Mask) -> None:
         rows, owners, weights, numbers = samples
-        masses = np.bincount(owners, weights).astype(float)
+        masses, filler = np.bincount(owners, weights).astype(float), self._imputer_of(rows)
 
         def fit_with(emphases: np.ndarray) -> ClassifierFit:
-            recipe = choose_recipe(self._recipes_for(len(owners)), rows, owners, masses * emphases)
-            atoms = AtomBank.of(rows, recipe), owners, labels.classes, len(owners)
+            recipes = self._recipes_for(len(owners))
+            recipe = choose_recipe(recipes, rows, owners, masses * emphases, filler)
+            atoms = AtomBank.of(rows, recipe, filler), owners, labels.classes, len(owners)
             return self._calibrated(ClassifierFit(*recipe[:4], *atoms, emphases, weights, numbers))
 
         self._keep_with_views(self._tuned(fit_with, labels.classes, masses, owners), views)

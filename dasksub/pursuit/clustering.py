@@ -220,7 +220,8 @@ class SRMPClustering(Clusterer, PursuitModel):
             blocks = engine.blocks(memory_needs(views, size, output is None), mask=mask)
             fit = self._cut(blocks, views, size, partial(code, engine), recipe)
             fitted = attributes_of(fit)
-            found, census = self._label(blocks, cluster_block, _scorer_of(fitted), COLUMNS, fitted)
+            work = cluster_block, _scorer_of(fitted), COLUMNS
+            found, census = self._label(blocks, *work, fitted, fit.gallery.filler)
         self.labels_ = found["label"]
         self._keep_with_views(fit, views)
         self._keep(census)
@@ -246,7 +247,8 @@ class SRMPClustering(Clusterer, PursuitModel):
     ) -> ClusteringFit:
         progress, seed = blocks.engine.progress, seed_of(self.random_state)
         progress.step("drawing landmarks")
-        landmarks = draw_landmarks(blocks, views, size, seed)
+        learn = (lambda _: self.gallery_.filler) if recipe else self._imputer_of
+        landmarks, filler = draw_landmarks(blocks, views, size, seed, learn)
         count = landmarks[0].shape[0]
         if not count:
             raise InputError("every sample that was drawn is zero in every view")
@@ -255,7 +257,7 @@ class SRMPClustering(Clusterer, PursuitModel):
         recipes = [recipe] if recipe else self._recipes(DEFAULTS, min(N_NONZERO, max(count - 1, 1)))
         codes_only = (self.standardize, self.n_neighbors, self.ridge) != ("auto",) * 3
         chosen, gallery, graph, table = cluster_landmarks(
-            landmarks, recipes, code, self.n_clusters, codes_only, seed
+            landmarks, filler, recipes, code, self.n_clusters, codes_only, seed
         )
         best = table.best
         progress.note(f"{best.n_clusters} cluster(s) by {best.description}")

@@ -10,7 +10,7 @@ import scipy.sparse
 from dasksub.clusters.graphs import Graph, PointGraph
 from dasksub.data.matrices import Matrix, side_by_side
 from dasksub.engine.kernels import Block
-from dasksub.gaps.filler import Filler
+from dasksub.gaps.imputer import Imputer
 from dasksub.pursuit.bank import Recipe
 
 
@@ -57,6 +57,6 @@ class CodeGraph(Graph):
         )
 
 
-def join_block(block: Block, filler: Filler | None) -> Matrix:
+def join_block(block: Block, filler: Imputer | None) -> Matrix:
     rows = side_by_side(block.arrays)
     return filler.fill(rows) if filler else rows

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from dasksub.data.matrices import Matrix, is_sparse, side_by_side, stacked, with_values
-from dasksub.gaps.filler import Filler, draw_size, gaps_in
+from dasksub.gaps.imputer import Imputer, where_missing
 from dasksub.linalg.held import compact
 from dasksub.pursuit.layout import join_sparse
 
@@ -18,7 +17,7 @@ from dasksub.pursuit.layout import join_sparse
 class Completion:
     """What a bank needs in order to take gaps."""
 
-    filler: Filler  # of the views side by side, so that one stands in for another
+    filler: Imputer  # of the views side by side, so that one stands in for another
     gaps: Any  # the atoms', sparse and laid out as they are
     lengths: np.ndarray  # atoms x views: those that the atoms had
 
@@ -27,22 +26,27 @@ class Completion:
         return Completion(self.filler, *more)
 
 
-def filler_of(views: Sequence[Matrix]) -> Filler:
-    order = np.random.default_rng(0).permutation(views[0].shape[0])
-    order = order[: draw_size(sum(view.shape[1] for view in views))]
-    return Filler.of(side_by_side([view[order] for view in views]), 0)
+def has_gaps(views: Sequence[Matrix]) -> bool:
+    return any(where_missing(view).sum() for view in views)
 
 
-def completed(views: Sequence[Matrix], filler: Filler | None) -> Sequence[Matrix]:
-    if filler is None or not any(gaps_in(view).sum() for view in views):
+def completed(views: Sequence[Matrix], filler: Imputer | None) -> Sequence[Matrix]:
+    return list(map(compact, filler.complete(views))) if filler and has_gaps(views) else views
+
+
+def comparable(views: Sequence[Any]) -> Sequence[Matrix]:
+    """Arrays without NaN, in all of which two rows are equal only if they are in the views."""
+    if not has_gaps(views):
         return views
-    rows, ends = filler.fill(side_by_side(views)), np.cumsum([0, *(v.shape[1] for v in views)])
-    return [compact(rows[:, start:stop]) for start, stop in pairwise(ends)]
+    zeroed = [
+        with_values(v, np.nan_to_num(v.data)) if is_sparse(v) else np.nan_to_num(v) for v in views
+    ]
+    return [*zeroed, *(where_missing(view).astype(np.float32) for view in views)]
 
 
 def joined_gaps(views: Sequence[Matrix], widths: Sequence[int]) -> Any:
     """As atoms of these widths are laid out. A constant feature goes with the last of its view."""
-    marks = [scipy.sparse.csr_array(gaps_in(view)) for view in views]
+    marks = [scipy.sparse.csr_array(where_missing(view)) for view in views]
     for at, (own, width) in enumerate(zip(marks, widths, strict=True)):
         if width > own.shape[1]:
             marks[at] = side_by_side([own, np.diff(own.indptr)[:, None] == own.shape[1]])

@@ -17,11 +17,13 @@ from dasksub.engine.blas import blas_threads
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.core import Engine
 from dasksub.engine.runners import local_threads
+from dasksub.gaps.imputer import Imputer
 from dasksub.linalg.copies import distinct_rows
 from dasksub.linalg.held import compact
 from dasksub.outliers.second_look import screen_blocks, with_rescued
 from dasksub.pursuit.bank import AtomBank, Recipe, edges_of
 from dasksub.pursuit.codes import CodeGraph, Edges, join_block
+from dasksub.pursuit.incomplete import completed
 
 # By default there are this many landmarks, or fewer of wide rows, but never under the least.
 LANDMARKS, LANDMARK_VALUES, LEAST_LANDMARKS = 10_000, 1 << 24, 1000
@@ -31,6 +33,7 @@ TASK_ROWS = 512
 
 # The edges of a gallery's atoms, coded on each other.
 Coded = Callable[[AtomBank], Edges]
+Learner = Callable[[Sequence[Matrix]], Imputer | None]
 
 
 class Attempt(NamedTuple):
@@ -45,21 +48,30 @@ def landmark_count(views: Views, limit: int | None, n_clusters: int | None) -> i
     return min(views.n_rows, limit or max(default, 10 * (n_clusters or 0)))
 
 
-def draw_landmarks(blocks: Blocks, views: Views, size: int, seed: int) -> list[Matrix]:
-    """The views of a uniform draw and of rare clusters, less blank rows and repeats."""
+def draw_landmarks(
+    blocks: Blocks, views: Views, size: int, seed: int, learn: Learner
+) -> tuple[list[Matrix], Imputer | None]:
+    """The views of a uniform draw and of rare clusters, less blank rows and repeats.
+
+    They keep their gaps, and come with what `learn` makes of the draw.
+    """
     rows, n_samples = blocks.counted_sample(size, seed)
     rows = rows[has_values(rows)]
+    filler = learn([rows]) if rows.shape[0] else None
     if size < n_samples and rows.shape[0]:
-        joined = blocks.derive(join_block, None) if views.sources[1:] else blocks
+        joined = blocks.derive(join_block, filler) if views.sources[1:] or filler else blocks
         with blas_threads(1):
-            rescued = screen_blocks(joined, rows, n_samples, seed).rescued[: size // 10]
+            whole = filler.fill(rows) if filler else rows
+            rescued = screen_blocks(joined, whole, n_samples, seed).rescued[: size // 10]
         rows = with_rescued(rows[: size - rescued.shape[0]], rescued, seed)
-    rows, ends = rows[distinct_rows(rows)], np.cumsum([0, *views.widths])
-    return [compact(rows[:, start:stop]) for start, stop in pairwise(ends)]
+    rows = rows[distinct_rows(filler.fill(rows) if filler else rows)]
+    ends = np.cumsum([0, *views.widths])
+    return [compact(rows[:, start:stop]) for start, stop in pairwise(ends)], filler
 
 
 def cluster_landmarks(
     views: Sequence[Matrix],
+    filler: Imputer | None,
     recipes: Sequence[Recipe],
     code: Coded,
     n_clusters: int | None,
@@ -73,11 +85,13 @@ def cluster_landmarks(
     trial = max(TRIAL_LANDMARKS, 10 * (n_clusters or 0))
     if recipes[1:] and views[0].shape[0] > trial:
         some = [view[:trial] for view in views]
-        recipes = [cluster_landmarks(some, recipes, code, n_clusters, codes_only, seed).recipe]
+        recipes = [
+            cluster_landmarks(some, filler, recipes, code, n_clusters, codes_only, seed).recipe
+        ]
 
     @cache
     def plain() -> tuple[Matrix, Axes]:
-        rows = _joined(views)
+        rows = _joined(completed(views, filler))
         return rows, Axes(rows, Footing.plain(rows))
 
     @cache
@@ -87,7 +101,7 @@ def cluster_landmarks(
 
     coded = []
     for recipe in recipes:
-        gallery = AtomBank.of(views, recipe)
+        gallery = AtomBank.of(views, recipe, filler)
         graph = CodeGraph.of(code(gallery), recipe, by_neighbors, seed)
         coded.append((recipe, gallery, graph))
         with blas_threads(1):

@@ -8,10 +8,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from dasksub.base.model import Model
 from dasksub.data.inputs import Reading
+from dasksub.data.matrices import Matrix
 from dasksub.data.source import Source
 from dasksub.data.views import Views, open_views
+from dasksub.engine.blas import blas_threads
+from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
-from dasksub.gaps.filler import Filler
+from dasksub.gaps.imputer import Imputer
 from dasksub.gaps.mixture import Mixture
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.bank import AtomBank, Recipe
@@ -36,12 +39,14 @@ class PursuitModel(Model):
     _records: ClassVar[tuple[type, ...]] = (
         AtomBank,
         Completion,
-        Filler,
+        Imputer,
         Mixture,
         Pursuit,
         PursuitSettings,
         Standardizer,
     )
+
+    _takes_gaps = True
 
     n_nonzero: int | None
     loss: str
@@ -61,6 +66,17 @@ class PursuitModel(Model):
             raise InputError(
                 f"n_nonzero={self.n_nonzero} is more than n_neighbors={self.n_neighbors}"
             )
+
+    def _mask(self) -> Mask:
+        if self.missing == "fill" and not self.gallery_.filler:
+            raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+        return super()._mask()
+
+    def _imputer_of(self, views: Sequence[Matrix]) -> Imputer | None:
+        if self.missing != "fill":
+            return None
+        with blas_threads(1):
+            return Imputer.of_any(views)
 
     def _recipes(
         self, defaults: Iterable[tuple[bool, int | None, float]], n_nonzero: int

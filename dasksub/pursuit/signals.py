@@ -15,10 +15,12 @@ from dasksub.engine.kernels import Needs
 from dasksub.engine.mask import require_missing
 from dasksub.engine.observed import mask_for
 from dasksub.errors import InputError
+from dasksub.gaps.imputer import Imputer
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.atoms import mask_of_atoms, read_atoms, require_atoms
 from dasksub.pursuit.coefficients import GivenAtoms, code_block
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
+from dasksub.pursuit.incomplete import completed, has_gaps
 from dasksub.pursuit.layout import join_unit_views
 from dasksub.pursuit.loops import LOSSES
 
@@ -73,6 +75,7 @@ def srmp(
     missing : "error", "skip" or "fill"
         For signals and atoms that lack some values. Those that lack all are always passed over:
         such an atom is never chosen, and such a signal gets a support of -1 and NaN for the rest.
+        With "fill" a signal's missing value has a weight of zero, and an atom's is estimated.
     out : path, optional
         The workers write the result to this Zarr group, and the Dataset reads it lazily.
 
@@ -99,8 +102,6 @@ def srmp(
     require_positive("ridge", ridge, 0, 0.0)
     require_count("max_iter", max_iter)
     require_missing(missing)
-    if missing == "fill":
-        raise InputError("srmp cannot fill gaps: pass missing='skip'")
     if n_nonzero is None and tol is None:
         raise InputError("give n_nonzero or tol, to say when to stop")
     # A dimension's name is that of the signals; atoms lie along another.
@@ -124,7 +125,8 @@ def srmp(
     try:
         mask = mask_of_atoms(atoms, client, missing, lambda engine: mask_for(engine, missing))
         rows, numbers = read_atoms(atoms, client, mask)
-        joined, lengths = join_unit_views(rows, dtype)
+        filler = Imputer.of_any(rows) if missing == "fill" and has_gaps(rows) else None
+        joined, lengths = join_unit_views(completed(rows, filler), dtype)
     except InputError as error:
         raise type(error)(f"in the dictionary, {error}") from None
     del rows
@@ -137,6 +139,7 @@ def srmp(
         scale=scales,
         max_iter=int(max_iter),
         balance=bool(balance_views),
+        takes_gaps=missing == "fill",
     )
     coder = Pursuit(joined, atoms.widths, settings).prepared_for(views.n_rows)
     shapes = tuple(source.shape[1:] for source in views.sources) if weights else ()

@@ -9,7 +9,7 @@ from dasksub.base.calibration import Calibration
 from dasksub.base.probes import draw_probes, in_turns, shares_of
 from dasksub.base.scorer import Scores
 from dasksub.data.matrices import Matrix
-from dasksub.gaps.filler import Filler
+from dasksub.gaps.imputer import Imputer
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.votes import Votes
 
@@ -28,7 +28,7 @@ def choose_recipe(
     views: Sequence[Matrix],
     owners: np.ndarray,
     totals: np.ndarray,
-    filler: Filler | None = None,
+    filler: Imputer | None = None,
 ) -> Recipe:
     """The most accurate, where each class has the say of its total weight."""
     if len(recipes) == 1:

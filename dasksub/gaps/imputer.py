@@ -1,12 +1,13 @@
 """The stored model that completes rows, and how it is learned from a draw of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dasksub.data.matrices import Matrix, as_dense, is_sparse, with_values
-from dasksub.gaps.choosing import best_mixture
+from dasksub.data.matrices import Matrix, as_dense, is_sparse, side_by_side, with_values
+from dasksub.gaps.choosing import MOST_WORK, best_mixture
 from dasksub.gaps.mixture import Mixture
 from dasksub.gaps.refining import Seen
 from dasksub.linalg.dense import tiles
@@ -21,7 +22,7 @@ _RESTING = 0.25
 
 
 @dataclass(frozen=True)
-class Filler:
+class Imputer:
     """Gives a missing value its mean, given the others in its row.
 
     The mixture is of the features that have a `scale`. The others get their `centre`, which is zero
@@ -34,7 +35,7 @@ class Filler:
     mixture: Mixture | None
 
     @classmethod
-    def of(cls, rows: Matrix, seed: int) -> Filler:
+    def of(cls, rows: Matrix, seed: int) -> Imputer:
         """Learned from rows in random order, in which NaN is a missing value."""
         rows = as_dense(rows[: draw_size(rows.shape[1])]).astype(np.float64)
         plain = cls(*_footing(rows), None)
@@ -44,6 +45,13 @@ class Filler:
             return plain
         return replace(plain, mixture=best_mixture(found, np.random.default_rng(seed)))
 
+    @classmethod
+    def of_any(cls, views: Sequence[Matrix]) -> Imputer:
+        """Learned from a draw of rows that are in any order, with their views side by side."""
+        order = np.random.default_rng(0).permutation(views[0].shape[0])
+        order = order[: draw_size(sum(view.shape[1] for view in views))]
+        return cls.of(side_by_side([view[order] for view in views]), 0)
+
     @property
     def task_bytes(self) -> int:
         """What `fill` takes beyond its rows, their gaps and their copy."""
@@ -51,6 +59,17 @@ class Filler:
             return 0
         tables = mixture.n_products * (len(self.scale) + 3 * mixture.tile_rows)
         return 8 * (tables + 3 * mixture.vectors.size + 8 * max(_RUN_VALUES, 64 * len(self.scale)))
+
+    def complete(self, views: Sequence[Matrix]) -> list[Matrix]:
+        """`fill` for views that were side by side when it learned. Each keeps its form."""
+        rows, ends = self.fill(side_by_side(views)), np.cumsum([v.shape[1] for v in views])
+        if len(views) == 1:
+            return [rows]
+        parts = (
+            (view, rows[:, end - view.shape[1] : end])
+            for view, end in zip(views, ends, strict=True)
+        )
+        return [part if is_sparse(view) else as_dense(part) for view, part in parts]
 
     def fill(self, rows: Any) -> Matrix:
         """The rows in their own form and type, with every value that they have unchanged."""
@@ -106,7 +125,7 @@ class Filler:
         return Seen(np.where(seen, np.clip(values, -_FARTHEST, _FARTHEST), 0), seen)
 
 
-def gaps_in(rows: Any) -> Any:
+def where_missing(rows: Any) -> Any:
     """Where the rows hold NaN, in their own form."""
     if not is_sparse(rows):
         return np.isnan(rows)
@@ -116,8 +135,13 @@ def gaps_in(rows: Any) -> Any:
 
 
 def draw_size(n_features: int) -> int:
-    """How many rows a filler learns from."""
+    """How many rows an imputer learns from."""
     return int(np.clip(_MOST_VALUES // n_features, _LEAST_ROWS, _MOST_ROWS))
+
+
+def learning_bytes(n_rows: int, n_features: int) -> int:
+    """About the most that learning from so many rows takes."""
+    return 8 * (8 * n_rows * n_features + 5 * min(MOST_WORK, n_rows * n_features**2))
 
 
 def _footing(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
