@@ -54,8 +54,8 @@ class Chain(Transformer):
             block = mask.apply(block) if mask else block
             if not block.n_rows:
                 return block.spread(np.empty((0, max(1, self.n_outputs))), np.nan)
-            block = block.holding(step.features(block.arrays[0]))  # type: ignore[arg-type]
-        return block.spread(block.rows, np.nan)  # type: ignore[arg-type]
+            block = block.holding(step.features(block.rows))
+        return block.spread(block.rows, np.nan)
 
 
 @dataclass(frozen=True)

@@ -179,8 +179,8 @@ class TwoDLPP(FeatureMaker):
                 }
             engine.progress.note("done")
         rows, columns = (solved.get(transposed, (None, None)) for transposed in (False, True))
-        sizes = int(pairs.present.sum()), int((~pairs.present).sum()), shape
-        self._keep(TwoDlppFit(*rows, *columns, search, recall, width, *sizes), source)
+        used, skipped = int(pairs.present.sum()), int((~pairs.present).sum())
+        self._keep(TwoDlppFit(*rows, *columns, search, recall, width, used, skipped, shape), source)
         self._keep_mask(mask)
         return self
 

@@ -146,7 +146,8 @@ def link(
         visitors = block.entries[block.starts[cell] : block.starts[cell + 1]]
         for left in range(panel.starts[cell], panel.starts[cell + 1], REFERENCE_TILE):
             numbers = panel.numbers[left : min(left + REFERENCE_TILE, panel.starts[cell + 1])]
-            later = visitors[np.searchsorted(visitors, numbers[0] - block.numbers[0] + 1) :]
+            first_later = np.searchsorted(block.numbers, numbers[0] + 1)
+            later = visitors[np.searchsorted(visitors, first_later) :]
             for top in range(0, len(later), QUERY_TILE):
                 tile = later[top : top + QUERY_TILE]
                 _gather(block.vectors, tile, gathered)
