@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksub.data.matrices import Matrix, as_dense, side_by_side, stacked
+from dasksub.data.matrices import Matrix, is_sparse, side_by_side, stacked
 from dasksub.engine.kernels import Block, Results, add
 from dasksub.engine.sampling import uniform_at
 from dasksub.graph.spectral.kmeans import cluster_sums
@@ -38,12 +38,16 @@ class Census(NamedTuple):
 
 def census_of(n_clusters: int, block: Block, results: Results) -> Census:
     labels, width = results["label"], sum(view.shape[1] for view in block.arrays)
-    slots = np.where(labels < 0, n_clusters, labels)
+    slots = np.where(labels < 0, n_clusters, labels).astype(np.intp)
     sums = [np.zeros((n_clusters + 1, view.shape[1])) for view in block.arrays]
     for view, total in zip(block.arrays, sums, strict=True):
         for span, tile in tiles(view, np.float64, sparse=True):
-            found = as_dense(cluster_sums(tile, slots[span]))
-            total[: len(found)] += found
+            if is_sparse(tile):  # a product of two sparse matrices takes several times as long
+                places = np.repeat(slots[span] * tile.shape[1], np.diff(tile.indptr)) + tile.indices
+                np.add.at(total.ravel(), places, tile.data)
+            else:
+                found = cluster_sums(tile, slots[span])
+                total[: len(found)] += found
     quota = int(np.clip(_NOMINEE_BYTES // (4 * width * n_clusters), 2 * EXEMPLARS, _NOMINEES))
     labelled = np.flatnonzero(labels >= 0)
     drawn = labelled[_nominees(block.start + labelled, labels[labelled], quota)]

@@ -11,8 +11,9 @@ from dasksub.outliers.screening import Screening, screen
 if TYPE_CHECKING:
     from dasksub.engine.blocks import Blocks
 
-# The second look scores about this many rows, which hold 25 of a cluster of one in 10,000.
-_ROWS_SCORED = 250_000
+# The second look scores this share of the rows, within these numbers. The least holds 60 rows
+# of a cluster of one in a thousand.
+_SHARE_SCORED, _ROWS_SCORED = 0.25, (60_000, 250_000)
 
 
 def screen_blocks(blocks: Blocks, rows: Matrix, n_rows: int, seed: int) -> Screening:
@@ -20,7 +21,8 @@ def screen_blocks(blocks: Blocks, rows: Matrix, n_rows: int, seed: int) -> Scree
 
     def second_look(eligible: Callable[[np.ndarray], np.ndarray], size: int) -> np.ndarray:
         blocks.engine.progress.step("looking for rare clusters")
-        return blocks.sample(size, seed + 1, eligible=eligible, cutoff=_ROWS_SCORED / n_rows)
+        cutoff = float(np.clip(_SHARE_SCORED * n_rows, *_ROWS_SCORED)) / n_rows
+        return blocks.sample(size, seed + 1, eligible=eligible, cutoff=cutoff)
 
     return screen(rows, seed, second_look if n_rows > rows.shape[0] else None)
 

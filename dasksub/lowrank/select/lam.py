@@ -25,13 +25,14 @@ _ROWS_SEEN = 4000
 def choose_lam(sample: Sample, inliers: np.ndarray) -> float:
     """A lam that keeps these rows' subspaces whole, and leaves noise and outliers as error."""
     space = sample.space
-    points = reduce_rows(inliers[:_ROWS_SEEN], space.basis, sample.unit, with_rest=False)
+    reduced = reduce_rows(inliers[:_ROWS_SEEN], space.basis, sample.unit, with_rest=True)
+    points, outside = np.hsplit(reduced, [space.rank])
     squares, axes = eigh_descending(points.T @ points)
     # Few rows have a falling tail by chance.
     known = min(space.rank if sample.atoms == "truncated" else inliers.shape[1], len(points) // 2)
     if rank := _rank_before_noise(squares, known):
         inside, noise = np.hsplit(points @ axes, [rank])
-        return _keeping(inside, noise, axes[:, :rank], sample) / sample.unit
+        return _keeping(inside, noise, outside, axes[:, :rank], sample) / sample.unit
     lams = np.geomspace(STRENGTHS[0], STRENGTHS[-1], 2 * len(STRENGTHS) - 1) / sample.ordinary_norm
     weights, errors = zip(*map(sample.problem.equal_shift_solution, lams), strict=True)
     spread = np.linalg.norm(sample.problem.scales[1:]) / np.sqrt(sample.n_samples)
@@ -42,7 +43,9 @@ def choose_lam(sample: Sample, inliers: np.ndarray) -> float:
     return float(lams[enough.argmax() if enough.any() else -1])
 
 
-def _keeping(inside: np.ndarray, noise: np.ndarray, axes: np.ndarray, sample: Sample) -> float:
+def _keeping(
+    inside: np.ndarray, noise: np.ndarray, outside: np.ndarray, axes: np.ndarray, sample: Sample
+) -> float:
     """The lam that leaves rows whole along the subspaces' `axes`, short of fitting their noise."""
     # A clean row x has no error once lam exceeds the length of its multiplier, (X Xᵀ)⁻¹ x.
     spread = axes * (sample.space.scales / sample.unit)[:, None]
@@ -52,7 +55,9 @@ def _keeping(inside: np.ndarray, noise: np.ndarray, axes: np.ndarray, sample: Sa
         return whole
     # An axis enters Z once its squared scale exceeds the errors' length over lam.
     loudest = largest_eigenvalue(noise.T @ noise) * sample.n_samples / len(noise)
-    return min(whole, _SHORT_OF_NOISE * float(row_norms(noise).mean()) / loudest)
+    return min(
+        whole, _SHORT_OF_NOISE * float(row_norms(np.hstack([noise, outside])).mean()) / loudest
+    )
 
 
 def _rank_before_noise(squares: np.ndarray, known: int) -> int:
