@@ -54,10 +54,10 @@ def _keeping(
     if not noise.any():
         return whole
     # An axis enters Z once its squared scale exceeds the errors' length over lam.
+    error = float(row_norms(np.hstack([noise, outside])).mean())
+    faintest = float(np.linalg.eigvalsh(spread.T @ spread)[0])
     loudest = largest_eigenvalue(noise.T @ noise) * sample.n_samples / len(noise)
-    return min(
-        whole, _SHORT_OF_NOISE * float(row_norms(np.hstack([noise, outside])).mean()) / loudest
-    )
+    return min(max(whole, _MARGIN * error / faintest), _SHORT_OF_NOISE * error / loudest)
 
 
 def _rank_before_noise(squares: np.ndarray, known: int) -> int:
