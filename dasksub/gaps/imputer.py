@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from dasksub.data.matrices import Matrix, as_dense, is_sparse, side_by_side, with_values
-from dasksub.gaps.choosing import MOST_WORK, best_mixture
+from dasksub.gaps.choosing import MOST_WORK, best_mixtures
 from dasksub.gaps.mixture import Mixture
 from dasksub.gaps.refining import Seen
 from dasksub.linalg.dense import tiles
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_VALUES = 6000, 300, 1 << 21
-# Rows are completed about this many values at a time.
-_RUN_VALUES = 1 << 17
+# Rows are completed about this many values at a time, and at least so many rows.
+_RUN_VALUES, _RUN_ROWS = 1 << 17, 64
 # Values are cut off at this many scales, so that their squares leave digits for the rest.
 _FARTHEST = 1e4
 # A feature rests at its centre, as a count or a blank pixel does, if this share of its values do.
@@ -25,25 +25,25 @@ _RESTING = 0.25
 class Imputer:
     """Gives a missing value its mean, given the others in its row.
 
-    The mixture is of the features that have a `scale`. The others get their `centre`, which is zero
-    for a feature that was never seen.
+    That is averaged over the mixtures, which are of the features that have a `scale`. The others
+    get their `centre`, which is zero for a feature that was never seen.
     """
 
     centre: np.ndarray
     scale: np.ndarray
     slack: np.ndarray  # 2 x features: an estimate between these is taken for the centre
-    mixture: Mixture | None
+    mixtures: tuple[Mixture, ...]
 
     @classmethod
     def of(cls, rows: Matrix, seed: int) -> Imputer:
         """Learned from rows in random order, in which NaN is a missing value."""
         rows = as_dense(rows[: draw_size(rows.shape[1])]).astype(np.float64)
-        plain = cls(*_footing(rows), None)
+        plain = cls(*_footing(rows), ())
         found = plain._without_units(rows)
         found = found.only(found.seen.any(axis=1))
         if not len(found.seen):
             return plain
-        return replace(plain, mixture=best_mixture(found, np.random.default_rng(seed)))
+        return replace(plain, mixtures=best_mixtures(found, np.random.default_rng(seed)))
 
     @classmethod
     def of_any(cls, views: Sequence[Matrix]) -> Imputer:
@@ -55,10 +55,11 @@ class Imputer:
     @property
     def task_bytes(self) -> int:
         """What `fill` takes beyond its rows, their gaps and their copy."""
-        if not (mixture := self.mixture):
-            return 0
-        tables = mixture.n_products * (len(self.scale) + 3 * mixture.tile_rows)
-        return 8 * (tables + 3 * mixture.vectors.size + 8 * max(_RUN_VALUES, 64 * len(self.scale)))
+        width = len(self.scale)
+        tables = sum(
+            m.n_products * (width + 3 * m.tile_rows) + 3 * m.vectors.size for m in self.mixtures
+        )
+        return 8 * (tables + 8 * max(_RUN_VALUES, _RUN_ROWS * width))
 
     def complete(self, views: Sequence[Matrix]) -> list[Matrix]:
         """`fill` for views that were side by side when it learned. Each keeps its form."""
@@ -79,7 +80,7 @@ class Imputer:
         partial = np.flatnonzero(gaps.any(axis=1))
         if not len(partial):
             return rows
-        out, step = np.array(rows), max(64, _RUN_VALUES // rows.shape[1])
+        out, step = np.array(rows), max(_RUN_ROWS, _RUN_VALUES // rows.shape[1])
         patterns = np.packbits(gaps, axis=1)[partial]
         partial = partial[np.argsort(patterns.view(f"S{patterns.shape[1]}")[:, 0], kind="stable")]
         for start in range(0, len(partial), step):
@@ -105,9 +106,10 @@ class Imputer:
 
     def _expected(self, rows: np.ndarray) -> np.ndarray:
         out = np.zeros(rows.shape)
-        if self.mixture:
-            out[:, self._varying] = self.mixture.expected(*self._without_units(rows))
-        out *= self.scale
+        found = self._without_units(rows)
+        for mixture in self.mixtures:
+            out[:, self._varying] += mixture.expected(*found)
+        out *= self.scale / max(len(self.mixtures), 1)
         if self.slack.any():
             out[(self.slack[0] < out) & (out < self.slack[1])] = 0
         out += self.centre
