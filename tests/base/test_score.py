@@ -161,10 +161,11 @@ def test_a_model_in_parts_scores_as_it_does_whole(
             model.class_scores(queries, client=client), model.class_scores(queries), 1e-9, 1e-12
         )
     assert "in parts on" in caplog.text
-    queries[5, 0] = np.nan
+    queries[5, 0] = queries[100:] = np.nan
     options = {"top_k": 2, "probability": True}
     result = dasksub.score(model, queries, out=tmp_path / "out", client=client, **options)
     xr.testing.assert_allclose(result, dasksub.score(model, queries, **options))
+    assert_array_equal(model.predict(queries[6:], client=client), result["label"][6:])
 
 
 def test_a_costly_model_gets_blocks_for_every_worker_from_one_chunk(tmp_path, client, monkeypatch):
@@ -203,7 +204,8 @@ def test_accuracies_are_scikit_learns_on_the_labelled_queries(seed, classes):
     model, truth = DSL(1.0).fit(X[CODES < 3], classes[CODES[CODES < 3]]), rng.choice(classes, 40)
     queries[rng.random(40) < 0.1] = np.nan
     result = dasksub.score(model, queries, labels=truth, unlabelled=classes[0])
-    pair = [values[truth != classes[0]] for values in (truth, result["label"].values)]
+    counted = (truth != classes[0]) & ~np.isnan(queries[:, 0])
+    pair = [values[counted] for values in (truth, result["label"].values)]
     assert result.attrs["labelled"] == len(pair[0])
     assert result.attrs["accuracy"] == pytest.approx(accuracy_score(*pair))
     assert result.attrs["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(*pair))
@@ -212,7 +214,7 @@ def test_accuracies_are_scikit_learns_on_the_labelled_queries(seed, classes):
 def test_no_label_is_never_right_and_clusters_are_matched_to_classes():
     rows, codes = dasksub.make_subspaces(90, 20, n_clusters=3, subspace_dim=2, outliers=0)
     clusters, classes = dasksub.LRR(3, lam=0.5).fit(rows), CRC(0.1).fit(rows, codes)
-    rows[:9] = np.nan
+    rows[:9] = 0
     assert dasksub.score(clusters, rows, labels=NAMES[codes]).attrs["accuracy"] == 0.9
-    codes[:9] = -1
-    assert dasksub.score(classes, rows, labels=codes).attrs["accuracy"] == 0.9
+    rows[:9], codes[:18] = np.nan, -1
+    assert dasksub.score(classes, rows, labels=codes).attrs["accuracy"] == 72 / 81

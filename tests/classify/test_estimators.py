@@ -107,7 +107,8 @@ def test_a_failed_enrolment_loses_nothing():
     model = DSL().fit(X, Y)
     before = model.class_scores(QUERIES)
     for rows, y, message in [
-        (QUERIES[:1] * np.nan, ["new"], "NaN in row 0"),
+        (QUERIES[:1] * np.nan, ["new"], "no sample .* has any data"),
+        (QUERIES[:1] * ([np.nan] + [1] * 29), ["new"], "NaN in row 0"),
         (QUERIES[:1, :5], ["new"], "5 features, but DSL is expecting 30"),
         (QUERIES[:1], [3], "mix text with numbers"),
     ]:

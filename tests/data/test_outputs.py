@@ -74,7 +74,7 @@ def test_only_overwrite_replaces_a_result(tmp_path, remote):
 def test_a_failed_job_leaves_the_earlier_result_and_nothing_else(tmp_path):
     run(tmp_path / "out")
     with pytest.raises(InputError, match="NaN"):
-        run(tmp_path / "out", X * np.nan, offset=1, overwrite=True)
+        run(tmp_path / "out", np.insert(X, 0, np.nan, axis=1), offset=1, overwrite=True)
     assert first_index(tmp_path / "out") == 0
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 

@@ -217,7 +217,11 @@ def test_it_warns_when_lam_leaves_nothing():
         (X[:9] * (np.arange(9) < 2)[:, None], {"n_clusters": 4}, "more than the 2 sample"),
         (0 * X, {}, "every sample of the data is zero"),
         (X.astype(float) * 1e200, {}, "too long to square"),
-        (np.where(np.arange(3000)[:, None] == 2999, np.nan, X), {}, "NaN in row 2999"),
+        (
+            np.where(np.arange(X.size).reshape(X.shape) == X.size - 1, np.nan, X),
+            {},
+            "NaN in row 2999",
+        ),
         (X, {"n_clusters": 0}, "n_clusters must be a whole number"),
         (X, {"lam": -1}, "lam must be a positive number or 'auto'"),
         (X, {"lam": np.nan}, "lam must be"),

@@ -219,7 +219,8 @@ def test_the_papers_count_of_clusters_follows_its_threshold():
     ("options", "message"),
     [
         ({"dictionary": np.ones((5, 7))}, "have 7 features, but the samples have 8"),
-        ({"dictionary": np.full((5, 8), np.nan)}, "in the dictionary, .*NaN in row 0"),
+        ({"dictionary": np.full((5, 8), np.nan)}, "in the dictionary, no sample .* any data"),
+        ({"dictionary": np.diag([np.nan] * 8)}, "in the dictionary, .*NaN in row 0"),
         ({"solver": "factored", "error": "l1"}, "needs error='l21'"),
         ({"lam": np.inf, "solver": "alm"}, "closed form"),
         ({"lam": np.inf, "max_rank": 2}, "allows no error"),

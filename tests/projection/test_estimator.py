@@ -116,7 +116,7 @@ def test_transform_is_lazy_on_dask_input():
     features = model.transform(da.from_array(X, (50, 4, 7)))
     assert isinstance(features, da.Array)
     np.testing.assert_allclose(features, (X @ model.components_).reshape(len(X), -1), atol=1e-3)
-    spoilt[77] = np.nan
+    spoilt[77, 0] = np.nan
     features = model.transform(da.from_array(spoilt))
     with pytest.raises(InputError, match="NaN in row 77"):
         features.compute()
