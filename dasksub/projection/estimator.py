@@ -188,7 +188,7 @@ class TwoDLPP(FeatureMaker):
         source = open_samples(X, **reading)
         shape, searching = self._check(source)[0], self._request(source, X, None, reading)[0]
         needs = memory_needs(source, shape, _SIDES[self.project], searching.needs(source))
-        return Footprint([source], needs, "4 to 6, and 2 over pairs of blocks")
+        return Footprint([source], needs, "4 to 7, and 2 over pairs of blocks")
 
     @property
     def feature_shape_(self) -> tuple[int, int]:

@@ -52,7 +52,8 @@ def test_unlabelled_samples_are_left_out(model, y, unlabelled):
     model = clone(model).set_params(**fixed)
     rows, gaps = np.vstack([X, QUERIES]), np.append(y, np.full(len(QUERIES), unlabelled, y.dtype))
     expected = clone(model).fit(X, y)
-    assert model.fit(rows, gaps, unlabelled=unlabelled).summary() == expected.summary()
+    facts = model.fit(rows, gaps, unlabelled=unlabelled).summary()
+    assert facts == expected.summary() | {"n_skipped": 60}
     assert_allclose(model.class_scores(QUERIES), expected.class_scores(QUERIES), 1e-8)
     assert model.score(rows, gaps, unlabelled=unlabelled) == expected.score(X, y)
     assert set(model._gallery().probes.codes) <= set(range(7))
