@@ -52,7 +52,8 @@ def test_unlabelled_samples_are_left_out(model, y, unlabelled):
     model = clone(model).set_params(**fixed)
     rows, gaps = np.vstack([X, QUERIES]), np.append(y, np.full(len(QUERIES), unlabelled, y.dtype))
     expected = clone(model).fit(X, y)
-    assert model.fit(rows, gaps, unlabelled=unlabelled).summary() == expected.summary()
+    facts = model.fit(rows, gaps, unlabelled=unlabelled).summary()
+    assert facts == expected.summary() | {"n_skipped": 60}
     assert_allclose(model.class_scores(QUERIES), expected.class_scores(QUERIES), 1e-8)
     assert model.score(rows, gaps, unlabelled=unlabelled) == expected.score(X, y)
     assert set(model._gallery().probes.codes) <= set(range(7))
@@ -107,7 +108,8 @@ def test_a_failed_enrolment_loses_nothing():
     model = DSL().fit(X, Y)
     before = model.class_scores(QUERIES)
     for rows, y, message in [
-        (QUERIES[:1] * np.nan, ["new"], "NaN in row 0"),
+        (QUERIES[:1] * np.nan, ["new"], "no sample .* has any data"),
+        (QUERIES[:1] * ([np.nan] + [1] * 29), ["new"], "NaN in row 0"),
         (QUERIES[:1, :5], ["new"], "5 features, but DSL is expecting 30"),
         (QUERIES[:1], [3], "mix text with numbers"),
     ]:
