@@ -195,6 +195,8 @@ def test_score_stops_at_a_gap_only_if_it_is_told_to(store, tmp_path):
 
 @dataclass(frozen=True)
 class Zeros:
+    task_bytes = 0
+
     def complete(self, views):
         return [np.nan_to_num(view) for view in views]
 

@@ -38,6 +38,7 @@ COLUMNS = {"sum": Column(float), "number": Column(int)}
 @dataclass(frozen=True)
 class Constant:
     value: float
+    task_bytes = 0
 
     def complete(self, views):
         return [np.nan_to_num(as_dense(view), nan=self.value) for view in views]

@@ -22,6 +22,8 @@ def wide_rows(images):
 
 
 def queries_for(name, images):
+    if name.startswith("gaps"):
+        return np.where(np.arange(images.size).reshape(images.shape) % 7, images, np.nan)
     if name.startswith("wide"):
         return wide_rows(images)
     if name.startswith("flat"):

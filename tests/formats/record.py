@@ -55,6 +55,11 @@ def unfitted_models(images, version):
         "wide_crc": dasksub.CRC(0.1),
         "wide_srmp": dasksub.SRMPClassifier(5),
         "flat_pipeline": make_pipeline(StandardScaler(), Normalizer(), PCA(8), dasksub.DSL()),
+        "gaps_lrr": dasksub.LRR(3, missing="fill"),
+        "gaps_crc": dasksub.CRC(keep_rows=True, missing="fill"),
+        "gaps_2dlpp": dasksub.TwoDLPP(2, missing="fill"),
+        "gaps_srmp": dasksub.SRMPClassifier(standardize=True, missing="fill"),
+        "gaps_clustering": dasksub.SRMPClustering(n_clusters=3, missing="fill"),
     }
     return first | second if version > 1 else first
 
