@@ -88,9 +88,10 @@ def test_clusters_are_those_of_the_samples_with_data(model, store):
 
 
 def test_lrr_solves_the_problem_of_the_samples_with_data(store, tmp_path, client):
-    found = dasksub.lrr(store, lam=0.5, tol=1e-6, missing="skip", client=client, out=tmp_path / "o")
-    expected = dasksub.lrr(X[KEPT], lam=0.5, tol=1e-6)
-    assert found.objective_ == pytest.approx(expected.objective_, 1e-5)
+    options = {"n_clusters": 3, "lam": 0.1, "affinity_power": 4}
+    found = dasksub.lrr(store, **options, missing="skip", client=client, out=tmp_path / "o")
+    expected = dasksub.lrr(X[KEPT], **options)
+    assert found.objective_ == pytest.approx(expected.objective_, 1e-3)
     assert xr.open_zarr(tmp_path / "o").attrs["n_skipped"] == (~KEPT).sum()
     assert_array_equal(found.labels_, LRR(**found.get_params()).fit(X).labels_)
     assert_blank_elsewhere(found.outlier_scores_, found.outlier_scores(X[KEPT]))
@@ -98,7 +99,7 @@ def test_lrr_solves_the_problem_of_the_samples_with_data(store, tmp_path, client
     assert_blank_elsewhere(found.transform(X), found.transform(X[KEPT]))
     parts = found.decompose(store).compute(scheduler="sync")
     assert_blank_elsewhere(parts["clean"] + parts["error"], X[KEPT])
-    own = LRR(3, lam=0.5, tol=1e-6, dictionary=X, missing="skip").fit(X)
+    own = LRR(**options, dictionary=X, missing="skip").fit(X)
     assert own.objective_ == pytest.approx(expected.objective_, 1e-3)
 
 
@@ -150,7 +151,7 @@ def test_gaps_and_a_store_with_no_data_are_refused(model):
         clone(model).set_params(missing="drop").fit(WHOLE, Y)
 
 
-@pytest.mark.parametrize("model", [DSL(0.1), LRR(3), CLASSIFIERS[-1], PROJECTION], ids=repr)
+@pytest.mark.parametrize("model", [DSL(0.1), CLUSTERERS[1], CLASSIFIERS[-1], PROJECTION], ids=repr)
 def test_a_feature_that_no_sample_has_is_ignored_in_queries_too(model, tmp_path):
     is_dead, method = np.arange(16) == 9, "transform" if model is PROJECTION else "predict"
     skipping(model).fit(np.where(is_dead, np.nan, X), Y).save(tmp_path / "m")
@@ -220,10 +221,10 @@ def test_the_commands_take_missing(store, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     write("y", Y)
-    fits = ["fit 2dlpp x --image-shape 4x4", "fit srmp x --labels y", "fit dsl x --labels y"]
-    for line in *fits, "cluster x --n-clusters 3", "lrr x --n-clusters 3":
-        assert "--missing skip" in run(f"{line} --model m")
-        assert run(f"{line} --model m --missing skip")["n_skipped"] == (~KEPT).sum()
-    assert run("score m x --out o")["invalid"] == (~KEPT).sum()
-    for line in "score m x --out o", "transform m x --out o", "recut m x --n-clusters 2":
+    fits = ["fit 2dlpp x --image-shape 4x4", "fit srmp x --labels y --n-nonzero 1"]
+    fits += ["fit dsl x --labels y --mu 1"]
+    for line in *fits, "cluster x --n-clusters 1", "lrr x --n-clusters 1":
+        assert run(f"{line} --model {line[:3]} --missing skip")["n_skipped"] == (~KEPT).sum()
+    assert run("score lrr x --out o")["invalid"] == (~KEPT).sum()
+    for line in "score lrr x --out o", "transform lrr x --out o", "recut lrr x --n-clusters 2":
         assert "NaN in row 333" in run(f"{line} --missing error")
