@@ -18,6 +18,7 @@ from dasksub.base.scorer import Scorer
 from dasksub.clusters.census import census_of, merge_censuses
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
+from dasksub.data.maps import MapAxes, map_axes
 from dasksub.data.matrices import as_dense
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.kernels import Kernel, Tally
@@ -36,6 +37,7 @@ class CensusFit:
     cluster_sizes: np.ndarray
     cluster_means: np.ndarray
     exemplars: np.ndarray
+    map_axes: MapAxes | None
 
 
 class Clusterer(ClusterMixin, Model):
@@ -97,7 +99,7 @@ class Clusterer(ClusterMixin, Model):
             means = census.sums / census.sizes[:, None]
         if engine.output:
             engine.output.attrs.update(self._verdict(census.sizes, fitted["stability_"]))
-        return found, CensusFit(census.sizes, means, exemplars)
+        return found, CensusFit(census.sizes, means, exemplars, map_axes(engine.sources[0]))
 
     def _verdict(self, sizes: np.ndarray, stability: np.ndarray) -> dict[str, Any]:
         least = _STABLE if self.n_clusters else _STABLE_COUNT

@@ -29,7 +29,7 @@ def describe(path: PathLike, **reading: Unpack[Reading]) -> dict[str, Any]:
         return {"model": type(model).__name__, **as_model(model).summary()}
     if kind != "data set":
         group = open_result(location, kind)
-        arrays = {name: f"{times(a.shape)} {a.dtype}" for name, a in sorted(group.arrays())}
+        arrays = {name: f"{times(a.shape)} {a.dtype}".strip() for name, a in sorted(group.arrays())}
         return {"result": location, **arrays, **{k: v for k, v in group.attrs.items() if k != MARK}}
 
     views = open_views(node, **reading)

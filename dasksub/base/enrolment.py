@@ -69,7 +69,7 @@ class EnrollingClassifier(Classifier):
         views, explainer = self._open_queries(X, **reading), self._explainer()
         columns = {
             "label": Column(self.classes_.dtype),
-            "row": Column(np.int64, {"rank": top_k}),
+            "row": Column(np.int64, {"rank": top_k}, no_data=-1),
             "coef": Column(np.float64, {"rank": top_k}),
         }
         needs = scoring_needs(explainer.scorer)

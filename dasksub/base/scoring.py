@@ -91,7 +91,7 @@ def score(
         views,
         rank_features,
         ranks.Ranking(scorer, names, top_k or 0),
-        result_columns(names.dtype, scorer.extras, top_k),
+        result_columns(names.dtype, scorer.extras, top_k, no_label),
         client,
         output,
         title="score",
@@ -145,18 +145,18 @@ def open_model(model: Any, out: PathLike | None, options: dict[str, Any] | None 
 
 
 def result_columns(
-    label_dtype: np.dtype, extras: Mapping[str, type], top_k: int | None
+    label_dtype: np.dtype, extras: Mapping[str, type], top_k: int | None, no_label: Any = None
 ) -> dict[str, Column]:
-    number = Column(np.float64)
+    number, label = Column(np.float64), Column(label_dtype, no_data=no_label)
     columns = {
-        "label": Column(label_dtype),
+        "label": label,
         "score": number,
         "margin": number,
         "valid": Column(bool),
         **{name: Column(kind) for name, kind in extras.items()},
     }
     if top_k:
-        columns["top_label"] = Column(label_dtype, {"rank": top_k})
+        columns["top_label"] = label._replace(axes={"rank": top_k})
         columns["top_score"] = Column(np.float64, {"rank": top_k})
     return columns
 

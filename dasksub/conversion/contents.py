@@ -40,6 +40,7 @@ class Contents:
     label_gaps: tuple[str, ...] = MISSING  # the words that stand for no label
     labels_may_be_mistyped: bool = False
     coordinates: dict[str, Coordinate] = field(default_factory=dict)  # along the stored axes' names
+    array_attrs: Mapping[str, Any] = field(default_factory=dict)  # which name the map's projection
     feature_names: list[str] | None = None
     is_annotated: bool = False  # to be stored as AnnData
     # The columns that the user did not call features, by their places in X.

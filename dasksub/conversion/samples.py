@@ -19,8 +19,10 @@ from dasksub.conversion.limits import require_room
 from dasksub.conversion.options import NONE, Options, option
 from dasksub.conversion.roles import Field, find
 from dasksub.data.axes import grid_dims
+from dasksub.data.context import Context
 from dasksub.data.coordinates import ID, Coordinate
 from dasksub.data.labels import UNLABELLED, values_for
+from dasksub.data.maps import direction_of
 from dasksub.data.matrices import as_dense, is_sparse
 from dasksub.data.source import DaskSource, ReadableSource, Source, spans
 from dasksub.errors import InputError
@@ -73,7 +75,8 @@ def sample_contents(
         facts["features left out"] = listed(ignored)
     contents = Contents(batches(), facts, count, 1 + len(line), options.given_labels, str(label))
     contents.locations = [location for source in sources for location in source.locations]
-    contents.coordinates = _sample_coordinates(first)
+    found, contents.array_attrs = _sample_context(first, keys)
+    contents.coordinates = dict(found)
     contents.is_annotated = first.is_sparse and not dense and len(sources) == 1
     if not first.is_sparse:
         contents.unsettled = {
@@ -127,15 +130,24 @@ def _batch_spans(sources: Sequence[Source], line: int, dense: bool) -> list[tupl
     return spans(sources[0].n_rows, lines * line)
 
 
-def _sample_coordinates(samples: Source) -> dict[str, Coordinate]:
-    """An axis's own coordinate takes the axis's new name, and none takes that of the labels."""
-    axes = dict(zip(samples.sample_axes, grid_dims(len(samples.sample_axes)), strict=True))
-    renamed = {"X": "X_coordinate", "y": "y_coordinate"}
-    renamed |= {"sample": ID} if samples.is_table else axes
-    return {
-        renamed.get(name, name): found._replace(dims=tuple(axes[dim] for dim in found.dims))
-        for name, found in samples.coordinates().items()
+def _sample_context(samples: Source, keys: Sequence[str]) -> Context:
+    """An axis's own coordinate takes the axis's new name, and none takes one that is in use."""
+    found, attrs = samples.context_along(samples.sample_axes)
+    # Once it is renamed, only this attribute tells which way it runs.
+    directed = {
+        dim: found[dim]._replace(attrs={**direction_of(dim, found[dim].attrs), **found[dim].attrs})
+        for dim, _ in samples.grid
+        if dim in found
     }
+    axes = dict(zip(samples.sample_axes, grid_dims(len(samples.sample_axes)), strict=True))
+    features = (dim for key in keys for count in (1, 3) for dim in feature_dims(key, count))
+    scalars = {name for name in found if not found[name].dims}
+    taken = {"X", "y", *scalars.intersection([ID, *keys, *axes.values(), *features])}
+    names = {name: f"{name}_coordinate" for name in taken} | axes
+    renamed = Context({**found, **directed}, attrs).renamed(lambda name: names.get(name, name))
+    if not samples.is_table:
+        return renamed
+    return Context({ID if k == "sample" else k: v for k, v in renamed.coordinates.items()})
 
 
 def _feature_coordinates(key: str, source: Source, kept: Any) -> dict[str, Coordinate]:

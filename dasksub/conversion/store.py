@@ -1,6 +1,7 @@
 """Writes a data set as it is read, in chunks of whole samples."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from dasksub.conversion.contents import TEXT, Batch, Contents, feature_dims
 from dasksub.conversion.options import Options
 from dasksub.conversion.suspects import examine
 from dasksub.data.axes import grid_dims
-from dasksub.data.coordinates import FEATURE_NAME, ID, Coordinate, Coordinates, storable
+from dasksub.data.context import Context
+from dasksub.data.coordinates import FEATURE_NAME, ID, Coordinate
 from dasksub.data.inputs import open_source
 from dasksub.data.labels import UNLABELLED, values_for
 from dasksub.data.matrices import is_sparse, with_values
@@ -89,10 +91,13 @@ def write(
         annotate(output, X, index, contents.feature_names, coded)
     else:
         if coded:
-            _write_labels(output, *coded)
+            _write_labels(output, *coded, contents.array_attrs)
         if (names := contents.feature_names) and len(X.shape) == k + 1:
             coordinates[FEATURE_NAME] = Coordinate(("feature",), np.array(names, TEXT))
-        _write_coordinates(output, coordinates, [a for a in arrays if isinstance(a, zarr.Array)])
+        output.add_coordinates(context := Context(coordinates, contents.array_attrs))
+        for array in arrays:
+            if isinstance(array, zarr.Array) and context.array_attrs:
+                array.update_attributes(context.array_attrs)
     if not_finite:
         facts["missing"] = (
             f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
@@ -143,18 +148,6 @@ def _start_views(output: Output, samples: Batch, contents: Contents) -> dict[str
     }
 
 
-def _write_coordinates(output: Output, found: Coordinates, views: list[zarr.Array]) -> None:
-    for name, (dims, values, attrs) in found.items():
-        values = values if values.dtype == TEXT else storable(values[:])
-        rows = min(len(values), _COLUMN_CHUNK)
-        stored = output.create(name, values.shape, values.dtype, rows, dims, attrs)
-        for start, stop in spans(len(values), _COLUMN_BATCH):
-            stored[start:stop] = values[start:stop]
-    if beside := [name for name, coordinate in found.items() if coordinate.dims != (name,)]:
-        for array in views:
-            array.attrs["coordinates"] = " ".join(beside)
-
-
 def _finish_labels(
     labels: LabelCoder, shape: tuple[int, ...]
 ) -> tuple[tuple[np.ndarray, np.ndarray], str]:
@@ -168,10 +161,12 @@ def _finish_labels(
     return (codes, table), description
 
 
-def _write_labels(output: Output, codes: np.ndarray, table: np.ndarray) -> None:
+def _write_labels(
+    output: Output, codes: np.ndarray, table: np.ndarray, attrs: Mapping[str, Any]
+) -> None:
     shape, table = codes.shape, np.append(table, np.array(_blank(table), table.dtype))
     chunk_rows = max(1, _COLUMN_CHUNK // math.prod(shape[1:]))
-    attrs = {UNLABELLED: _blank(table)} if codes.min() < 0 else {}
+    attrs = {**attrs, UNLABELLED: _blank(table)} if codes.min() < 0 else attrs
     stored = output.create("y", shape, table.dtype, chunk_rows, grid_dims(len(shape)), attrs)
     for start, stop in spans(shape[0], chunk_rows * (_COLUMN_BATCH // _COLUMN_CHUNK)):
         stored[start:stop] = table[codes[start:stop]]

@@ -12,6 +12,8 @@ from dasksub.data.decoding import decode, packing_of
 ID, FEATURE_NAME = "id", "feature_name"
 # The attribute that gives a coordinate's place among the levels of a MultiIndex.
 LEVEL = "index_level"
+# The attributes by which a coordinate names the edges of its cells.
+BOUNDS = ("bounds", "climatology")
 
 
 class Coordinate(NamedTuple):
@@ -34,7 +36,7 @@ class Coordinate(NamedTuple):
 Coordinates = Mapping[str, Coordinate]
 
 
-def of_xarray(array: Any, dims: Sequence[str]) -> Coordinates:
+def of_xarray(array: Any, dims: Sequence[str], scalars: bool = False) -> Coordinates:
     """The coordinates that lie along `dims` alone. A MultiIndex is given by its levels."""
     stacked = {
         dim: index for dim in dims if getattr(index := array.indexes.get(dim), "nlevels", 1) > 1
@@ -42,10 +44,14 @@ def of_xarray(array: Any, dims: Sequence[str]) -> Coordinates:
     levels = {
         name: {LEVEL: at} for index in stacked.values() for at, name in enumerate(index.names)
     }
+
+    def attrs_of(found: Any) -> dict[str, Any]:
+        return plain({key: found.encoding.get(key) for key in BOUNDS} | found.attrs)
+
     return {
-        str(name): Coordinate(found.dims, found.data, plain(found.attrs) | levels.get(name, {}))
+        str(name): Coordinate(found.dims, found.data, attrs_of(found) | levels.get(name, {}))
         for name, found in array.coords.items()
-        if found.dims and set(found.dims) <= set(dims) and name not in stacked
+        if (found.dims or scalars) and set(found.dims) <= set(dims) and name not in stacked
     }
 
 
@@ -120,7 +126,14 @@ def storable(values: Any) -> np.ndarray:
 
 
 def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """The attributes that are one word or one number, such as units and scale factors."""
-    values = {str(k): v.item() if isinstance(v, np.generic) else v for k, v in attrs.items()}
-    values = {k: v.decode() if isinstance(v, bytes) else v for k, v in values.items()}
-    return {k: v for k, v in values.items() if isinstance(v, str | int | float) and v == v}
+    """The attributes that are words or numbers, such as units and a projection's parallels."""
+    values = {str(key): _plain(value) for key, value in attrs.items()}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, list | tuple):
+        return None if None in (items := [_plain(item) for item in value]) else items
+    value = value.decode() if isinstance(value, bytes) else value
+    return value if isinstance(value, str | int | float) and value == value else None

@@ -13,6 +13,8 @@ from dasksub.errors import InputError
 FILLS = ("_FillValue", "missing_value")
 SCALES = ("scale_factor", "add_offset")
 PACKING = (*FILLS, *SCALES, "_Unsigned")
+# In Zarr format 3, xarray writes a fill value that is a float as its eight bytes in base 64.
+NAN_AS_TEXT = base64.b64encode(struct.pack("<d", np.nan)).decode()
 
 Packing = Mapping[str, Any]
 
@@ -79,7 +81,6 @@ def _numbers(name: str, value: Any) -> np.ndarray:
 
 
 def _number(text: str) -> float:
-    # In Zarr format 3, xarray writes a float's eight bytes in base 64.
     return struct.unpack("<d", base64.b64decode(text))[0] if text.endswith("=") else float(text)
 
 

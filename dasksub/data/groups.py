@@ -12,6 +12,7 @@ from zarr.storage import StorePath
 
 from dasksub.data.annotated import is_column_group, numbered_location
 from dasksub.data.axes import dims_of
+from dasksub.data.context import DATASET
 from dasksub.data.location import Location
 from dasksub.data.nodes import MARK, encoding_of, open_node
 from dasksub.data.retries import is_refusal
@@ -56,7 +57,7 @@ def data_in(group: Any) -> dict[str, Any]:
     if isinstance(group, zarr.Group):
         arrays = dict(sorted(group.arrays()))
     elif hasattr(group, "data_vars"):
-        arrays = {str(name): group[name] for name in group.variables}
+        arrays = {str(name): _variable(group, name) for name in group.variables}
     else:
         arrays = {name: node for name, node in group.items() if hasattr(node, "dtype")}
     describing = set(map(str, getattr(group, "coords", ())))
@@ -123,6 +124,12 @@ def samples_in(group: Any) -> Any:
         f"{name_of(group)} holds no numeric array of two or more dimensions "
         f"(arrays: {', '.join(sorted(data_in(group))) or unlisted})"
     )
+
+
+def _variable(dataset: Any, name: Any) -> Any:
+    array = dataset[name].copy(deep=False)
+    array.encoding = {**array.encoding, DATASET: dataset}
+    return array
 
 
 def _named_by(holder: Any) -> set[str]:

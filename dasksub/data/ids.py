@@ -18,7 +18,12 @@ class Ids:
     """Their names keep clear of the `columns` beside which they stand."""
 
     def __init__(self, source: Source, columns: Mapping[str, Column] = {}) -> None:
-        self._dims, self._coordinates = SampleAxes.of(source, columns)
+        self._dims, context = SampleAxes.of(source, columns)
+        self._coordinates = {
+            name: found
+            for name, found in context.coordinates.items()
+            if found.dims and set(found.dims) <= set(self._dims)
+        }
         self._shape = tuple(source.sample_axes.values())
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:

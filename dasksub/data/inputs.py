@@ -13,6 +13,7 @@ from dasksub.data import coordinates, groups
 from dasksub.data.annotated import from_column_group, with_names, with_stored_names
 from dasksub.data.axes import Axis, first, sample_axes
 from dasksub.data.compat import chunk_type_of, origins_of
+from dasksub.data.context import Context
 from dasksub.data.decoding import FILLS, decode, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.groups import is_a
@@ -159,6 +160,7 @@ def _from_xarray(array: Any, axis: Axis) -> Source:
         masked_dtype=np.dtype(array.encoding["dtype"]) if masked else array.dtype,
         feature_labels=coordinates.labels_along(coordinates.of_xarray(array, features), features),
         coordinates=partial(coordinates.of_xarray, array, [dims[at] for at in axes]),
+        context=partial(Context.of_xarray, array),
     )
     return as_grid(lines, axes)
 

@@ -25,7 +25,9 @@ from zarr.errors import ContainsArrayError
 import dasksub
 from dasksub.data import folders, permissions, staging
 from dasksub.data.columns import Column, SampleAxes
-from dasksub.data.coordinates import Coordinates, storable
+from dasksub.data.context import Context
+from dasksub.data.coordinates import storable
+from dasksub.data.decoding import NAN_AS_TEXT
 from dasksub.data.destination import WORKING, check_destination, mark_of, nodes_of, require_apart
 from dasksub.data.identity import code_digest, digest, digest_if_known
 from dasksub.data.inputs import Reading, open_source
@@ -82,7 +84,7 @@ class Output:
     def identify(self, identity: Any) -> None:
         """State what, with the inputs, decides every value to come. Nothing may be written yet."""
         fingerprints = [source.fingerprint() for source in self._inputs]
-        frame = [(*source.sample_axes, sorted(source.coordinates())) for source in self._inputs]
+        frame = [_frame_of(source) for source in self._inputs]
         job = digest_if_known(code_digest(), self.kind, identity, fingerprints, frame)
         if job and all(fingerprints):
             self._ends_a_fit = bool(self.folder)
@@ -191,18 +193,34 @@ class Output:
             self.__enter__()
         if self.resumable and begun != block_rows:
             self._describe(attributes={MARK: self._mark(False) | {"block_rows": block_rows}})
-        dims, found = SampleAxes.of(self._inputs[0], columns)
-        listed = " ".join(name for name in found if name not in dims)
-        attrs = {"coordinates": listed} if listed else {}
-        for name, (dtype, axes) in columns.items():
-            shape, names = (n_rows, *axes.values()), (*dims, *axes)
+        dims, context = SampleAxes.of(self._inputs[0], columns)
+        for name, column in columns.items():
+            shape, names = (n_rows, *column.axes.values()), (*dims, *column.axes)
             if self._gathers:
                 self._unfolded[name] = names
             flat_names = None if self._gathers else names
-            self.create(self._flat(name), shape, dtype, block_rows, flat_names, attrs)
-        self._copy_coordinates(found)
+            attrs = context.array_attrs | column.attrs
+            if "_FillValue" in attrs:
+                attrs["_FillValue"] = NAN_AS_TEXT
+            self.create(self._flat(name), shape, column.dtype, block_rows, flat_names, attrs)
+        self.add_coordinates(context)
         path = self._group.store_path / _UNFOLDED if self._gathers else self._group.store_path
         return Writer(path, str(self.location), max(1, min(block_rows, n_rows)))
+
+    def add_coordinates(self, context: Context) -> None:
+        if context.bounds:  # which lie along an axis that no other array has
+            self.attrs["coordinates"] = " ".join(context.bounds)
+        for name, (along, values, notes) in context.coordinates.items():
+            if name in self._arrays:
+                continue
+            if not along:
+                self.create(name, (), values.dtype, 1, along, notes)[()] = values[()]
+                continue
+            rows = max(1, _COORDINATE_ROWS // math.prod(values.shape[1:]))
+            copy = self.create(name, values.shape, storable(values[:1]).dtype, rows, along, notes)
+            for start, stop in spans(values.shape[0], rows):
+                run = np.asarray(values[start:stop])
+                copy[start:stop] = run if run.dtype.kind == "T" else storable(run)
 
     def published(self, name: str) -> Source:
         """One of the arrays as rows, once the group is in place."""
@@ -211,15 +229,6 @@ class Output:
 
     def _check_destination(self) -> bool:
         return check_destination(self.location, self.kind, self.overwrite)
-
-    def _copy_coordinates(self, found: Coordinates) -> None:
-        for name, (along, values, notes) in found.items():
-            if name not in self._arrays:
-                dtype = storable(values[:1]).dtype
-                rows = max(1, _COORDINATE_ROWS // math.prod(values.shape[1:]))
-                copy = self.create(name, values.shape, dtype, rows, along, notes)
-                for start, stop in spans(values.shape[0], rows):
-                    copy[start:stop] = storable(values[start:stop])
 
     @property
     def _gathers(self) -> bool:
@@ -294,6 +303,13 @@ class Output:
     def _describe(self, **fields: Any) -> None:
         text = json.dumps({"zarr_format": 3, "node_type": "group", **fields}, indent=2)
         (self.staging / "zarr.json").write(text.encode())
+
+
+def _frame_of(source: Source) -> Any:
+    """What an input puts into a result's metadata, which a resumed job does not write again."""
+    found, attrs = source.context_along(source.sample_axes)
+    notes = {name: (each.dims, dict(each.attrs)) for name, each in found.items()}
+    return [*source.sample_axes], notes, attrs
 
 
 def check_destinations(

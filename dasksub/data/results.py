@@ -29,13 +29,14 @@ def in_memory(
     """
     import xarray
 
-    frame = SampleAxes.of(source, columns)
+    dims, context = SampleAxes.of(source, columns)
     arrays = {
-        name: ((*frame.dims, *columns[name].axes), source.fold(results[name])) for name in columns
+        name: ((*dims, *column.axes), source.fold(results[name]), {**context.attrs, **column.attrs})
+        for name, column in columns.items()
     }
     coords = {
-        name: (along, opened(values), notes)
-        for name, (along, values, notes) in frame.coordinates.items()
+        name: (along, opened(values) if along else values, notes)
+        for name, (along, values, notes) in context.coordinates.items()
     }
     return _with_levels(xarray.decode_cf(xarray.Dataset(arrays, coords, attrs)))
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from dask.task_spec import GraphNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
 from dasksub.data.compat import stored_roots
+from dasksub.data.context import Context
 from dasksub.data.coordinates import Coordinates
 from dasksub.data.identity import digest, files_digest
 from dasksub.data.location import Location
@@ -54,12 +55,14 @@ class Source(ABC):
     grid: tuple[tuple[str, int], ...] = ()  # the samples' axes and their lengths, if several
     # Finds the samples' coordinates when an output wants them. It stays on the driver.
     coordinates: Callable[[], Coordinates] = field(default=dict, repr=False, compare=False)
+    # The same for all else that its results may keep.
+    context: Callable[[], Context] = field(default=Context, repr=False, compare=False)
 
     # Whether the rows sit in this process, so that workers must be sent them.
     on_driver: ClassVar[bool] = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "coordinates": dict, "feature_labels": ()}
+        return {**vars(self), "coordinates": dict, "context": Context, "feature_labels": ()}
 
     def __dask_tokenize__(self) -> Any:
         return type(self).__name__, normalize_token(self.__getstate__())
@@ -77,6 +80,11 @@ class Source(ABC):
     def sample_axes(self) -> dict[str, int]:
         """The name and length of each axis along which the samples lie."""
         return dict(self.grid) or {self.dims[0] if self.dims else "sample": self.n_rows}
+
+    def context_along(self, dims: Collection[str]) -> Context:
+        """What an array along those of its axes keeps, the samples' coordinates included."""
+        found, attrs = self.context()
+        return Context(found or self.coordinates(), attrs).along(dims)
 
     def fold(self, values: Any) -> Any:
         """One value or row for each sample, laid out as the samples are."""

@@ -16,7 +16,8 @@ from dask.task_spec import Task
 
 from dasksub.data import staging
 from dasksub.data.columns import Column
-from dasksub.data.coordinates import Coordinates, storable
+from dasksub.data.context import Context
+from dasksub.data.coordinates import storable
 from dasksub.data.destination import check_file_destination
 from dasksub.data.growing import GrowingOutput
 from dasksub.data.ids import Ids
@@ -41,7 +42,7 @@ class TableOutput(GrowingOutput):
 
     def dataset(self) -> xarray.Dataset:
         rows, results = TableRows(self.location, self._published, self._columns), {}
-        for name, (dtype, axes) in self._columns.items():
+        for name, (dtype, axes, *_) in self._columns.items():
             shape, read = (rows.n_rows, *axes.values()), partial(rows.column, name)
             results[name] = _lazy(read, shape, dtype, self._published["part_rows"])
         return in_memory(self._inputs[0], self._columns, results, self.attrs, _lazy_coordinate)
@@ -55,7 +56,7 @@ class TableOutput(GrowingOutput):
     def _earlier_rows(self) -> ResultRows:
         return TableRows(self.location, self._earlier[MARK], self._columns)
 
-    def _copy_coordinates(self, found: Coordinates) -> None:
+    def add_coordinates(self, context: Context) -> None:
         """They go straight from the input to the file."""
 
     @property
@@ -100,7 +101,7 @@ class TableRows:
         columns, size = {name: self.columns[name] for name in names}, self.mark["part_rows"]
         results = {
             name: np.empty((stop - start, *axes.values()), _held_as(dtype))
-            for name, (dtype, axes) in columns.items()
+            for name, (dtype, axes, *_) in columns.items()
         }
         places = _places(columns)
         like = {heading: results[name][at][:0] for heading, (name, at) in places.items()}

@@ -15,6 +15,7 @@ from dasksub.data import coordinates
 from dasksub.data.axes import Axis, dims_of, first, sample_axes
 from dasksub.data.chunked import ChunkedSource
 from dasksub.data.compat import sync
+from dasksub.data.context import Context
 from dasksub.data.decoding import FILLS, decoded_dtype, packing_of
 from dasksub.data.grids import as_grid
 from dasksub.data.holes import Index
@@ -26,6 +27,8 @@ from dasksub.errors import InputError
 
 # Zarr decodes up to ten chunks at once. Chunks above this size are read one after another.
 _LARGE_CHUNK = 8 << 20
+# Attributes that would be untrue of a copy in another group.
+_OF_THE_STORE = (MARK, "_ARRAY_DIMENSIONS", "coordinates")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +157,7 @@ def from_zarr(
         else (),
         locations=(location,) if location else (),
         coordinates=partial(along, list(axes)),
+        context=partial(_context, array, group),
         path=path,
         zarr_format=array.metadata.zarr_format,
         axis=axes[0],
@@ -187,24 +191,54 @@ def _attributes(array: zarr.Array, group: Callable[[], zarr.Group | None]) -> di
     return attrs
 
 
-def _beside(array: zarr.Array, group: zarr.Group, dims: tuple[str, ...]) -> coordinates.Coordinates:
+def _context(array: zarr.Array, group: Callable[[], zarr.Group | None]) -> Context:
+    if not (dims := dims_of(array)) or (parent := group()) is None:
+        return Context.of(array.attrs, {}, lambda name: None)
+    listed = _beside(array, parent, dims, scalars=True)
+    return Context.of(array.attrs, listed, partial(_coordinate, array, parent))
+
+
+def _beside(
+    array: zarr.Array, group: zarr.Group, dims: tuple[str, ...], scalars: bool = False
+) -> coordinates.Coordinates:
     """The arrays of the same group that xarray would open as the coordinates along `dims`."""
+
+    def is_wanted(along: tuple[str, ...]) -> bool:
+        return set(along) <= set(dims) if along else scalars
+
     listed = f"{array.attrs.get('coordinates', '')} {group.attrs.get('coordinates', '')}".split()
-    lengths = dict(zip(dims_of(array) or (), array.shape, strict=False))
-    found = {}
-    for name in dict.fromkeys([*dims, *listed]):
-        values = group.get(name)
-        along = dims_of(values) if isinstance(values, zarr.Array) else None
-        if along and isinstance(values, zarr.Array) and set(along) <= set(dims):
-            attrs = dict(values.attrs)
-            if values.dtype.kind in "iu" and values.fill_value:  # but a zero is a position
-                attrs = _attributes(values, lambda: group)
-            if values.shape == tuple(lengths[dim] for dim in along):
-                # A whole chunk of an index is never its fill value.
-                is_index = name in dims and values.nchunks > 1 and values.chunks[0] > 1
-                rows = CheckedCoordinate(values) if is_index or is_written_whole(values) else values
-                found[name] = coordinates.Coordinate(along, rows, coordinates.plain(attrs))
-    return found
+    names = dict.fromkeys([*dims, *listed])
+    return {name: found for name in names if (found := _coordinate(array, group, name, is_wanted))}
+
+
+def _coordinate(
+    array: zarr.Array,
+    group: zarr.Group,
+    name: str,
+    is_wanted: Callable[[tuple[str, ...]], bool] = lambda along: True,
+) -> coordinates.Coordinate | None:
+    """The member of that name, if it is as long as the array along the axes that they share."""
+    if not isinstance(values := group.get(name), zarr.Array):
+        return None
+    along, lengths = (
+        dims_of(values) or (),
+        dict(zip(dims_of(array) or (), array.shape, strict=False)),
+    )
+    if len(along) != values.ndim or not is_wanted(along):
+        return None
+    if any(lengths.get(dim, n) != n for dim, n in zip(along, values.shape, strict=True)):
+        return None
+    attrs = dict(values.attrs)
+    if values.dtype.kind in "iu" and values.fill_value:  # but a zero is a position
+        attrs = _attributes(values, lambda: group)
+    if values.dtype.kind == "f" and "_FillValue" in attrs:  # which may be stored as text
+        fill = {"_FillValue": attrs.pop("_FillValue")}
+        attrs |= packing_of(fill, values.shape, values.dtype, ())
+    # A whole chunk of an index is never its fill value.
+    is_index = along == (name,) and values.nchunks > 1 and values.chunks[0] > 1
+    is_checked = along and (is_index or is_written_whole(values))
+    kept = coordinates.plain({key: attrs[key] for key in attrs if key not in _OF_THE_STORE})
+    return coordinates.Coordinate(along, CheckedCoordinate(values) if is_checked else values, kept)
 
 
 class CheckedCoordinate:

@@ -51,7 +51,7 @@ def lazy_columns(
     origin, places = ORIGIN_LAYER + token, [place for s in sources for place in s.locations]
     stores = {(origin, at): DataNode((origin, at), place) for at, place in enumerate(places)}
     arrays = {}
-    for name, (dtype, axes) in columns.items():
+    for name, (dtype, axes, *_) in columns.items():
         picks = dict(graph)
         for at in range(len(nodes)):
             key = (f"{name}-part-{token}", at, *[0] * len(axes))

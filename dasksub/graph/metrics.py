@@ -27,12 +27,13 @@ def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
     return (both - one * other) / most if most else 1.0
 
 
-def class_codes(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+def class_codes(values: np.ndarray, no_class: Any = None) -> tuple[np.ndarray, list[Any]]:
     """Each value's place among the classes, or -1 if it stands for none, and those classes."""
     codes, distinct = factorize(values)
     found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
-    # Beside 1 alone, -1 is the other class.
-    blank = ("",) if set(found) == {-1, 1} else ("", -1)
+    if no_class is None and set(found) != {-1, 1}:  # beside 1 alone, -1 is the other class
+        no_class = -1
+    blank = ("", no_class)
     named = np.array([value not in blank for value in found], bool)
     places = np.append(np.where(named, np.cumsum(named) - 1, -1), -1)
     return places[codes], [value for value in found if value not in blank]

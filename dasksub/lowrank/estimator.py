@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     import xarray
 
 _COLUMNS = {
-    "label": Column(np.int32),
+    "label": Column(np.int32, no_data=-1),
     "outlier_score": Column(np.float64),
     "outlier": Column(np.bool_),
 }
@@ -282,13 +282,14 @@ class LRR(Clusterer, FeatureMaker):
         row for each atom, and reads the dictionary again.
         """
         (source,), coder = self._open_queries(X, **reading), self.coder_
-        like_data = Column(np.float64, source.feature_axes)
+        like_data = Column(np.float64, source.feature_axes, like_data=True)
         factor = Column(np.float64, {"component": self.rank_})
         columns = {"clean": like_data, "error": like_data, "right": factor}
         state = (self.lift_, coder, source.shape[1:])
         parts = apply([source], results.split_block, state, columns, lazy=True).dataset()
-        labelled = zip(source.feature_axes, source.feature_labels, strict=False)
-        parts.coords.update({axis: labels for axis, labels in labelled if labels is not None})
+        for axis, labels in zip(source.feature_axes, source.feature_labels, strict=False):
+            if labels is not None and axis not in parts.coords:  # such as a table's headings
+                parts.coords[axis] = labels
 
         atoms = self._open_dictionary(source, reading)
         if atoms and atoms.n_rows != self.n_atoms_:
@@ -301,7 +302,7 @@ class LRR(Clusterer, FeatureMaker):
         left = apply([atoms or source], *work, needs=self._query_needs, lazy=True)
         if atoms:
             return parts.assign(left=(("atom", "component"), left.rows["left"]))
-        return parts.assign(left=(parts["right"].dims, left["left"]))
+        return parts.assign(left=parts["right"].variable.copy(data=left["left"]))
 
     @property
     def _query_needs(self) -> Needs:

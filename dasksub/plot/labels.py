@@ -6,24 +6,23 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize, to_rgba
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from scipy.optimize import linear_sum_assignment
 
 from dasksub.conversion.names import natural_order
 from dasksub.data.alignment import arrange
+from dasksub.data.maps import map_axes
 from dasksub.errors import InputError
 from dasksub.graph.metrics import class_codes, contingency
 from dasksub.options import require_count
 from dasksub.plot import results
 from dasksub.plot.canvas import axes_for, class_colours, name_ticks, sampled
+from dasksub.plot.maps import MapView
 from dasksub.plot.sampling import choose, take_values
 from dasksub.report import times
 
-_MAP_SIDE = 1000  # pixels that are read, each way
 _MAX_CLASSES, _MAX_ANNOTATED = 1000, 20
-_NO_CLASS = "#e6e6e6"
 
 
 def label_map(
@@ -35,11 +34,11 @@ def label_map(
 ) -> Figure:
     """The labels of a scene's pixels as a picture. Flat labels need the scene's `shape`.
 
+    A scene with coordinates is drawn by them, with north up. Pixels with no label are left blank.
     `result` may also be an array of labels, or a converted data set.
     """
-    source = results.column(
-        results.opened(result), "label", "y", allow_missing_chunks=allow_missing_chunks
-    )
+    result = results.opened(result)
+    source = results.column(result, "label", "y", allow_missing_chunks=allow_missing_chunks)
     given = tuple(source.sample_axes.values())
     size = tuple(shape or given)
     if len(size) != 2 or math.prod(size) != source.n_rows:
@@ -47,23 +46,18 @@ def label_map(
             f"{times(given)} labels do not fill {times(size) if shape else 'a map'}: "
             "give its height and width as shape= (--shape)"
         )
-    down, across = (np.arange(0, length, -(-length // _MAP_SIDE)) for length in size)
-    codes, classes = _coded(take_values(source, (down[:, None] * size[1] + across).ravel()))
-    colours = np.vstack([class_colours(len(classes)), to_rgba(_NO_CLASS)])
-    names = [*classes, "none"] if (codes < 0).any() else classes
+    view = MapView.of(size, map_axes(source) if size == given else None)
+    codes, classes = _coded(take_values(source, view.rows.ravel()), results.no_label(result))
+    colours = np.vstack([class_colours(len(classes)), np.zeros(4)])  # the last is transparent
 
-    aspect = float(np.clip(size[0] / size[1], 0.4, 1.5))
-    figure, ax = axes_for(ax, (6.6, 0.9 + 5 * aspect))
-    picture = colours[codes].reshape(len(down), len(across), 4).astype(np.float32)
-    extent = (-0.5, size[1] - 0.5, size[0] - 0.5, -0.5)
-    ax.imshow(picture, interpolation="nearest", extent=extent)
-    ax.set(xlabel="column", ylabel="row", title=f"Labels of {times(size)} pixels")
-    for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_locator(MaxNLocator(integer=True))
-    key = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(colours[: len(names)]))
-    bar = figure.colorbar(key, ax=ax, shrink=0.8)
-    name_ticks(bar.ax.yaxis, range(len(names)), names)
-    bar.ax.invert_yaxis()
+    figure, ax = axes_for(ax, view.figure_size)
+    view.draw(ax, colours[codes].reshape(*view.rows.shape, 4).astype(np.float32))
+    ax.set_title(f"Labels of {times(size)} pixels")
+    if classes:
+        key = ScalarMappable(Normalize(-0.5, len(classes) - 0.5), ListedColormap(colours[:-1]))
+        bar = figure.colorbar(key, ax=ax, shrink=0.8)
+        name_ticks(bar.ax.yaxis, range(len(classes)), classes)
+        bar.ax.invert_yaxis()
     return figure
 
 
@@ -76,7 +70,8 @@ def confusion(
     allow_missing_chunks: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
-    """How the samples of each true class were labelled. Unlabelled samples are left out.
+    """How the samples of each true class were labelled. Unlabelled samples are left out, and
+    so are those that the result marks as having no data.
 
     `truth` is an array, or a group with a `y`; `result` may be an array too. With `match`, the
     labels are clusters, and are paired with classes as `clustering_accuracy` pairs them. That is
@@ -91,9 +86,14 @@ def confusion(
         raise InputError(f"there are {sizes[0]} labels for {sizes[1]} samples")
     positions = choose(found, n_samples)
     matching = arrange(known, found, "the truth").positions(positions)
-    rows, classes = _coded(take_values(known, matching))
-    columns, labels = _coded(take_values(found, positions)[rows >= 0])
-    table = contingency(rows[rows >= 0], columns)
+    true, given = take_values(known, matching), take_values(found, positions)
+    is_known, no_label = class_codes(true)[0] >= 0, results.no_label(result)
+    no_data = is_known & (no_label is not None and class_codes(given, no_label)[0] < 0)
+    if no_data.any() and not (is_known & ~no_data).any():
+        raise InputError("none of the labelled samples has data")
+    rows, classes = _coded(true[is_known & ~no_data], "")
+    columns, labels = _coded(given[is_known & ~no_data], no_label)
+    table = contingency(rows, columns)
 
     best = np.column_stack(linear_sum_assignment(table[:, :-1], maximize=True))
     same = [(classes.index(name), at) for at, name in enumerate(labels) if name in classes]
@@ -110,20 +110,23 @@ def confusion(
 
     figure, ax = axes_for(ax, (6.6, 5.8))
     _draw_table(figure, ax, table[np.ix_(row_order, column_order)])
-    if len(names := results.fact(truth, "class_names") or []) == len(classes):
-        called = dict(zip(classes, names, strict=True))
-        classes, labels = names, labels if match else [called.get(v, v) for v in labels]
+    names = results.fact(truth, "class_names") or []
+    if names and len(names) == len(every := _coded(true)[1]):
+        called = dict(zip(every, names, strict=True))
+        classes = [called[value] for value in classes]
+        labels = labels if match else [called.get(value, value) for value in labels]
     name_ticks(ax.yaxis, range(len(row_order)), [classes[at] for at in row_order])
     name_ticks(ax.xaxis, range(len(column_order)), [[*labels, "none"][at] for at in column_order])
     ax.set(xlabel="cluster" if match else "predicted class", ylabel="true class")
     shown = sampled(table.sum(), table.sum() if len(positions) == total else total)
+    shown += f"; {no_data.sum():,} more have no data" if no_data.any() else ""
     ax.set_title(f"{'Clustering accuracy' if match else 'Accuracy'} {accuracy:.2%}\non {shown}")
     return figure
 
 
-def _coded(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+def _coded(values: np.ndarray, no_class: Any = None) -> tuple[np.ndarray, list[Any]]:
     """As `class_codes`, with the classes sorted."""
-    codes, named = class_codes(values)
+    codes, named = class_codes(values, no_class)
     if len(named) > _MAX_CLASSES:
         raise InputError(f"{len(named):,} different labels are too many to show: are they ids?")
     numbers = all(isinstance(value, int | float) for value in named)

@@ -4,9 +4,11 @@ import os
 from typing import Any
 
 import numpy as np
+import xarray
 
 from dasksub.base.saving import load
 from dasksub.data import groups
+from dasksub.data.columns import NO_DATA
 from dasksub.data.inputs import open_values
 from dasksub.data.location import Location
 from dasksub.data.nodes import MARK, open_node
@@ -56,7 +58,7 @@ def score_unit(result: Any) -> str | None:
 def column(result: Any, *names: str, allow_missing_chunks: bool = False) -> Source:
     """The first of these per-sample arrays that it has. A bare array stands for itself."""
     if is_model(result):
-        found = [getattr(result, _ATTRIBUTES.get(name, ""), None) for name in names]
+        found = [_placed(result, _ATTRIBUTES.get(name, "")) for name in names]
     elif groups.is_group(result):
         found = [groups.member(result, name) for name in names]
     else:
@@ -67,6 +69,25 @@ def column(result: Any, *names: str, allow_missing_chunks: bool = False) -> Sour
             values = values if is_stored else np.asarray(values)
             return open_values(values, allow_missing_chunks=allow_missing_chunks)
     raise lacks(result, names[0])
+
+
+def no_label(result: Any) -> Any:
+    """The label that a result gives to a sample without data, or None if it does not say."""
+    if fact(result, "n_clusters") is not None:
+        return -1
+    if groups.is_group(result) and (named := fact(result, "no_label")) is not None:
+        return named
+    labels = groups.member(result, "label") if groups.is_group(result) else result
+    return getattr(labels, "attrs", {}).get(NO_DATA)
+
+
+def _placed(model: Any, attribute: str) -> Any:
+    """One of a model's per-sample arrays, on the coordinates of the scene that it was fitted to."""
+    values, axes = getattr(model, attribute, None), getattr(model, "map_axes_", None)
+    if values is None or not axes:
+        return values
+    coords = {dim: (dim, *found) for dim, found in axes.items() if found}
+    return xarray.DataArray(values, coords, list(axes))
 
 
 def lacks(result: Any, what: str) -> InputError:

@@ -41,7 +41,7 @@ N_NONZERO = 5
 # (standardize, n_neighbors, ridge): for clusters that are curved or clumped, as most are; and the
 # paper's way, for subspaces in which a sample's nearest others may belong to other clusters.
 DEFAULTS = ((True, 20, 0.1), (False, None, 0.01))
-COLUMNS = {"label": Column(np.int32)}
+COLUMNS = {"label": Column(np.int32, no_data=-1)}
 _ADVICE = "other views or better features"
 
 

@@ -151,7 +151,7 @@ def _scales(scale: Any, n_views: int) -> tuple[float, ...]:
 
 def _columns(views: Views, n_nonzero: int, dtype: np.dtype, weights: bool) -> dict[str, Column]:
     columns = {
-        "support": Column(np.int32, {"atom": n_nonzero}),
+        "support": Column(np.int32, {"atom": n_nonzero}, no_data=-1),
         "coef": Column(dtype, {"view": len(views.sources), "atom": n_nonzero}),
         "residual": Column(dtype),
     }

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from dasksub.conversion.limits import require_memory
+from dasksub.conversion.readers.geokeys import PROJECTION, place_of
 from dasksub.conversion.variables import Variable, Variables
 from dasksub.extras import needing
 
@@ -20,10 +21,14 @@ def open_tiff(path: Path, stack: ExitStack) -> Variables:
     series = stack.enter_context(tifffile.TiffFile(path)).series[0]
     require_memory(series.shape, series.dtype)
     n_bands = series.size // (series.keyframe.imagelength * series.keyframe.imagewidth)
-    values = xr.DataArray(series.asarray(), attrs=gdal_attrs(series.keyframe, n_bands))
+    dims = [axis.lower() if axis in "YX" else f"dim_{at}" for at, axis in enumerate(series.axes)]
+    place, unread = place_of(series.keyframe)
+    attrs = gdal_attrs(series.keyframe, n_bands)
+    values = xr.DataArray(series.asarray(), dims=dims, attrs=attrs)
+    values = values.assign_coords({k: v for k, v in place.items() if k in (*dims, PROJECTION)})
     # Several pages may be bands or separate images, so only a pixel's own samples are sure.
     pixels = tuple(map(series.axes.index, "YX")) if set(series.axes) == set("YXS") else None
-    return Variables({path.stem: Variable(values)}, usual_axes=pixels)
+    return Variables({path.stem: Variable(values)}, unread, usual_axes=pixels)
 
 
 def gdal_attrs(page: Any, n_bands: int) -> dict[str, Any]:
