@@ -56,5 +56,5 @@ class SampleAxes(NamedTuple):
             # A name is also a path, and one word in a list of coordinates.
             return f"input_{name}" if name in taken else re.sub(r"[/\\\s]|^\.+", "_", name)
 
-        context = source.context_along([*source.sample_axes, *kept])
+        context = source.context_along(source.sample_axes, kept)
         return cls(tuple(map(free, source.sample_axes)), context.renamed(free))

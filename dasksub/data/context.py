@@ -73,15 +73,22 @@ class Context(NamedTuple):
         listed = " ".join(name for name in self.coordinates if name not in apart)
         return {**self.attrs, "coordinates": listed} if listed else dict(self.attrs)
 
-    def along(self, dims: Collection[str]) -> Context:
-        """What lies along these axes or none, with no mention of the rest."""
-        kept = {name: at for name, at in self.coordinates.items() if set(at.dims) <= set(dims)}
+    def along(self, *axes: Collection[str]) -> Context:
+        """What lies within one of these sets of axes, with no mention of the rest.
+
+        A coordinate that spans the samples' axes and the features' may be as large as the data.
+        """
+        kept = {
+            name: found
+            for name, found in self.coordinates.items()
+            if any(set(found.dims) <= set(dims) for dims in axes)
+        }
         named = {name for cells in kept.values() for name in _bounds_of(cells)}
         kept |= {name: at for name, at in self.coordinates.items() if name in named}
         for name, found in kept.items():
             attrs = {k: v for k, v in found.attrs.items() if k not in BOUNDS or str(v) in kept}
             kept[name] = found._replace(attrs=attrs)
-        is_whole = set(_NAME.findall(self.attrs.get(MAPPING, ""))) <= {*kept, *dims}
+        is_whole = set(_NAME.findall(self.attrs.get(MAPPING, ""))) <= set(kept).union(*axes)
         return Context(kept, {k: v for k, v in self.attrs.items() if k != MAPPING or is_whole})
 
     def renamed(self, new: Callable[[str], str]) -> Context:
@@ -111,8 +118,9 @@ def _usable(found: Coordinate) -> Coordinate | None:
     """A scalar is read at once. A date that xarray cannot decode would keep a result shut."""
     if found.dims:
         return found
-    scalar = found._replace(values=storable(found.values[...]))
+    values = found.values[...]
     try:
+        scalar = found._replace(values=storable(values))
         scalar._replace(dims=("one",), values=np.ravel(scalar.values)).decoded()
     except ValueError:
         return None

@@ -135,5 +135,5 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, list | tuple):
         return None if None in (items := [_plain(item) for item in value]) else items
-    value = value.decode() if isinstance(value, bytes) else value
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
     return value if isinstance(value, str | int | float) and value == value else None

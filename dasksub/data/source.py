@@ -81,10 +81,10 @@ class Source(ABC):
         """The name and length of each axis along which the samples lie."""
         return dict(self.grid) or {self.dims[0] if self.dims else "sample": self.n_rows}
 
-    def context_along(self, dims: Collection[str]) -> Context:
-        """What an array along those of its axes keeps, the samples' coordinates included."""
+    def context_along(self, *axes: Collection[str]) -> Context:
+        """`Context.along`, for an input of any kind."""
         found, attrs = self.context()
-        return Context(found or self.coordinates(), attrs).along(dims)
+        return Context(found or self.coordinates(), attrs).along(*axes)
 
     def fold(self, values: Any) -> Any:
         """One value or row for each sample, laid out as the samples are."""

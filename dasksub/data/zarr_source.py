@@ -218,7 +218,8 @@ def _coordinate(
     is_wanted: Callable[[tuple[str, ...]], bool] = lambda along: True,
 ) -> coordinates.Coordinate | None:
     """The member of that name, if it is as long as the array along the axes that they share."""
-    if not isinstance(values := group.get(name), zarr.Array):
+    # CF lets a name be a path into another group, which Zarr refuses.
+    if {".", ".."} & {*name.split("/")} or not isinstance(values := group.get(name), zarr.Array):
         return None
     along, lengths = (
         dims_of(values) or (),

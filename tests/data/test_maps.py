@@ -112,6 +112,7 @@ def with_bounds():
         time=("time", days[:-1], {"bounds": "time_bnds", "axis": "T"}),
         y=data.y.assign_attrs(bounds="y_bnds", units="m"),
         season=("time", list("abc") * 4),
+        cloud=(("time", "y", "x"), np.zeros(SCENE.shape)),
         made=days[0],
         sensor="OLI",
     )
@@ -141,6 +142,8 @@ def test_nothing_names_what_a_result_lacks(classifier):
     result = dasksub.score(classifier, scene, out="out.zarr", **PIXELS)
     assert (result["y"].attrs, result["label"].attrs) == ({"units": "m"}, {"nodata": -1})
     assert "age" not in result.coords
+    elsewhere = stored(BARE.assign_attrs(grid_mapping="../crs"))
+    assert dasksub.score(classifier, elsewhere, **PIXELS)["label"].attrs == {"nodata": -1}
 
 
 @pytest.mark.parametrize("out", ["out.zarr", "out.parquet"])
@@ -152,7 +155,7 @@ def test_a_map_can_be_appended_to_and_overwritten(classifier, out):
         assert_array_equal(result["y_bnds"], data["y_bnds"])
         assert_placed(result["label"], -1)
     if out.endswith("parquet"):
-        assert list(pd.read_parquet(out))[:3] == ["y", "x", "label"]
+        assert set(pd.read_parquet(out)) == {"y", "x", *result.data_vars}
 
 
 def as_geotiff(scene, **tags):
