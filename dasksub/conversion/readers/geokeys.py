@@ -34,7 +34,7 @@ def place_of(page: Any) -> tuple[dict[str, Any], dict[str, str]]:
 
 def _transform(tags: dict[str, Any]) -> tuple[float, float, float, float] | None:
     """The first pixel's x, the step in x, and the same for y."""
-    if "ModelPixelScale" in tags and np.shape(tags.get("ModelTiepoint")) == (6,):
+    if "ModelPixelScale" in tags and np.shape(tags.get("ModelTiepoint", ())) == (6,):
         (width, height, *_), (i, j, _, x, y, _) = tags["ModelPixelScale"], tags["ModelTiepoint"]
         return x - i * width, width, y + j * height, -height
     if "ModelTransformation" in tags:
