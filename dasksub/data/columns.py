@@ -19,15 +19,23 @@ class Column(NamedTuple):
 
     dtype: DTypeLike
     axes: Mapping[str, int] = {}
-    no_data: Any = None  # the number that stands for no result, if that is not NaN
+    no_label: Any = None  # if it holds a classifier's labels
     like_data: bool = False  # whether its further axes are the features'
 
     @property
+    def blank(self) -> Any:
+        """What a sample that is passed over gets."""
+        if self.no_label is not None:
+            return self.no_label
+        return {"f": np.nan, "i": -1}.get(np.dtype(self.dtype).kind, 0)
+
+    @property
     def attrs(self) -> dict[str, Any]:
-        """rioxarray reads either, and for `_FillValue` xarray would turn integers into floats."""
-        if isinstance(self.no_data, int | float):
-            return {NO_DATA: self.no_data}
-        return {"_FillValue": np.nan} if np.dtype(self.dtype).kind == "f" else {}
+        """The blank, for rioxarray. With a `_FillValue`, xarray would make integers floats."""
+        kind, is_label = np.dtype(self.dtype).kind, self.no_label is not None
+        if kind == "i" or (is_label and kind in "uf"):
+            return {NO_DATA: np.asarray(self.blank).item()}
+        return {"_FillValue": np.nan} if kind == "f" else {}
 
     @property
     def row_bytes(self) -> int:

@@ -80,14 +80,15 @@ def test_scores_make_a_geotiff(classifier, form):
 
 
 def test_every_method_keeps_the_place(clusterer):
-    dasksub.lrr(SCENE, n_clusters=2, out="lrr", **PIXELS)
-    dasksub.SRMPClustering(n_clusters=2).fit(SCENE, out="srmp", **PIXELS)
-    clusterer.transform(SCENE, out="features", **PIXELS)
+    scene = SCENE.where(SCENE.x > 500_030)
+    dasksub.lrr(scene, n_clusters=2, out="lrr", **PIXELS)
+    dasksub.SRMPClustering(n_clusters=2).fit(scene, out="srmp", **PIXELS)
+    clusterer.transform(scene, out="features", **PIXELS)
     for name in "lrr", "srmp":
         assert_placed(xr.open_zarr(name, decode_coords="all")["label"], -1)
     assert_placed(xr.open_zarr("features")["X"], np.nan)
-    assert_placed(dasksub.srmp(X[::9], SCENE, n_nonzero=2, **PIXELS)["support"], -1)
-    for part in clusterer.decompose(SCENE, **PIXELS).values():
+    assert_placed(dasksub.srmp(X[::9], scene, n_nonzero=2, **PIXELS)["support"], -1)
+    for part in clusterer.decompose(scene, **PIXELS).values():
         assert_placed(part, np.nan)
 
 
