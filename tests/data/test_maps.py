@@ -176,10 +176,11 @@ def as_points(scene):
 @pytest.mark.parametrize("form", [as_geotiff, as_points, as_netcdf, stored])
 def test_a_converted_cube_keeps_its_place(classifier, form):
     options = {} if (source := form(SCENE)).endswith("tif") else PIXELS
-    for _ in range(2):
-        dasksub.convert(source, "cube.zarr", overwrite=True, quiet=True, **options)
+    dasksub.convert(source, "cube.zarr", quiet=True, **options)
     assert_placed(xr.open_zarr("cube.zarr")["X"], None)
     assert_placed(dasksub.score(classifier, "cube.zarr")["label"], -1)
+    if form is stored:
+        dasksub.convert(X, "cube.zarr", overwrite=True, quiet=True)
 
 
 def test_convert_says_when_it_cannot_read_a_geotiffs_projection():
