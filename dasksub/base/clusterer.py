@@ -18,6 +18,7 @@ from dasksub.base.scorer import Scorer
 from dasksub.clusters.census import census_of, merge_censuses
 from dasksub.clusters.table import Tried
 from dasksub.data.columns import Column
+from dasksub.data.maps import MapAxes, map_axes
 from dasksub.data.matrices import as_dense
 from dasksub.engine.blocks import Blocks
 from dasksub.engine.kernels import Kernel, Tally
@@ -37,6 +38,7 @@ class CensusFit:
     cluster_means: np.ndarray
     exemplars: np.ndarray
     n_skipped: int
+    map_axes: MapAxes | None
 
 
 class Clusterer(ClusterMixin, Model):
@@ -100,7 +102,8 @@ class Clusterer(ClusterMixin, Model):
         if engine.output:
             engine.output.attrs["n_skipped"] = n_skipped
             engine.output.attrs.update(self._verdict(census.sizes, fitted["stability_"]))
-        return found, CensusFit(census.sizes, means, exemplars, n_skipped)
+        axes = map_axes(engine.sources[0])
+        return found, CensusFit(census.sizes, means, exemplars, n_skipped, axes)
 
     def _verdict(self, sizes: np.ndarray, stability: np.ndarray) -> dict[str, Any]:
         least = _STABLE if self.n_clusters else _STABLE_COUNT
