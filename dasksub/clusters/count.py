@@ -32,6 +32,8 @@ _STRUCTURE_RATIO, _SPLITS_COMPARED, _CLOUD_ROWS = 2.0, 3, 2000
 # A cloud along a curve splits this easily at chance gaps, so nothing can be told from it.
 _CHANCE_GAPS = 0.003
 _IN_PLANE = 0.98
+# Beyond three standard errors.
+_SKEW = 0.3
 # An eigenvalue this many times what a chain would have marks the end of the clusters.
 _JUMP = 3.0
 
@@ -97,6 +99,13 @@ def is_one_cloud(graph: PointGraph, members: np.ndarray) -> bool:
     )
     splits, by_chance = found.eigenvalues.cumsum(), null.eigenvalues.cumsum()
     return not np.any(_STRUCTURE_RATIO * splits + _CHANCE_GAPS < by_chance)
+
+
+def is_lopsided(points: np.ndarray) -> bool:
+    """Whether centred points are skewed along a leading axis, as classes that overlap make them."""
+    leading = points[:, :_SPLITS_COMPARED].astype(float)
+    skews = np.mean((leading / np.maximum(leading.std(axis=0), 1e-30)) ** 3, axis=0)
+    return bool(np.abs(skews).max() > _SKEW + 3 * np.sqrt(6 / len(points)))
 
 
 def is_a_ring(directions: np.ndarray) -> bool:

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dasksub.clusters.count import decisive_count, ends_at, is_a_ring, is_one_cloud, likeliest_count
+from dasksub.clusters.count import (
+    decisive_count,
+    ends_at,
+    is_a_ring,
+    is_lopsided,
+    is_one_cloud,
+    likeliest_count,
+)
 from dasksub.clusters.graphs import FEW_DIMENSIONS, DenseGraph, Graph
 from dasksub.clusters.judge import Coding, cohesion
 from dasksub.clusters.origin import halves_a_line
@@ -199,7 +206,8 @@ def fill_table(
     best, everyone = table.best, np.arange(len(directions))
     if best.decisive:
         return table
-    if n_clusters is None and is_whole(everyone, best.graph, "distance"):
+    lopsided = (is_lopsided(each.by_neighbors.points) for each in graphs if each.name == "distance")
+    if n_clusters is None and not any(lopsided) and is_whole(everyone, best.graph, "distance"):
         whole = Table.of_whole(best.graph)
         return whole._replace(tried=whole.tried + table.tried)
     if best.head_start:  # the other graphs would outvote it

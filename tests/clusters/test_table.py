@@ -68,6 +68,12 @@ def test_a_cloud_is_one_cluster(kind):
     assert kind().fit(np.random.default_rng(0).standard_normal((600, 16))).n_clusters_ == 1
 
 
+def test_overlapping_classes_are_not_called_one_clear_cluster():
+    rng = np.random.default_rng(0)
+    X = 20 + rng.standard_normal((800, 5)) + rng.exponential(3, (800, 1))
+    assert LRR().fit(X).n_clusters_ > 1
+
+
 def test_digits_are_counted_without_a_gap():
     X, y = load_digits(return_X_y=True)
     model = LRR().fit(X)

@@ -135,9 +135,9 @@ def test_overlapping_thread_limits_restore_the_original():
 
 def test_a_job_too_big_for_the_workers_is_refused_with_the_numbers(source, client):
     with Engine(source, client=client, title="test") as engine:
-        with pytest.raises(
-            NotEnoughMemoryError, match=r"needs 2.00 GiB.*out of 0.93 GiB.*would need 2\.\d+ GiB"
-        ):
+        # The advice includes what the worker already holds, which grows with the tests before.
+        numbers = r"needs 2.00 GiB.*out of 0.93 GiB.*would need (2\.\d|3\.[0-3])\d* GiB"
+        with pytest.raises(NotEnoughMemoryError, match=numbers):
             engine.blocks(Needs(task=2 << 30))
         with pytest.raises(NotEnoughMemoryError, match=r"this process would need 1\.00 PiB"):
             engine.blocks(Needs(driver=1 << 50))
