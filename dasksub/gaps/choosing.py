@@ -101,7 +101,7 @@ class _Search:
         if trial.halvings == _MOST_HALVINGS or not self._affords(count, rank):
             return None
         mixture = divided(trial.mixture, self._rows_for(count, rank), rank, self._rng)
-        return mixture and self._tried(mixture, rank, trial.halvings + 1)
+        return self._tried(mixture, rank, trial.halvings + 1) if mixture else None
 
     def again(self, trial: _Trial, like: _Trial) -> _Trial:
         """Grown by as many steps as another was, but by other cuts."""

@@ -62,7 +62,7 @@ class AtomBank:
         standardizers = tuple(Standardizer.of(view) if wanted else None for view, wanted in pairs)
         whole = _standardized(standardizers, [view for view, _ in pairs])
         (atoms, lengths), widths = _as_atoms(whole), tuple(view.shape[1] for view in whole)
-        completion = filler and Completion(filler, joined_gaps(views, widths), lengths)
+        completion = Completion(filler, joined_gaps(views, widths), lengths) if filler else None
         return cls(standardizers, Pursuit(atoms, widths, settings), n_neighbors, completion)
 
     @property
