@@ -9,9 +9,9 @@ from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
 from dasksub.engine.mask import Mask
 from dasksub.gaps.imputer import Imputer, draw_size, learning_bytes
-from dasksub.gaps.mixture import Mixture
+from dasksub.gaps.mixture import Patchwork
 
-IMPUTER_RECORDS = (Imputer, Mixture)
+IMPUTER_RECORDS = (Imputer, Patchwork)
 
 
 class FillingModel(Model):

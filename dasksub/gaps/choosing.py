@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.gaps.growing import divided, first_mixture, widened
-from dasksub.gaps.mixture import Mixture
+from dasksub.gaps.mixture import Patchwork
 from dasksub.gaps.refining import Seen, refined
 from dasksub.linalg.dense import row_norms
 
@@ -27,7 +27,7 @@ _LEAST_ROWS, _ROWS_PER_VECTOR = 1500, 20
 
 
 class _Trial(NamedTuple):
-    mixture: Mixture
+    mixture: Patchwork
     rank: int
     halvings: int
     misses: np.ndarray  # of the hidden values, and zero elsewhere in their rows
@@ -38,9 +38,9 @@ class _Trial(NamedTuple):
         return bool(self.mixture.shares[self.mixture.sizes > self.rank].sum() > _FULL_SHARE)
 
 
-def best_mixtures(rows: Seen, rng: np.random.Generator) -> tuple[Mixture, ...]:
+def best_mixtures(rows: Seen, rng: np.random.Generator) -> tuple[Patchwork, ...]:
     """Those whose estimates are to be averaged. The rows are in random order, and none is empty."""
-    search = _Search(rows, rng)
+    search = _Contest(rows, rng)
     first = search.first()
     single = search.climb(first, search.wider)
     several = search.climb(first, search.finer, _FIRST_HALVINGS)
@@ -67,7 +67,7 @@ def _better_team(team: list[_Trial], other: _Trial) -> list[_Trial]:
     return min(choices, key=lambda each: _error(*each) * len(each) ** (_GAIN / np.log(2)))
 
 
-class _Search:
+class _Contest:
     def __init__(self, rows: Seen, rng: np.random.Generator) -> None:
         self._rng, self._hidden = rng, hidden_among(rows.seen, rng)
         self._probes = slice(len(self._hidden))
@@ -114,7 +114,7 @@ class _Search:
     def _rows_for(self, count: int, rank: float) -> Seen:
         return self._rows.only(slice(_LEAST_ROWS + int(_ROWS_PER_VECTOR * count * (rank + 1))))
 
-    def _tried(self, mixture: Mixture, rank: int, halvings: int) -> _Trial:
+    def _tried(self, mixture: Patchwork, rank: int, halvings: int) -> _Trial:
         rows = self._rows_for(len(mixture.sizes), mixture.sizes.mean() - 1)
         mixture = refined(mixture, rows, _ROUNDS)
         found = mixture.expected(*self._rows.only(self._probes))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dasksub.gaps.mixture import Mixture, Patch
+from dasksub.gaps.mixture import Patch, Patchwork
 from dasksub.gaps.refining import LEAST_LEVEL, Seen, refitted
 from dasksub.linalg.dense import row_norms, unit_rows
 
@@ -14,17 +14,19 @@ _AXES, _STEPS = 32, 12
 _SIGN = 0.25
 
 
-def first_mixture(rows: Seen, rank: int, rng: np.random.Generator) -> Mixture:
+def first_mixture(rows: Seen, rank: int, rng: np.random.Generator) -> Patchwork:
     groups = [np.arange(len(rows.seen))]
     return _of_groups(rows, rows.values, groups, rank, np.ones(rows.seen.shape[1]), rng)
 
 
-def widened(mixture: Mixture, rows: Seen, rank: int, rng: np.random.Generator) -> Mixture:
+def widened(mixture: Patchwork, rows: Seen, rank: int, rng: np.random.Generator) -> Patchwork:
     points, groups = _sorted_out(mixture, rows)
     return _of_groups(rows, points, groups, rank, mixture.noise, rng)
 
 
-def divided(mixture: Mixture, rows: Seen, rank: int, rng: np.random.Generator) -> Mixture | None:
+def divided(
+    mixture: Patchwork, rows: Seen, rank: int, rng: np.random.Generator
+) -> Patchwork | None:
     """With those patches halved that leave much unexplained; None if all are too small."""
     points, groups = _sorted_out(mixture, rows)
     counts = np.array([len(group) for group in groups])
@@ -38,7 +40,7 @@ def divided(mixture: Mixture, rows: Seen, rank: int, rng: np.random.Generator) -
     return _of_groups(rows, points, parts, rank, mixture.noise, rng)
 
 
-def _sorted_out(mixture: Mixture, rows: Seen) -> tuple[np.ndarray, list[np.ndarray]]:
+def _sorted_out(mixture: Patchwork, rows: Seen) -> tuple[np.ndarray, list[np.ndarray]]:
     """The completed rows, and each patch's own."""
     points, chances = mixture.expected(*rows), mixture.chances(*rows)
     np.copyto(points, rows.values, where=rows.seen)
@@ -53,7 +55,7 @@ def _of_groups(
     rank: int,
     noise: np.ndarray,
     rng: np.random.Generator,
-) -> Mixture:
+) -> Patchwork:
     groups = [group for group in groups if len(group)]
     chances, patches = np.zeros((len(groups), len(points))), []
     for own, group in zip(chances, groups, strict=True):
@@ -64,7 +66,7 @@ def _of_groups(
         vectors = np.vstack([axes * np.sqrt(np.square(codes).mean(axis=0))[:, None], mean])
         level = max(left, LEAST_LEVEL)
         patches.append(Patch(vectors, np.full(vectors.shape, level / len(group)), level, 1.0))
-    return refitted(Mixture.of(patches, noise), rows, chances, 1)
+    return refitted(Patchwork.of(patches, noise), rows, chances, 1)
 
 
 def _centred(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dasksub.data.matrices import Matrix, as_dense, is_sparse, side_by_side, with_values
 from dasksub.gaps.choosing import MOST_WORK, best_mixtures
-from dasksub.gaps.mixture import Mixture
+from dasksub.gaps.mixture import Patchwork
 from dasksub.gaps.refining import Seen
 from dasksub.linalg.dense import tiles
 
@@ -32,7 +32,7 @@ class Imputer:
     centre: np.ndarray
     scale: np.ndarray
     slack: np.ndarray  # 2 x features: an estimate between these is taken for the centre
-    mixtures: tuple[Mixture, ...]
+    mixtures: tuple[Patchwork, ...]
 
     @classmethod
     def of(cls, rows: Matrix, seed: int) -> Imputer:

@@ -36,8 +36,8 @@ class Posterior(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mixture:
-    """Patches, stacked. The variance of the noise is a patch's level times a feature's `noise`."""
+class Patchwork:
+    """A mixture of patches. Its noise has the variance `levels[patch] * noise[feature]`."""
 
     vectors: np.ndarray
     doubts: np.ndarray
@@ -47,7 +47,7 @@ class Mixture:
     noise: np.ndarray
 
     @classmethod
-    def of(cls, patches: Sequence[Patch], noise: np.ndarray) -> Mixture:
+    def of(cls, patches: Sequence[Patch], noise: np.ndarray) -> Patchwork:
         vectors, doubts, levels, shares = zip(*patches, strict=True)
         sizes = np.array([len(each) for each in vectors], np.int64)
         stacks = np.concatenate(vectors), np.concatenate(doubts)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksub.gaps import loops
-from dasksub.gaps.mixture import Mixture, Patch, diagonal
+from dasksub.gaps.mixture import Patch, Patchwork, diagonal
 from dasksub.linalg.dense import eigh_descending
 
 # Of a feature's variance. Below this, the squares that are subtracted leave only rounding.
@@ -38,7 +38,7 @@ class _Sums(NamedTuple):
     moments: np.ndarray
 
 
-def refined(mixture: Mixture, rows: Seen, rounds: int) -> Mixture:
+def refined(mixture: Patchwork, rows: Seen, rounds: int) -> Patchwork:
     for _ in range(rounds):
         if len(mixture.sizes) == 1:
             mixture = refitted(mixture, rows, np.ones((1, len(rows.seen))), 1)
@@ -47,7 +47,7 @@ def refined(mixture: Mixture, rows: Seen, rounds: int) -> Mixture:
     return mixture
 
 
-def refitted(mixture: Mixture, rows: Seen, chances: np.ndarray, steps: int) -> Mixture:
+def refitted(mixture: Patchwork, rows: Seen, chances: np.ndarray, steps: int) -> Patchwork:
     """Each patch fitted to its own rows, which costs far less than finding whose they are."""
     patches, masses = [], chances.sum(axis=1)
     errors, counts = np.ones((2, len(mixture.noise)))
@@ -57,16 +57,16 @@ def refitted(mixture: Mixture, rows: Seen, chances: np.ndarray, steps: int) -> M
             continue
         some = rows.only(members)
         for _ in range(steps):
-            sums = _sums_of(Mixture.of([patch], mixture.noise), some, own[members])
+            sums = _sums_of(Patchwork.of([patch], mixture.noise), some, own[members])
             patch, left = _solved(patch, mixture.noise, sums)
         patches.append(patch._replace(share=mass / masses.sum()))
         errors += left / patch.level
         counts += sums.systems[-1]
     noise = errors / counts
-    return Mixture.of(patches, (1 - _COMMON_NOISE) * noise / noise.mean() + _COMMON_NOISE)
+    return Patchwork.of(patches, (1 - _COMMON_NOISE) * noise / noise.mean() + _COMMON_NOISE)
 
 
-def _sums_of(single: Mixture, rows: Seen, chances: np.ndarray) -> _Sums:
+def _sums_of(single: Patchwork, rows: Seen, chances: np.ndarray) -> _Sums:
     size, width = single.vectors.shape
     sums = _Sums(
         *map(np.zeros, [(single.n_products, width), (size, width), width, single.n_products])

@@ -15,7 +15,7 @@ from dasksub.engine.blas import blas_threads
 from dasksub.engine.mask import Mask
 from dasksub.errors import InputError
 from dasksub.gaps.imputer import Imputer
-from dasksub.gaps.mixture import Mixture
+from dasksub.gaps.mixture import Patchwork
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
@@ -40,7 +40,7 @@ class PursuitModel(Model):
         AtomBank,
         Completion,
         Imputer,
-        Mixture,
+        Patchwork,
         Pursuit,
         PursuitSettings,
         Standardizer,

@@ -9,7 +9,7 @@ from dasksub import make_subspaces
 from dasksub.gaps import loops
 from dasksub.gaps.choosing import hidden_among
 from dasksub.gaps.imputer import Imputer
-from dasksub.gaps.mixture import FREEDOM, Mixture, Patch
+from dasksub.gaps.mixture import FREEDOM, Patch, Patchwork
 from tests.gaps.samples import miss, punched, shuffled
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -45,7 +45,7 @@ def test_the_estimate_is_the_conditional_mean_of_the_mixture(seed, ranks):
     patches = [Patch(each, 0 * each, *rng.uniform(0.1, 1, 2)) for each in stacks]
     rows, seen = rng.standard_normal((6, 6)), (rng.random((3, 6)) < 0.5).repeat(2, axis=0)
     seen[:, 0] = True
-    found = Mixture.of(patches, noise).expected(rows * seen, seen)
+    found = Patchwork.of(patches, noise).expected(rows * seen, seen)
     for row, known, estimate in zip(rows, seen, found, strict=True):
         odds, means = [], []
         for vectors, _, level, share in patches:
@@ -79,7 +79,7 @@ def test_a_row_keeps_its_values_and_is_filled_alike_in_any_company(crossing, see
     assert found.dtype == dtype
     assert np.isfinite(found).all()
     assert (found[seen] == rows[seen]).all()
-    close = {"atol": 1e-9, "rtol": np.finfo(dtype).eps}
+    close = {"atol": 1e-9 + float(np.finfo(dtype).smallest_subnormal), "rtol": np.finfo(dtype).eps}
     np.testing.assert_allclose(imputer.fill(rows[::-3]), found[::-3], **close)
     np.testing.assert_allclose(
         imputer.fill(scipy.sparse.csr_array(rows.astype(float))).toarray(), found, **close

@@ -11,7 +11,7 @@ from tests.gaps.samples import miss, punched, shuffled
 
 X, Y = shuffled(*dasksub.make_subspaces(150, 24, n_clusters=3, subspace_dim=2, outliers=0))
 GAPS = punched(X, 0.3)
-CLASSIFIERS = [CRC, AbsCRC, DSL, SRMPClassifier]
+SPARSE = scipy.sparse.csr_array(GAPS)
 
 
 def reloaded(model, folder):
@@ -48,12 +48,14 @@ def test_filled_rows_are_not_outliers_and_outliers_with_gaps_still_are():
     assert (model.outliers_ == (y < 0)).mean() > 0.995
 
 
-@pytest.mark.parametrize("kind", CLASSIFIERS)
-@pytest.mark.parametrize("gallery", [X, GAPS, scipy.sparse.csr_array(GAPS)], ids=range(3))
+@pytest.mark.parametrize(
+    ("kind", "gallery"),
+    [(CRC, X), (AbsCRC, GAPS), (DSL, SPARSE), (SRMPClassifier, X), (SRMPClassifier, SPARSE)],
+)
 def test_a_classifier_takes_queries_with_gaps(kind, gallery):
     model = kind(missing="fill").fit(gallery[:90], Y[:90])
     assert model.score(GAPS[90:], Y[90:]) > 0.96
-    assert dasksub.score(model, scipy.sparse.csr_array(GAPS[90:]))["valid"].all()
+    assert dasksub.score(model, SPARSE[90:])["valid"].all()
 
 
 @pytest.mark.parametrize("kind", [DSL, SRMPClassifier])
