@@ -1,6 +1,6 @@
 """The clusterers' defaults on the labelled sets of `reference/suite.py`, beside its peers.
 
-    python benchmarks/clustering.py [given] [views] [counted] [seeds] [speed=OTHER_CHECKOUT]
+    python benchmarks/clustering.py [given] [views] [counted] [seeds] [whole] [speed=OTHER_CHECKOUT]
 
 A lead is the accuracy less that of the better peer. `counted` needs igraph, which is GPL.
 """
@@ -14,7 +14,7 @@ import warnings
 from functools import cache
 
 import numpy as np
-from harness import baselines, report, timed
+from harness import baselines, real_data, report, timed
 from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
@@ -112,6 +112,20 @@ def seeds():
             report(f"seed {seed}, {group}", f"lead {np.mean(found):+.1f}, worst {min(found):+.1f}")
 
 
+def whole():
+    """All of MNIST, and Hopkins155 with nothing said of its subspaces."""
+    data = real_data("mnist")
+    seconds, model = timed(lambda: dasksub.lrr(data["X"], n_clusters=10))
+    right, flagged = clustering_accuracy(data["y"], model.labels_), model.outliers_.mean()
+    report("mnist", f"{right:.1%} right, {flagged:.2%} flagged, {seconds:.0f} s")
+    data, errors = real_data("hopkins155"), []
+    for name in {key.partition("/")[0] for key in data}:
+        X, y = data[f"{name}/X"], data[f"{name}/labels"]
+        fits = (dasksub.lrr(X, n_clusters=k) for k in (len(set(y)), None))
+        errors.append([1 - clustering_accuracy(y, model.labels_) for model in fits])
+    report("Hopkins155's error", "{:.1%} with k, {:.1%} without".format(*np.mean(errors, axis=0)))
+
+
 def seconds():
     """Prints the time of each default fit, with whichever dasksub is first on the path."""
     dasksub.lrr(np.random.default_rng(0).random((3000, 20), np.float32), n_clusters=3)
@@ -132,7 +146,7 @@ def speed(other):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (given, views, counted, seeds, seconds, speed)}
+    parts = {part.__name__: part for part in (given, views, counted, seeds, whole, seconds, speed)}
     for word in sys.argv[1:] or ["given", "views", "counted", "seeds"]:
         name, *arguments = word.split("=")
         parts[name](*arguments)
