@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import zarr
 from harness import peak_bytes, real_data, report, timed
-from lrr_accuracy import load
 from lrr_paper import hopkins
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.metrics import roc_auc_score
@@ -30,6 +29,11 @@ def punched(X, share):
 
 def accuracy(y, model):
     return 100 * dasksub.clustering_accuracy(y, np.asarray(model.labels_))
+
+
+def load(name):
+    data = real_data(name)
+    return data["X"].reshape(len(data["y"]), -1), data["y"]
 
 
 def clustered_sets():
