@@ -10,7 +10,7 @@ import numpy as np
 from dasksub.base.apply import apply
 from dasksub.data.checksums import combined, row_checksums
 from dasksub.data.columns import Column
-from dasksub.data.destination import require_apart
+from dasksub.data.destination import names_a_table, require_apart
 from dasksub.data.growing import CHECKSUM, GrowingOutput
 from dasksub.data.identity import digest_if_known
 from dasksub.data.inputs import Reading
@@ -24,7 +24,6 @@ from dasksub.errors import InputError
 if TYPE_CHECKING:
     import xarray
 
-_TABLES = r".*\.(parquet|csv)"
 _OTHER_TABLES = r".*\.((parquet|csv)\.(gz|bz2|xz|zst|zip)|tsv|xlsx?|feather|arrow|jsonl?|pq)"
 
 
@@ -47,7 +46,7 @@ def open_output(
     name, kind = Location.of(out).name.lower(), GrowingOutput
     if re.fullmatch(_OTHER_TABLES, name):
         raise InputError(f"cannot write {name}: a table's name ends in .parquet or .csv")
-    if re.fullmatch(_TABLES, name):
+    if names_a_table(Location.of(out)):
         from dasksub.data.table_output import TableOutput  # which needs pyarrow
 
         kind = TableOutput

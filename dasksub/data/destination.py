@@ -64,8 +64,17 @@ def require_apart(location: Location, inputs: Iterable[Location]) -> None:
             )
 
 
+def names_a_table(location: Location) -> bool:
+    return location.name.lower().endswith((".parquet", ".csv"))
+
+
 def check_destination(location: Location, kind: str, overwrite: bool) -> bool:
     """Whether an earlier result is there to be replaced. Anything else there is an error."""
+    if names_a_table(location):
+        raise InputError(
+            f"{location} would be a Zarr group, since only `score` writes tables: give it a name "
+            "that ends in .zarr"
+        )
     with location.blamed("write"):
         entries = folders.names_in(location)
         if all(map(is_litter, entries)):

@@ -151,6 +151,19 @@ def test_places_that_are_refused():
 
 
 @either
+def test_no_group_is_written_under_a_table_s_name(out):
+    for write in (
+        lambda: dasksub.lrr(X, out=out),
+        lambda: dasksub.SRMPClustering().fit(X, out=out),
+        lambda: dasksub.srmp(X, X, n_nonzero=1, out=out),
+        lambda: dasksub.convert(X, out),
+    ):
+        with pytest.raises(InputError, match="only `score` writes tables"):
+            write()
+    assert visible() == []
+
+
+@either
 def test_a_job_that_stops_at_the_last_step_leaves_the_earlier_table_and_resumes(out, monkeypatch):
     dasksub.score(MODEL, QUERIES[:9], out=out)
     with monkeypatch.context() as broken:
