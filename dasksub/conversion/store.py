@@ -100,7 +100,8 @@ def write(
                 array.update_attributes(context.array_attrs)
     if not_finite:
         facts["missing"] = (
-            f"{not_finite:,} value(s) are empty, NaN or infinite, which the methods refuse"
+            f"{not_finite:,} value(s) are empty, NaN or infinite. A fit refuses infinity, and "
+            "needs missing= (--missing) for samples that lack only some values"
         )
     return facts
 

@@ -163,6 +163,7 @@ def test_gaps_are_kept_and_reported(read):
     assert_array_equal(found["X"], [[1.5, np.nan], [2.5, np.nan], [3.5, 4.5], [np.nan, 5.5]])
     assert found["y"].tolist() == ["p", "", "p", "q"]
     assert found["understood"]["missing"].startswith("3 value")
+    assert "--missing" in found["understood"]["missing"]
 
 
 def test_values_late_in_an_empty_column_are_not_lost(read, small_batches):
