@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import dasksub
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -46,3 +48,8 @@ def test_an_example_runs(script, monkeypatch):
 def test_links_between_pages_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+\.md)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_listed():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text())
+    assert set(dasksub.__all__) <= set(listed)
