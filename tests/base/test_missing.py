@@ -188,7 +188,7 @@ def test_score_stops_at_a_gap_only_if_it_is_told_to(store, tmp_path):
     model, out = CRC(0.1).fit(WHOLE, Y), tmp_path / "out"
     assert dasksub.score(model, store).attrs["invalid"] == (~KEPT).sum()
     assert dasksub.score(model, X[:330], missing="error", out=out).attrs["invalid"] == 305
-    with pytest.raises(InputError, match="NaN in row [345][38]3"):  # whichever block fails first
+    with pytest.raises(InputError, match=r"NaN in row [345][38]3"):  # whichever block fails first
         dasksub.score(model, X, missing="error", out=out, append=True)
     with pytest.raises(InputError, match="fit it with missing='fill'"):
         dasksub.score(model, X, missing="fill")
