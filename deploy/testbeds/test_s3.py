@@ -138,7 +138,7 @@ def test_a_store_that_hangs_up_now_and_then_gives_the_same_result(s3, samples, p
     ("store", "secret", "message"),
     [
         ("denied/typo.zarr", SECRET, "does not exist"),
-        ("denied/x.zarr", "wrong-secret", "Forbidden"),
+        ("denied/x.zarr", "wrong-secret", "Check your key"),
     ],
 )
 def test_a_wrong_path_or_key_is_one_line_with_no_secret(store, secret, message, s3, processes):

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from zarr.storage import LocalStore
 
 from testbeds.conftest import DEPLOY, ENDLESS
 from testbeds.results import assert_same_clusters
@@ -91,7 +92,8 @@ def test_the_batch_script_runs_a_command_on_workers_that_need_its_key(slurm, sam
     log = (tmp_path / "job.log").read_text()
     assert "on 2 worker(s)" in log
     assert json.loads((tmp_path / "job.out").read_text())["n_clusters"] == 4
-    assert_same_clusters(tmp_path / out, expected)
+    # xarray would hand Zarr the path as text, which it reads as a URL and cuts at the semicolon.
+    assert_same_clusters(LocalStore(tmp_path / out), expected)
     assert left_in(tmp_path) == {out}
     wait_for_an_empty_queue(slurm)
 
