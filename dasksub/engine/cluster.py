@@ -86,7 +86,10 @@ class ClusterRunner:
         self._placed: dict[Any, tuple[weakref.ref[Future], str]] = {}
         self._troubles: dict[str, float] = {}  # and since when
         with self._explaining_losses():
-            self._check_scheduler()
+            try:
+                self._check_scheduler()
+            except CommClosedError:  # a new TLS connection may break while the scheduler lives
+                self._check_scheduler()
             self._workers: list[Worker] = []
             while not self._workers:
                 self._wait_for_a_worker()
