@@ -39,7 +39,9 @@ def main() -> None:
         shared_temp_directory=".",
         scheduler_options={"dashboard_address": "127.0.0.1:0"},
     )
-    with cluster, Client(cluster) as client:
+    # By address, the client gets a thread of its own. OpenSSL keeps its errors by thread, so on
+    # the scheduler's it could be handed the error of another connection.
+    with cluster, Client(cluster.scheduler_address, security=cluster.security) as client:
         cluster.adapt(minimum_jobs=args.jobs, maximum_jobs=args.jobs)
         print(dasksub.lrr(args.data, out=args.out, client=client).summary())
 
