@@ -20,7 +20,7 @@ from dasksub.data.selection import in_order_of
 from dasksub.data.source import Source
 from dasksub.engine.core import Engine
 from dasksub.engine.kernels import Needs
-from dasksub.engine.mask import Filler, Mask, require_missing
+from dasksub.engine.mask import CANNOT_FILL, Filler, Mask, require_missing
 from dasksub.engine.observed import mask_for
 from dasksub.errors import InputError
 from dasksub.report import aligned
@@ -64,7 +64,7 @@ class Model(BaseEstimator):
         require_missing(self.missing)
         mask = Mask(self.missing, vars(self).get("ignored_features_"), vars(self).get("filler_"))
         if mask.leaves_gaps and not self._takes_gaps:
-            raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+            raise InputError(CANNOT_FILL)
         return mask
 
     def _footprint(self, X: Any, **reading: Unpack[Reading]) -> Footprint:

@@ -26,7 +26,7 @@ from dasksub.data.labels import Labels, open_labels
 from dasksub.data.location import Location, PathLike
 from dasksub.data.source import Source
 from dasksub.engine.kernels import Tally
-from dasksub.engine.mask import Mask, require_missing
+from dasksub.engine.mask import CANNOT_FILL, Mask, require_missing
 from dasksub.errors import InputError
 from dasksub.options import require_count
 
@@ -124,7 +124,7 @@ def _batch_mask(model: Model, missing: str | None) -> Mask:
     require_missing(missing, None)
     own = model._mask()
     if missing == "fill" and own.missing != "fill":
-        raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+        raise InputError(CANNOT_FILL)
     mask = replace(own, missing=missing or own.missing)
     return mask if missing == "error" else mask.forgiving
 

@@ -71,6 +71,7 @@ class Mask:
 
 
 STRICT = Mask()
+CANNOT_FILL = "the model has not learned to fill gaps: fit it with missing='fill'"
 
 
 def require_missing(missing: object, *others: object) -> None:

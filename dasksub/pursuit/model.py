@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Unpack
 
 from sklearn.utils.validation import check_is_fitted
 
+from dasksub.base.filling import IMPUTER_RECORDS
 from dasksub.base.model import Model
 from dasksub.data.inputs import Reading
 from dasksub.data.matrices import Matrix
 from dasksub.data.source import Source
 from dasksub.data.views import Views, open_views
 from dasksub.engine.blas import blas_threads
-from dasksub.engine.mask import Mask
+from dasksub.engine.mask import CANNOT_FILL, Mask
 from dasksub.errors import InputError
 from dasksub.gaps.imputer import Imputer
-from dasksub.gaps.mixture import Patchwork
 from dasksub.options import require_choice, require_count, require_positive
 from dasksub.pursuit.bank import AtomBank, Recipe
 from dasksub.pursuit.greedy import Pursuit, PursuitSettings
@@ -39,8 +39,7 @@ class PursuitModel(Model):
     _records: ClassVar[tuple[type, ...]] = (
         AtomBank,
         Completion,
-        Imputer,
-        Patchwork,
+        *IMPUTER_RECORDS,
         Pursuit,
         PursuitSettings,
         Standardizer,
@@ -69,7 +68,7 @@ class PursuitModel(Model):
 
     def _mask(self) -> Mask:
         if self.missing == "fill" and not self.gallery_.filler:
-            raise InputError("the model has not learned to fill gaps: fit it with missing='fill'")
+            raise InputError(CANNOT_FILL)
         return super()._mask()
 
     def _imputer_of(self, views: Sequence[Matrix]) -> Imputer | None:
